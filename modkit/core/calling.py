@@ -16,7 +16,8 @@ from modkit.core.recompiles import RecompileLog
 
 def _build(compiler: Compiler[None], layout: Layout | None) -> Callable[..., Any]:
     def forward(values: list[jax.Array], random_state: jax.Array, arrays: Sequence[Any]) -> Any:
-        outcome = compiler.trace(layout, values, random_state, arrays, "none")
+        with kernels.running_here():
+            outcome = compiler.trace(layout, values, random_state, arrays, "none")
         bare = outcome.manifest.layout is ARRAY and not outcome.has_effects()
         return outcome.arrays[0] if bare else outcome
 

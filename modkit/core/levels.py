@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
+
+from modkit.kernels.settings import TOP as TOP
+from modkit.kernels.settings import level as level
 
 if TYPE_CHECKING:
     from modkit.core.cells import Cell
@@ -22,10 +24,6 @@ if TYPE_CHECKING:
     from modkit.core.sparse import Lookups
 
 Level = object
-level: Callable[[], Level] = get_opaque_trace_state
-
-with jax.ensure_compile_time_eval():  # modkit loads lazily, perhaps in the middle of a trace
-    TOP: Level = level()
 
 NOBODY: Level = object()
 """Owns the copy of a module that a bare JAX transform makes, on which every write is lost."""

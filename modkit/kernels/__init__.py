@@ -3,7 +3,7 @@
 from modkit.kernels import cpu, registry
 from modkit.kernels.channels import channels_first, channels_last
 from modkit.kernels.convolution import Conv, ConvTranspose, ConvWeightGrad, conv, conv_transpose
-from modkit.kernels.dispatching import dispatch
+from modkit.kernels.dispatching import dispatch, running_here
 from modkit.kernels.operation import Operation, RuledOperation
 from modkit.kernels.options import compiler_options, jit
 from modkit.kernels.pooling import (
@@ -64,6 +64,7 @@ __all__ = [
     "jit",
     "max_pool",
     "register",
+    "running_here",
     "sum_pool",
     "unregister",
 ]

@@ -9,6 +9,12 @@ from jax.sharding import NamedSharding, auto_axes
 from modkit.kernels.operation import RuledOperation
 
 
+def is_typed_by_mesh(operand: Array) -> bool:
+    """Whether its type names mesh axes, which only a reference is written to follow."""
+    form = jax.typeof(operand)
+    return bool(form.manual_axis_type.varying or form.sharding.mesh.explicit_axes)
+
+
 def on_mesh(run: Callable[..., Array], op: RuledOperation, operands: Sequence[Array]) -> Array:
     """Calls ``run`` with operands that vary alike, and with no explicit mesh axes.
 

@@ -14,19 +14,23 @@ DType: TypeAlias = np.dtype[Any]
 
 
 class Operation(ABC):
-    """What to compute, on arrays of which shapes. A subclass is a frozen dataclass."""
+    """What to compute, on arrays of which shapes. A subclass is a frozen dataclass.
+
+    An operand is an array, None or a tuple of them. With several results, ``out_shape`` and
+    ``out_dtype`` are tuples that have an item for each.
+    """
 
     @property
     @abstractmethod
-    def out_shape(self) -> Shape:
+    def out_shape(self) -> Shape | tuple[Shape, ...]:
         """The shape of the result."""
 
     @property
     @abstractmethod
-    def out_dtype(self) -> DType:
+    def out_dtype(self) -> DType | tuple[DType, ...]:
         """The dtype of the result."""
 
-    reference: Callable[..., Array]
+    reference: Callable[..., Any]
     """A method that computes the result from the operands in plain JAX, on any platform."""
 
 
@@ -45,6 +49,18 @@ class RuledOperation(Operation):
 
     per_example: ClassVar[tuple[bool, ...]]
     """For each operand and then the result, whether its first axis is the batch."""
+
+    @property
+    @abstractmethod
+    def out_shape(self) -> Shape:
+        """The shape of its one result."""
+
+    @property
+    @abstractmethod
+    def out_dtype(self) -> DType:
+        """The dtype of its one result."""
+
+    reference: Callable[..., Array]
 
     @abstractmethod
     def with_batch(self, size: int) -> Self:

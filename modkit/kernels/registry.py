@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import jax
-from jax import Array
 
 from modkit.devices import DeviceContext
 from modkit.errors import ArgumentError, ArgumentTypeError, NoImplementationError
@@ -31,7 +30,7 @@ class Implementation(Generic[Op]):
 
     name: str
     operation: type[Op]
-    run: Callable[..., Array]
+    run: Callable[..., Any]
     """Takes the descriptor, then the operands."""
     refuse: Callable[[Op, Attributes, "Hint"], str | None] = lambda op, attrs, hint: None
     """Gives the reason for which it does not take a case, or None to accept it."""

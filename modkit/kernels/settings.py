@@ -1,9 +1,9 @@
 """Attributes: what the caller needs from a kernel, apart from the operation itself."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 import jax
@@ -15,6 +15,12 @@ Derivatives: TypeAlias = Literal["none", "reverse", "any"]
 """How code will be differentiated. Each kind includes those before it."""
 
 DERIVATIVES: tuple[Derivatives, ...] = get_args(Derivatives)
+
+level: Callable[[], object] = get_opaque_trace_state
+"""Stands for the JAX transforms that are running."""
+
+with jax.ensure_compile_time_eval():  # modkit loads lazily, perhaps in the middle of a trace
+    TOP = level()
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,7 @@ def differentiated(kind: Derivatives) -> Iterator[None]:
     any way.
     """
     check_derivatives(kind)
-    token = _declared.set((get_opaque_trace_state(), kind))
+    token = _declared.set((level(), kind))
     try:
         yield
     finally:
@@ -84,8 +90,8 @@ def differentiated(kind: Derivatives) -> Iterator[None]:
 
 def derivatives() -> Derivatives:
     """How the code being traced will be differentiated: ``"any"`` unless more is known."""
-    level, kind = _declared.get()
-    if kind != "any" and level == get_opaque_trace_state():
+    declared_at, kind = _declared.get()
+    if kind != "any" and declared_at == level():
         return kind
     requested: Attributes = _requested.value
     return requested.derivatives
@@ -95,4 +101,4 @@ def current_attributes() -> Attributes:
     """The attributes that a kernel called here would get."""
     requested: Attributes = _requested.value
     precision = requested.precision or jax.default_matmul_precision.value
-    return replace(requested, precision=precision, derivatives=derivatives())
+    return Attributes(precision, derivatives(), requested.memory_limit)

@@ -79,9 +79,10 @@ class Objective:
         roles = binding.extra
         given = dict(zip([*roles.trained, *roles.others], [*params, *others], strict=True))
         values = [given[cell] for cell in binding.cells]
-        outcome = self.compiler.trace(
-            self._layout, values, random_state, batch, "reverse" if lookups else "none", lookups
-        )
+        with kernels.running_here():
+            outcome = self.compiler.trace(
+                self._layout, values, random_state, batch, "reverse" if lookups else "none", lookups
+            )
         return _loss_of(binding.result(outcome)), outcome
 
     def differentiate(

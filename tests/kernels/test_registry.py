@@ -166,3 +166,35 @@ def test_a_users_operation_follows_the_platform(register, platform):
     register("power", Square, lambda op, x: jnp.exp(2 * jnp.log(x)), engine="gpu")
     exported = jax.export.export(jax.jit(jax.grad(square)), platforms=[platform])(jnp.float32(3))
     assert ("stablehlo.exponential" in exported.mlir_module()) == (platform == "cuda")
+
+
+@dataclass(frozen=True)
+class Halves(kernels.Operation):
+    """Two results, from operands that are a tuple and None."""
+
+    out_shape = ((2,), ())
+    out_dtype = (FLOAT32, FLOAT32)
+
+    def reference(self, pair, absent):
+        return pair[0] / 2, pair[1] / 2
+
+
+def test_an_operation_may_have_several_results_which_are_all_checked(register):
+    pair = jnp.full(2, 4.0), jnp.float32(6)
+    first, second = kernels.dispatch(Halves(), pair, None)
+    assert (first.tolist(), second) == ([2, 2], 3)
+    register("short", Halves, lambda op, pair, absent: pair[0])
+    with pytest.raises(ShapeError, match=r"'short' must give .* and "):
+        kernels.dispatch(Halves(), pair, None)
+
+
+def test_code_that_runs_here_traces_one_choice_for_like_calls_and_is_never_exported(register):
+    traced = []
+    for engine in ("cpu", "gpu", "tpu"):
+        register(engine, Square, lambda op, x, e=engine: traced.append(e) or x * x, engine=engine)
+    twice = jax.jit(lambda x: square(square(x)))
+    with kernels.running_here():
+        assert twice(jnp.float32(2)) == 16
+    assert sorted(traced) == sorted({"cpu", jax.default_backend()})
+    jax.export.export(twice, platforms=["tpu"])(jnp.float32(2))
+    assert "tpu" in traced

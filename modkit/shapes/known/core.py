@@ -118,7 +118,13 @@ def _take_rows(m: Machine, table: Value, ids: Value) -> Value:
 @implements("modkit.kernels.dispatching", "dispatch", spread=True)
 def _dispatch(m: Machine, op: Value, /, *operands: Value) -> Value:
     shape, dtype = attributes.get(m, op, "out_shape"), attributes.get(m, op, "out_dtype")
-    return outside.call_external(m, "jax.numpy.empty", [shape, dtype], {})
+
+    def result(*form: Value) -> Value:
+        return outside.call_external(m, "jax.numpy.empty", list(form), {})
+
+    if isinstance(shape, tuple) and isinstance(dtype, tuple):
+        return tuple(map(result, shape, dtype))
+    return result(shape, dtype)
 
 
 @core("scan_layers", spread=True)

@@ -1,0 +1,50 @@
+"""What a caller asked of a kernel, kept for as long as its operation is being compiled."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+
+from modkit.errors import ShapeError
+from modkit.kernels import registry
+from modkit.kernels.operation import Operation
+from modkit.kernels.registry import Forced, Implementation
+from modkit.kernels.settings import Attributes, differentiated
+
+
+@dataclass(frozen=True)
+class Request:
+    """The caller's settings. A backward pass is built after their ``with`` blocks have ended."""
+
+    attrs: Attributes
+    forced: Forced
+    forward: Operation | None = None
+
+    def choose(self, op: Operation, engine: str) -> Implementation[Any]:
+        hint = replace(self, forward=None).choose(self.forward, engine) if self.forward else None
+        return registry.choose(op, self.attrs, engine, hint, self.forced)
+
+    def run(self, chosen: Implementation[Any], op: Operation, *operands: Any) -> Any:
+        with (
+            jax.default_matmul_precision(self.attrs.precision),
+            differentiated(self.attrs.derivatives),
+        ):
+            result = chosen.run(op, *operands)
+        if isinstance(op.out_dtype, tuple):
+            wanted = list(zip(op.out_dtype, op.out_shape, strict=True))
+        else:
+            wanted = [(op.out_dtype, op.out_shape)]
+        got = [(array.dtype, array.shape) for array in jax.tree.leaves(result)]
+        if got != wanted:
+            raise ShapeError(
+                f"the implementation {chosen.name!r} must give {_listed(wanted)}, "
+                f"got {_listed(got)}, for {op}"
+            )
+        return result
+
+    def derived_from(self, op: Operation) -> "Request":
+        return replace(self, forward=self.forward or op)
+
+
+def _listed(results: list[Any]) -> str:
+    return " and ".join(f"{dtype} {shape}" for dtype, shape in results)
