@@ -6,7 +6,7 @@ BIN := .venv/bin
 NEWEST := .venv-newest/bin
 PYTEST := -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test check lint types parity newest bench clean
+.PHONY: demo test check lint types docs parity newest bench clean
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py
@@ -14,7 +14,7 @@ demo: .venv/demo.installed
 test: .venv/test.installed
 	$(BIN)/python $(PYTEST)
 
-check: lint types parity newest
+check: lint types docs parity newest
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -24,6 +24,10 @@ lint: .venv/dev.installed
 types: .venv/dev.installed
 	$(BIN)/mypy
 	$(BIN)/mypy --config-file examples/mypy.ini examples
+
+# The site is build/docs/index.html. Any warning fails, as does a public name with no docstring.
+docs: .venv/dev.installed
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
 
 parity: .venv/dev.installed
 	$(BIN)/python $(PYTEST) tests/parity tests/tooling

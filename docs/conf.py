@@ -1,0 +1,111 @@
+"""Sphinx's settings for `make docs`: the manual, and a reference made from the docstrings."""
+
+import inspect
+import re
+import sys
+from pathlib import Path
+
+from sphinx.pycode import ModuleAnalyzer
+from sphinx.util import logging
+from sphinx.util.inspect import signature, stringify_signature
+from sphinx.util.typing import stringify_annotation
+
+import modkit
+
+project = "modkit"
+extensions = ["myst_parser", "sphinx.ext.autodoc"]
+html_theme = "furo"
+html_title = "modkit"
+html_show_copyright = False
+myst_heading_anchors = 3
+
+autodoc_default_options = {
+    "members": True,
+    "undoc-members": True,
+    # Show what is inherited, up to these classes.
+    "inherited-members": "Module,BaseException,tuple,int",
+    "exclude-members": "training",
+}
+add_module_names = False
+python_use_unqualified_type_names = True
+maximum_signature_line_length = 120
+toc_object_entries_show_parents = "hide"
+
+nitpicky = True
+# Signatures name types that have no page here, such as JAX's.
+nitpick_ignore_regex = [("py:(class|data|obj)", ".*")]
+
+_LINK_OUT = re.compile(r"\[([^\]]+)\]\((\.\./[^)#]*)[^)]*\)")
+_log = logging.getLogger(__name__)
+
+
+def unlink_what_the_site_lacks(app, page, source):
+    """A file outside docs/ becomes a download. A folder or a page there can only be named."""
+
+    def keep_or_name(link):
+        target = Path(app.srcdir, page).parent / link[2]
+        return link[1] if target.is_dir() or target.suffix == ".md" else link[0]
+
+    source[0] = _LINK_OUT.sub(keep_or_name, source[0])
+
+
+def show_the_constructor(app, what, name, obj, options, shown, returns):
+    """Autodoc would show the signature of ``Module.__new__``, which takes anything."""
+    if what != "class" or not issubclass(obj, modkit.Module):
+        return None
+    if obj.__init__ is object.__init__:
+        return "()", None
+    constructor = signature(obj.__init__, bound_method=True)
+    text = stringify_signature(
+        constructor, show_return_annotation=False, unqualified_typehints=True
+    )
+    return text, None
+
+
+def describe_a_class_once(app, what, name, obj, skip, options):
+    """One that ``modkit`` takes from a package with a page of its own is described there."""
+    on_top = what == "module" and app.env.docname == "reference/modkit"
+    if on_top and inspect.isclass(obj) and _has_page(app, obj.__module__.split(".")[1]):
+        return True
+    return None
+
+
+def cover_other_exports(app, what, name, module, options, lines):
+    """Autodoc passes over subpackages, and over type aliases that come from another file."""
+    if what != "module":
+        return
+    for export in getattr(module, "__all__", ()):
+        value = getattr(module, export)
+        if inspect.ismodule(value):
+            if not _has_page(app, value.__name__.removeprefix("modkit.")):
+                _log.warning("%s is public and has no page in docs/reference", value.__name__)
+        elif not (inspect.isclass(value) or inspect.isroutine(value)):
+            spelled = stringify_annotation(value, "smart")
+            lines += ["", f".. py:type:: {export}", f"   :canonical: {spelled}", ""]
+            lines += [f"   {line}" for line in _alias_docstring(export, value)]
+
+
+def require_a_docstring(app, what, name, obj, options, lines):
+    if what in ("module", "class", "exception", "function") and not (obj.__doc__ and any(lines)):
+        _log.warning("%s is public and has no docstring", name)
+
+
+def _has_page(app, package):
+    return f"reference/{package}" in app.env.found_docs
+
+
+def _alias_docstring(name, value):
+    for home, module in list(sys.modules.items()):
+        has_it = home.startswith("modkit.") and vars(module).get(name) is value
+        if has_it and (lines := ModuleAnalyzer.for_module(home).find_attr_docs().get(("", name))):
+            return lines
+    _log.warning("%s is public and has no docstring", name)
+    return []
+
+
+def setup(app):
+    app.connect("source-read", unlink_what_the_site_lacks)
+    app.connect("autodoc-skip-member", describe_a_class_once)
+    app.connect("autodoc-process-signature", show_the_constructor)
+    app.connect("autodoc-process-docstring", require_a_docstring)
+    app.connect("autodoc-process-docstring", cover_other_exports)
