@@ -1,0 +1,32 @@
+"""Eight models at two sizes, in four libraries.
+
+Each library's module has ``build``, ``load``, ``training`` and ``inference``, and is imported only
+when it is asked for.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from benchmarks.zoo.cases import CASES, INFERENCE_BATCHES, Case
+
+MODULES = {
+    "modkit": "benchmarks.zoo.in_modkit",
+    "Flax": "benchmarks.zoo.in_flax",
+    "Equinox": "benchmarks.zoo.in_equinox",
+    "PyTorch": "benchmarks.zoo.in_torch",
+}
+
+
+def runner(library: str) -> ModuleType:
+    return import_module(MODULES[library])
+
+
+def ready(case: Case | str, library: str = "modkit") -> dict[str, Callable[[], Any]]:
+    """A case's calls, for profiling: "step", "batch 1" and "batch 32". None has run yet."""
+    case = CASES[case] if isinstance(case, str) else case
+    run, weights = runner(library), runner("modkit").weights(case)
+    trained, fixed = (run.load(run.build(case), weights) for _ in range(2))
+    inference = {f"batch {n}": run.inference(fixed, case, n) for n in INFERENCE_BATCHES}
+    return {"step": run.training(trained, case), **inference}

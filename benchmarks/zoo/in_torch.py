@@ -1,0 +1,60 @@
+"""Runs the models in PyTorch: eager, channels-last, with fused Adam."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.zoo import networks
+from benchmarks.zoo.cases import RATE, Case
+
+LIBRARY = networks.Library(
+    torch.nn,
+    torch.nn.Module,
+    lambda array: torch.nn.Parameter(torch.tensor(array)),
+    lambda p: p,
+    torch.cat,
+    torch.chunk,
+    torch.broadcast_to,
+)
+
+
+def build(case: Case) -> Any:
+    model = networks.build(LIBRARY, case)
+    return model.to(torch.get_default_device(), memory_format=torch.channels_last)
+
+
+def load(model: Any, weights: dict[str, np.ndarray]) -> Any:
+    model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    return model
+
+
+def _data(case: Case, batch: int) -> tuple[torch.Tensor, torch.Tensor]:
+    x, y = map(torch.tensor, case.data(batch))
+    return x.to(memory_format=torch.channels_last) if case.takes_images else x, y.long()
+
+
+def stepping(
+    model: Any, loss: Callable[..., Any], batch: tuple[Any, ...], optimizer: Any = None
+) -> Callable[[], Any]:
+    optimizer = optimizer or torch.optim.Adam(model.parameters(), RATE, fused=True)
+
+    def step() -> Any:
+        optimizer.zero_grad()
+        value = loss(model, *batch)
+        value.backward()
+        optimizer.step()
+        return value.detach()
+
+    return step
+
+
+def training(model: Any, case: Case) -> Callable[[], Any]:
+    return stepping(model, networks.loss(LIBRARY, case), _data(case, case.batch))
+
+
+def inference(model: Any, case: Case, batch: int) -> Callable[[], Any]:
+    x, _ = _data(case, batch)
+    model.eval()
+    return torch.inference_mode()(lambda: model(x))
