@@ -2,6 +2,7 @@ from . import devices as devices
 from . import errors as errors
 from . import kernels as kernels
 from . import nn as nn
+from . import tracing as tracing
 from . import types as types
 from .checkpoints.loading import load as load
 from .checkpoints.saving import save as save
@@ -40,6 +41,7 @@ from .errors import ShapeError as ShapeError
 from .errors import StateError as StateError
 from .inspection.assertions import assert_shape as assert_shape
 from .inspection.assertions import reveal_shape as reveal_shape
+from .tracing import trace as trace
 from .training.sharding import shard as shard
 from .training.trainer import Trainer as Trainer
 from .types import SelectedRows as SelectedRows

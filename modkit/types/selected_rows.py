@@ -1,14 +1,20 @@
 """The gradient of a table of which only some rows were used."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+from modkit.types.registry import register_kind
+from modkit.types.tensors import Tensor
 
 
+@register_kind
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class SelectedRows:
+class SelectedRows(Tensor):
     """A matrix of ``height`` rows that is zero but for the ``values`` at the distinct ``rows``.
 
     Compiled code has fixed shapes, so there ``rows`` is padded with ``height``.
@@ -28,6 +34,10 @@ class SelectedRows:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.height, *self.values.shape[1:]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
 
     def to_dense(self) -> jax.Array:
         return jnp.zeros(self.shape, self.values.dtype).at[self.rows].set(self.values, mode="drop")

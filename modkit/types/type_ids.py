@@ -1,0 +1,47 @@
+"""``TypeId``: a name for each type of value."""
+
+from enum import Enum
+
+
+class TypeId(Enum):
+    """Which type a `Type` is. A number's value is the name of its dtype."""
+
+    UNKNOWN = "unknown"
+
+    BOOL = "bool"
+    INT2 = "int2"
+    INT4 = "int4"
+    INT8 = "int8"
+    INT16 = "int16"
+    INT32 = "int32"
+    INT64 = "int64"
+    UINT2 = "uint2"
+    UINT4 = "uint4"
+    UINT8 = "uint8"
+    UINT16 = "uint16"
+    UINT32 = "uint32"
+    UINT64 = "uint64"
+    FLOAT4_E2M1FN = "float4_e2m1fn"
+    FLOAT8_E3M4 = "float8_e3m4"
+    FLOAT8_E4M3 = "float8_e4m3"
+    FLOAT8_E4M3B11FNUZ = "float8_e4m3b11fnuz"
+    FLOAT8_E4M3FN = "float8_e4m3fn"
+    FLOAT8_E4M3FNUZ = "float8_e4m3fnuz"
+    FLOAT8_E5M2 = "float8_e5m2"
+    FLOAT8_E5M2FNUZ = "float8_e5m2fnuz"
+    FLOAT8_E8M0FNU = "float8_e8m0fnu"
+    BFLOAT16 = "bfloat16"
+    FLOAT16 = "float16"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+    COMPLEX64 = "complex64"
+    COMPLEX128 = "complex128"
+
+    NONE = "None"
+    STRING = "string"
+    KEY = "key"
+    """A random key of JAX's."""
+    TENSOR = "tensor"
+    TUPLE = "tuple"
+    LIST = "list"
+    DICT = "dict"
