@@ -4,6 +4,8 @@ from modkit.kernels import cpu, registry
 from modkit.kernels.channels import channels_first, channels_last
 from modkit.kernels.convolution import Conv, ConvTranspose, ConvWeightGrad, conv, conv_transpose
 from modkit.kernels.dispatching import dispatch, running_here
+from modkit.kernels.dropout import Dropout
+from modkit.kernels.gelu import Gelu
 from modkit.kernels.operation import Operation, RuledOperation
 from modkit.kernels.options import compiler_options, jit
 from modkit.kernels.pooling import (
@@ -39,7 +41,9 @@ __all__ = [
     "ConvTranspose",
     "ConvWeightGrad",
     "Derivatives",
+    "Dropout",
     "Explanation",
+    "Gelu",
     "Implementation",
     "MaxPool",
     "MaxPoolGrad",

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from modkit import kernels
 from modkit.core.cells import Operand, as_array
 from modkit.core.randomness import next_key
 from modkit.errors import ArgumentError, ShapeError
@@ -105,7 +106,8 @@ def gelu(input: Operand, approximate: Approximation = "none") -> Array:
     """``x`` times the normal distribution function of ``x``. Unlike JAX's, exact by default."""
     check_choice("approximate", approximate, ("none", "tanh"), op="gelu")
     x = floating(input, op="gelu")
-    return jax.nn.gelu(widened(x), approximate=approximate == "tanh").astype(x.dtype)
+    y: Array = kernels.dispatch(kernels.Gelu(x.shape, x.dtype, approximate == "tanh"), x)
+    return y
 
 
 def sigmoid(input: Operand) -> Array:

@@ -1,15 +1,15 @@
 """Dropout of single elements and of whole channels."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from modkit import kernels
 from modkit.core.cells import Operand, as_array
 from modkit.core.randomness import next_key
 from modkit.errors import ShapeError
 from modkit.nn.arguments import check_number
 from modkit.nn.functional.windows import check_spatial
-from modkit.nn.inputs import floating, widened
+from modkit.nn.inputs import floating
 
 
 def dropout(input: Operand, p: float = 0.5, training: bool = True, inplace: bool = False) -> Array:
@@ -60,6 +60,6 @@ def _drop(x: Array, mask_shape: tuple[int, ...], p: float, training: bool, *, op
     x = floating(x, op=op)
     if p == 1:
         return jnp.zeros_like(x)
-    keep = jax.random.bernoulli(next_key(), 1 - float(p), mask_shape)
-    # In bfloat16 the scale itself would be off by up to 0.4%, and so would every mean.
-    return jnp.where(keep, widened(x) / (1 - float(p)), 0).astype(x.dtype)
+    descriptor = kernels.Dropout(x.shape, x.dtype, float(p), mask_shape)
+    dropped: Array = kernels.dispatch(descriptor, x, next_key())
+    return dropped
