@@ -12,6 +12,7 @@ import jax
 
 from modkit.core.levels import SCOPE, TOP, Level, level, reaches, staging
 from modkit.errors import RecompileWarning
+from modkit.tracing.recording import note
 
 
 class Epoch:
@@ -76,6 +77,7 @@ def release(changed: Iterable[object]) -> None:
     for key in list(captured):
         _ever_captured[key].clearings += 1
     captured.clear()
+    note("everything will compile again: a module changed that a jax.jit of yours closes over")
     jax.clear_caches()
     if _ever_captured[hit].clearings == 2:
         warnings.warn(

@@ -24,6 +24,7 @@ from modkit.core.scopes import Crossing
 from modkit.core.sparse import Lookups
 from modkit.core.survey import Ignored, Survey
 from modkit.errors import StateError
+from modkit.tracing.recording import RECORDER, recording, rehearsing
 
 _MOST_STRUCTURES = 16
 _MOST_SIGNATURES = 256
@@ -151,7 +152,7 @@ class Compiler(Generic[Extra]):
         prepare: Callable[[Binding[Extra]], Extra],
         also: Sequence[tuple[str, object]] = (),
     ) -> None:
-        self.module, self._function, self._build, self._log = module, function, build, log
+        self.module, self._function, self._build, self.log = module, function, build, log
         self._prepare, self._also = prepare, also
         self._bindings: dict[tuple[int, ...], Binding[Extra]] = {}
         self._programs: dict[Hashable, dict[Hashable, Callable[..., Any]]] = {}
@@ -215,13 +216,14 @@ class Compiler(Generic[Extra]):
         with (
             side_effects.refused(survey, (args, kwargs)) as harmless,
             places.calling(self.module),
+            recording(RECORDER.get() if rehearsing() else None),  # a trace has seen the replay
             Crossing.from_top(derivatives).scope(given, stream=stream, trace=trace) as scope,
         ):
             packer = Packer()
             result_layout = packer.pack(self._function(self.module, *args, **kwargs))
         if harmless or trace.reached:
             self._learn(harmless, trace.reached.values())
-        self._log.record(survey.fingerprint, args, kwargs)
+        self.log.record(survey.fingerprint, args, kwargs)
 
         numbers = {id(node): number for number, node in enumerate(binding.nodes)}
         objects = [numbers.get(id(node), node) for node in packer.objects]

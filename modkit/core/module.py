@@ -24,9 +24,12 @@ from modkit.core.copying import copy_graph
 from modkit.core.hooks import Hook, observe
 from modkit.core.levels import LOCK, TOP, Level, birthplace, outside, owns
 from modkit.core.nodes import ATOMS, Branch, Handle
+from modkit.core.observing import run_layer
 from modkit.core.typed import CallsForward
 from modkit.devices import DeviceLike as DeviceLike
 from modkit.errors import ArgumentError, ArgumentTypeError, ModkitError, StateError
+from modkit.tracing import text
+from modkit.tracing.recording import RECORDER, rehearsing
 
 M = TypeVar("M", bound="Module")
 _ABSENT = object()
@@ -85,7 +88,8 @@ class Module(Branch, CallsForward):
             self._set(name, _ABSENT)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not outside():
+        eager = outside()
+        if not eager:
             changes.note_use(self, self._owner)
         forward = getattr(self, "forward", None)
         if forward is None:
@@ -94,13 +98,16 @@ class Module(Branch, CallsForward):
             raise ArgumentTypeError(f"{type(self).__name__} has no forward method to call{hint}")
         token = places.CALLERS.set((*places.CALLERS.get(), self))
         try:
-            result = forward(*args, **kwargs)
+            if eager and RECORDER.get() is None:
+                result = forward(*args, **kwargs)
+            else:
+                result = run_layer(self, forward, args, kwargs)
         except Exception as error:
             _locate(error)
             raise
         finally:
             places.CALLERS.reset(token)
-        if self._hooks:
+        if self._hooks and not rehearsing():
             observe(self, args, result)
         return result
 
@@ -269,6 +276,17 @@ class Module(Branch, CallsForward):
 
 
 pytree.register(Module)
+
+
+@text.register
+def _module_text(module: Module) -> str:
+    options = module.extra_repr()
+    return f"{type(module).__name__}({options})" if options else type(module).__name__
+
+
+@text.register
+def _holder_text(holder: Handle) -> str:
+    return f"{type(holder).__name__}({text(holder._module)})"
 
 
 def _is_plain(value: object) -> bool:

@@ -1,4 +1,4 @@
-"""Which layer is running, so that an error can name it."""
+"""Which layer is running, so that an error or a trace can name it."""
 
 from __future__ import annotations
 
@@ -12,29 +12,55 @@ from modkit.errors import Place
 CALLERS: ContextVar[tuple[object, ...]] = ContextVar("callers", default=())
 """The modules whose calls are under way, outermost first."""
 
+_PATHS: ContextVar[dict[int, str] | None] = ContextVar("paths", default=None)
+"""The first name of each module under the callers, by id, once one was asked for."""
+
 
 @contextmanager
 def calling(root: object) -> Iterator[None]:
     """Name layers from ``root``, though a function may call them without calling it."""
-    token = CALLERS.set((root,))
+    callers, paths = CALLERS.set((root,)), _PATHS.set(_module_paths(root, ""))
     try:
         yield
     finally:
-        CALLERS.reset(token)
+        CALLERS.reset(callers)
+        _PATHS.reset(paths)
+
+
+@contextmanager
+def located(callee: object) -> Iterator[str]:
+    """The path of the innermost layer. One walk of the model serves all the calls in the block.
+
+    The layers of a module from outside the model are named from its class.
+    """
+    paths = _PATHS.get() or _module_paths(CALLERS.get()[0], "")
+    if id(callee) not in paths:
+        paths = _module_paths(callee, type(callee).__name__) | paths | {id(callee): ""}
+    token = _PATHS.set(paths)
+    try:
+        yield paths[id(callee)]
+    finally:
+        _PATHS.reset(token)
+
+
+def _module_paths(root: object, name: str) -> dict[int, str]:
+    return {id(node): path for path, node in _walk(root, name) if isinstance(node, Branch)}
+
+
+def _walk(root: object, name: str) -> Iterator[tuple[str, object]]:
+    seen: set[int] = set()
+    stack = [(name, root)]
+    while stack:
+        path, node = stack.pop()
+        if id(node) not in seen:
+            seen.add(id(node))
+            yield path, node
+            stack.extend(reversed([(join(path, key), part) for key, part in owned_parts(node)]))
 
 
 def path_to(target: object, root: object) -> str | None:
     """The first name of ``target`` under ``root``."""
-    seen: set[int] = set()
-    stack = [("", root)]
-    while stack:
-        path, node = stack.pop()
-        if node is target:
-            return path
-        if id(node) not in seen:
-            seen.add(id(node))
-            stack.extend(reversed([(join(path, key), part) for key, part in owned_parts(node)]))
-    return None
+    return next((path for path, node in _walk(root, "") if node is target), None)
 
 
 def path_of_callee() -> str:

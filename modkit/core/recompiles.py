@@ -1,56 +1,104 @@
-"""Notices a call that keeps compiling, and says why."""
+"""Says why a call is compiled: to a trace each time, and in a warning if it keeps happening."""
 
 import inspect
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
+from modkit.core.nodes import ATOMS
 from modkit.core.packing import form
 from modkit.errors import RecompileWarning
+from modkit.tracing import text
+from modkit.tracing.recording import note, rehearsing
+
+Fingerprint: TypeAlias = tuple[tuple[str, Hashable], ...]
 
 _PATIENCE = 5
+_UNSEEN = (
+    "a setting of JAX or of the kernels changed, JAX's caches were cleared, or an array changed "
+    "its device or its weak type"
+)
+
+
+class _Argument(NamedTuple):
+    form: object
+    text: str
+
+
+_NOT_GIVEN = _Argument(None, "nothing")
 
 
 class RecompileLog:
     """Warns once, when one cause has been behind several compilations."""
 
     def __init__(self, name: str, target: Callable[..., Any] | None) -> None:
-        self._name = name
+        self.name = name
         self._parameters = _positional_names(target)[1:]  # the first is the module
-        self._arguments: dict[str, object] = {}
-        self._fingerprint: tuple[tuple[str, Hashable], ...] | None = None
+        self._arguments: dict[str, _Argument] = {}
+        self._fingerprint: Fingerprint | None = None
         self._causes: Counter[str] | None = Counter()
 
     def record(
-        self,
-        fingerprint: tuple[tuple[str, Hashable], ...],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        self, fingerprint: Fingerprint, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        names = [*self._parameters, *map(str, range(len(self._parameters), len(args)))]
-        arguments = {n: form(v) for n, v in (*zip(names, args, strict=False), *kwargs.items())}
-        causes = [f"argument {n!r}" for n in arguments if arguments[n] != self._arguments.get(n)]
-        pairs = zip_longest(fingerprint, self._fingerprint or (), fillvalue=("", None))
-        changed = next((new[0] or old[0] for new, old in pairs if new != old), None)
-        if changed is not None:
-            causes.append(repr(changed) if changed else "the model")
-        first = self._fingerprint is None
-        self._arguments, self._fingerprint = arguments, fingerprint
-        if first or self._causes is None:
+        if rehearsing():
             return
-        self._causes.update(causes)
+        names = [*self._parameters, *map(str, range(len(self._parameters), len(args)))]
+        given = (*zip(names, args, strict=False), *kwargs.items())
+        arguments = {name: _Argument(form(value), text(value)) for name, value in given}
+        before, self._arguments = self._arguments, arguments
+        earlier, self._fingerprint = self._fingerprint, fingerprint
+        if earlier is None:
+            note(f"compiling {self.name}: its first call")
+            return
+        causes = _changed_arguments(before, arguments) | _changed_part(earlier, fingerprint)
+        reasons = "; ".join(f"{cause} changed{how}" for cause, how in causes.items())
+        note(f"compiling {self.name} again: {reasons or _UNSEEN}")
+        if self._causes is None:
+            return
+        self._causes.update(causes.keys())
         for cause in causes:
             if self._causes[cause] >= _PATIENCE:
                 self._causes = None
                 warnings.warn(
-                    f"{self._name} keeps compiling again, because {cause} keeps changing. Pass a "
+                    f"{self.name} keeps compiling again, because {cause} keeps changing. Pass a "
                     "value that changes as an array argument, and pad arrays to a few shapes.",
                     RecompileWarning,
                     stacklevel=2,
                 )
                 return
+
+
+def _changed_arguments(old: dict[str, _Argument], new: dict[str, _Argument]) -> dict[str, str]:
+    pairs = {name: (old.get(name, _NOT_GIVEN), new.get(name, _NOT_GIVEN)) for name in new | old}
+    return {
+        f"argument {name!r}": _from_to(was.text, now.text)
+        for name, (was, now) in pairs.items()
+        if was.form != now.form
+    }
+
+
+def _changed_part(old: Fingerprint, new: Fingerprint) -> dict[str, str]:
+    """The first part of the model that differs. What follows it may only have moved."""
+    for was, now in zip_longest(old, new, fillvalue=("", ())):
+        if was != now:
+            path = now[0] or was[0]
+            how = _from_to(_atom(was[1]), _atom(now[1])) if was[0] == now[0] else ""
+            return {repr(path) if path else "the model": how}
+    return {}
+
+
+def _atom(token: Any) -> str:
+    """The value of a plain attribute, from its part of a fingerprint; otherwise empty."""
+    if len(token) != 2 or not (isinstance(token[0], type) and token[0] in ATOMS):
+        return ""
+    return str(token[1]) if token[0] in (float, complex) else text(token[1])
+
+
+def _from_to(old: str, new: str) -> str:
+    return f" from {old} to {new}" if old and new and old != new else ""
 
 
 def _positional_names(target: Callable[..., Any] | None) -> list[str]:

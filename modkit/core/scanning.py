@@ -12,6 +12,7 @@ from modkit.core.levels import staging
 from modkit.core.packing import form, packed
 from modkit.core.scopes import Crossing, commit
 from modkit.core.survey import Survey
+from modkit.tracing.recording import rehearsing
 
 
 class _Unlike(Exception):
@@ -24,7 +25,7 @@ def scan_layers(layers: Sequence[Any], x: Any, /, *args: Any, **kwargs: Any) -> 
     It is a plain loop where nothing is being compiled, and where the layers differ in more than
     their arrays, have hooks, or change the type of ``x``.
     """
-    if len(layers) > 1 and staging():
+    if len(layers) > 1 and staging() and not rehearsing():
         try:
             return _scanned(layers, x, args, kwargs)
         except _Unlike:

@@ -12,12 +12,13 @@ import jax.numpy as jnp
 
 from modkit.core.cells import Buffer, Cell
 from modkit.core.copying import copy_graph
-from modkit.core.levels import NOBODY, Scope, birthplace, level
+from modkit.core.levels import NOBODY, Scope, birthplace, level, staging
 from modkit.core.nodes import Branch, Handle
 from modkit.core.packing import packed
 from modkit.core.scopes import Crossing, commit
 from modkit.core.survey import Survey
 from modkit.errors import StateError
+from modkit.tracing.recording import rehearsing
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -233,6 +234,8 @@ def remat(fun: Callable[P, R], **options: Any) -> Callable[P, R]:
 
     @wraps(fun, updated=())
     def transformed(*args: P.args, **kwargs: P.kwargs) -> R:
+        if rehearsing() and not staging():  # a trace is timing the layers in it
+            return fun(*args, **kwargs)
         crossing = Crossing()
         traced: list[tuple[list[Cell], Callable[[Sequence[Any]], R]]] = []
 

@@ -10,6 +10,7 @@ import jax
 from jax import Array, lax
 from jax.extend.backend import backends
 
+from modkit.devices import DeviceContext, device
 from modkit.kernels import primitive, registry
 from modkit.kernels.meshes import is_typed_by_mesh, on_mesh
 from modkit.kernels.operation import Operation, RuledOperation
@@ -17,6 +18,8 @@ from modkit.kernels.options import jit
 from modkit.kernels.registry import ENGINES
 from modkit.kernels.requests import Request
 from modkit.kernels.settings import TOP, current_attributes, level
+from modkit.tracing import Kernel
+from modkit.tracing.recording import RECORDER, recording
 
 # Part of every jit's cache key, so code traced for this machine is never exported for another.
 _local = jax.make_user_context(False)
@@ -42,6 +45,30 @@ def dispatch(op: Operation, *operands: Any) -> Any:
     # A refusal is raised now, while the layer that asked is still on the stack.
     if forced := registry.forced_for(op, request.forced):
         request.choose(op, forced.engine or "other")
+    recorder = RECORDER.get()
+    # Outside of every call, traced code is a backward pass or an implementation being lowered.
+    if recorder is None or not (eager or recorder.nested):
+        return _run(op, request, eager, operands)
+    engine = (forced and forced.engine) or registry.engine_of(_device_of(operands))
+    chosen = registry.REFERENCE if _is_left_to_jax(op, request, operands) else None
+    recorder.add(Kernel(op, (chosen or request.choose(op, engine)).name, engine, request))
+    with recording(None):
+        return _run(op, request, eager, operands)
+
+
+def _device_of(operands: tuple[Any, ...]) -> DeviceContext | None:
+    known = (a for a in jax.tree.leaves(operands) if not isinstance(a, jax.core.Tracer))
+    arrays = (array for array in known if isinstance(array, Array))
+    return next((device(next(iter(array.devices()))) for array in arrays), None)
+
+
+def _is_left_to_jax(op: Operation, request: Request, operands: tuple[Any, ...]) -> bool:
+    """Whether the reference runs, because implementations do not track a mesh in types."""
+    free = not isinstance(op, RuledOperation) and not registry.forced_for(op, request.forced)
+    return free and any(map(is_typed_by_mesh, jax.tree.leaves(operands)))
+
+
+def _run(op: Operation, request: Request, eager: bool, operands: tuple[Any, ...]) -> Any:
     if isinstance(op, RuledOperation):
         return on_mesh(partial(primitive.bind, request, op), op, operands)
     return _compiled(op, request, eager)(*operands)
@@ -63,7 +90,7 @@ def _trace_choices(request: Request, op: Operation, local: bool, operands: tuple
     forced = registry.forced_for(op, request.forced)
     if forced and forced.engine:
         engines = [forced.engine]
-    elif not forced and any(map(is_typed_by_mesh, jax.tree.leaves(operands))):
+    elif _is_left_to_jax(op, request, operands):
         return request.run(registry.REFERENCE, op, *operands)
     else:
         engines = _engines_here() if local else list(ENGINES)
