@@ -22,6 +22,7 @@ from modkit.core import hints
 from modkit.core.hints import Hint
 from modkit.core.holder import ModuleHolder, held_type
 from modkit.core.module import Module
+from modkit.core.rehearsal import has_tensor_type, rehearse
 from modkit.core.signatures import (
     Signature,
     Unresolved,
@@ -98,8 +99,15 @@ def has_forward(subject: object, /) -> bool:
 def return_type_of_forward(subject: object, /, *args: object, **kwargs: object) -> Any:
     """The type that ``forward`` returns for arguments of these types; None with no ``forward``.
 
-    Raises ``ArgumentTypeError`` if no overload takes them.
+    Given classes such as ``jax.Array``, it reads the annotations, and raises ``ArgumentTypeError``
+    if no overload takes them.
+
+    Given a model and a ``TensorType``, it traces the call, and gives the result with a
+    ``TensorType`` for each tensor. Named axes are kept, and other arguments are passed as they
+    are. It computes nothing and changes no state.
     """
+    if has_tensor_type((args, kwargs)):
+        return _traced_result(subject, args, kwargs)
     for argument in (*args, *kwargs.values()):
         if not hints.is_type(argument):
             raise ArgumentTypeError(
@@ -129,6 +137,17 @@ else:
                     "To name one that is defined later, quote the whole annotation."
                 )
             return return_type_of_forward(*types)
+
+
+def _traced_result(model: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+    if hints.is_type(model):
+        raise ArgumentTypeError(
+            "the shape of a result depends on the constructor's arguments: with a TensorType, "
+            f"pass a model, not the class {hints.describe(hints.plain(model))}"
+        )
+    if isinstance(model, ModuleHolder):
+        model = model.get()
+    return rehearse(model, args, kwargs).result if has_forward(model) else None
 
 
 def _class_of(subject: object) -> type:

@@ -1,0 +1,90 @@
+"""Answers the questions that code asks about named axes, such as whether ``time <= 1024``."""
+
+import re
+import traceback
+from collections.abc import Callable
+from itertools import count
+from typing import TypeAlias, TypeVar
+
+from jax.errors import InconclusiveDimensionOperation
+
+from modkit.errors import ShapeError
+
+T = TypeVar("T")
+
+Assumptions: TypeAlias = tuple[str, ...]
+"""Inequalities between sizes, as ``jax.export.SymbolicScope`` takes them."""
+
+_MOST_ATTEMPTS = 256
+_COMPARISON = re.compile(r"comparison '(.+?)' ([<>]=?) '(.+?)' is inconclusive")
+_CLIPPED = re.compile(r"min\(([^(),]+), (\d+)\)|min\((\d+), ([^(),]+)\)")
+
+
+def settle(attempt: Callable[[Assumptions], T], outcome: Callable[[T], object]) -> T:
+    """Run ``attempt``, and again for each answer to a comparison that JAX cannot decide.
+
+    An answer that ends in an error was a guard's, and the other one is assumed. If both lead on,
+    they must have the same ``outcome``.
+    """
+    attempts = count(1)
+
+    def explore(assumed: Assumptions) -> T:
+        try:
+            return attempt(assumed)
+        except Exception as error:
+            question = error
+            answers = _answers(error)
+            if not answers or set(answers) & set(assumed) or next(attempts) > _MOST_ATTEMPTS:
+                raise
+        results, errors = [], []
+        for answer in answers:
+            try:
+                results.append(explore((*assumed, answer)))
+            except _Ambiguous:
+                raise
+            except Exception as error:
+                errors.append(error)
+        if not results:
+            raise min(errors, key=lambda error: _is_guard(error, question))
+        first, last = outcome(results[0]), outcome(results[-1])
+        if first != last:
+            raise _Ambiguous(
+                f"the result is {first} if {answers[0]}, and {last} if {answers[1]}. Give that "
+                "axis a size in place of a name."
+            )
+        return results[0]
+
+    try:
+        return explore(())
+    except _Ambiguous as error:
+        raise ShapeError(str(error)) from None
+
+
+class _Ambiguous(Exception):
+    """Both answers are valid, and their results differ."""
+
+
+def _answers(error: Exception) -> Assumptions:
+    """What would have let the code go on. JAX says that only in its message."""
+    if isinstance(error, InconclusiveDimensionOperation) and (
+        found := _COMPARISON.search(str(error))
+    ):
+        left, relation, right = found.groups()
+        if relation in (">=", "<"):
+            return f"{left} >= {right}", f"{left} <= {_plus(right, -1)}"
+        return f"{left} >= {_plus(right, 1)}", f"{left} <= {right}"
+    # `table[:time]` has `min(time, 1024)` rows, which fit `time` only if the table is long enough.
+    clipped = _CLIPPED.search(str(error))
+    return (f"{clipped[1] or clipped[4]} <= {clipped[2] or clipped[3]}",) if clipped else ()
+
+
+def _plus(size: str, step: int) -> str:
+    return str(int(size) + step) if size.isdigit() else f"{size} {'+' if step > 0 else '-'} 1"
+
+
+def _is_guard(error: Exception, question: Exception) -> bool:
+    """Whether the error comes from the very function and layer that made the comparison."""
+    *_, (source, _) = traceback.walk_tb(error.__traceback__)
+    asking = {frame.f_code for frame, _ in traceback.walk_tb(question.__traceback__)}
+    layer = f"in layer {getattr(error, 'place', None)}"
+    return source.f_code in asking and layer in getattr(question, "__notes__", [layer])

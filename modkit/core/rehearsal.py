@@ -1,0 +1,173 @@
+"""Runs a model on types in place of arrays. It computes nothing and changes nothing."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from modkit import kernels
+from modkit.core.assumptions import Assumptions, settle
+from modkit.core.cells import Cell
+from modkit.core.compiling import Compiler, Outcome, Retrace
+from modkit.core.holder import ModuleHolder, module_of
+from modkit.core.module import Module
+from modkit.core.nodes import Branch, Handle, owned_parts
+from modkit.core.packing import ARRAY, Layout, Packer, unpack
+from modkit.core.recompiles import RecompileLog
+from modkit.errors import ArgumentError, ArgumentTypeError, StateError
+from modkit.types import (
+    DenseTensor,
+    SparseCooTensor,
+    SparseCsrTensor,
+    Tensor,
+    TensorType,
+    type_info,
+    type_of,
+)
+
+_RANDOM_STATE = jax.ShapeDtypeStruct((3,), np.uint32)
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """What one call would do."""
+
+    program: Callable[[Sequence[jax.Array], jax.Array, Sequence[jax.Array]], Outcome]
+    """The call as a pure function of the cells' arrays, the random state and the inputs."""
+    cells: list[Cell]
+    inputs: list[jax.ShapeDtypeStruct]
+    traced: jax.stages.Traced
+    outcome: Outcome
+    """With a ``ShapeDtypeStruct`` for each array."""
+    compiler: Compiler[None]
+
+    def rebuild(self, arrays: Sequence[Any]) -> Any:
+        """The call's result, around other arrays."""
+        return self.compiler.binding.result(Outcome(list(arrays), [], [], self.outcome.manifest))
+
+    @property
+    def result(self) -> Any:
+        """The call's result, with a ``TensorType`` for each tensor."""
+        packer = _Typing()
+        layout = packer.pack(self.rebuild(self.outcome.arrays))
+        return unpack(layout, packer.arrays, packer.objects)
+
+
+def rehearse(
+    model: Module | ModuleHolder[Module],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    function: Callable[..., Any] | None = None,
+    derivatives: kernels.Derivatives = "none",
+) -> Rehearsal:
+    """Trace ``function(module, *args, **kwargs)``, by default the call, as a holder would.
+
+    An array, a ``ShapeDtypeStruct`` or a ``TensorType`` stands for any array of its type. With
+    named axes the function may be traced several times: see ``settle``.
+    """
+    module = module_of(model)
+    names: list[str] = []
+
+    def build(compiler: Compiler[None], layout: Layout | None) -> Callable[..., Outcome]:
+        return lambda *arrays: compiler.trace(layout, *arrays, derivatives)
+
+    def attempt(assumed: Assumptions) -> Rehearsal:
+        packer = _StandIns(jax.export.SymbolicScope(assumed))
+        layout = packer.pack((tuple(args), dict(kwargs)))
+        names[:] = packer.names
+        log = RecompileLog(type(module).__name__, None)
+        compiler = Compiler(module, function or operator.call, build, log, lambda _: None)
+        while True:
+            program, cells = compiler.program(layout, packer.objects), compiler.binding.cells
+            values = [jax.ShapeDtypeStruct(cell.shape, cell.dtype) for cell in cells]
+            try:
+                traced = jax.jit(program).trace(values, _RANDOM_STATE, packer.arrays)
+            except Retrace:
+                continue
+            return Rehearsal(program, cells, packer.arrays, traced, traced.out_info, compiler)
+
+    try:
+        return settle(attempt, lambda found: type_of(found.outcome.arrays))
+    except Exception as error:
+        if names and not isinstance(error, ArgumentError | StateError):
+            error.add_note(
+                f"A named axis stands for every size. If it must be a multiple, say so, as in "
+                f"'16*{names[-1]}'; if it must have one size, give that."
+            )
+        raise
+
+
+def has_tensor_type(value: object) -> bool:
+    """Whether a ``TensorType`` stands anywhere in the arguments of a call."""
+    if isinstance(value, TensorType | type):
+        return isinstance(value, TensorType)
+    return not isinstance(value, Branch | Handle) and any(
+        has_tensor_type(part) for _, part in owned_parts(value)
+    )
+
+
+class _StandIns(Packer):
+    """Packs a ``ShapeDtypeStruct`` for every tensor, or type of one."""
+
+    def __init__(self, scope: jax.export.SymbolicScope) -> None:
+        super().__init__()
+        self._scope = scope
+        self.names: list[str] = []
+
+    def pack(self, node: Any) -> Layout:
+        if isinstance(node, TensorType):
+            return self.pack(self._stand_in(node))
+        if isinstance(node, jax.ShapeDtypeStruct):
+            self.arrays.append(node)
+            return ARRAY
+        layout = super().pack(node)
+        if layout is ARRAY:
+            array = self.arrays[-1]
+            weak = getattr(array, "weak_type", False)
+            self.arrays[-1] = jax.ShapeDtypeStruct(array.shape, array.dtype, weak_type=weak)
+        return layout
+
+    def _stand_in(self, tensor: TensorType) -> object:
+        if tensor.shape is None or tensor.element.dtype is None:
+            raise ArgumentError(f"a model needs a type with an element and a shape, got {tensor}")
+        shape = tuple(map(self._size, tensor.shape))
+        dtype = jax.dtypes.canonicalize_dtype(tensor.element.dtype, allow_extended_dtype=True)
+        if tensor.kind is DenseTensor:
+            return jax.ShapeDtypeStruct(shape, dtype)
+        if tensor.kind in (SparseCooTensor, SparseCsrTensor):
+            from jax.experimental import sparse  # slow to import
+
+            form = "bcoo" if tensor.kind is SparseCooTensor else "bcsr"
+            batch = {"n_batch": len(shape) - 2} if form == "bcsr" else {}
+            return jax.eval_shape(partial(sparse.empty, shape, dtype, "int32", form, **batch))
+        raise ArgumentTypeError(f"a type cannot stand for a {tensor.kind.__name__}: pass one")
+
+    def _size(self, axis: int | str) -> Any:
+        if isinstance(axis, int):
+            return axis
+        try:
+            (size,) = jax.export.symbolic_shape(axis, scope=self._scope)
+        except ValueError:
+            raise ArgumentError(
+                f"an axis is a size, a name like 'batch' or a sum like '2*n + 1', got {axis!r}"
+            ) from None
+        self.names += [axis] if axis.isidentifier() else []
+        return size
+
+
+class _Typing(Packer):
+    """Packs a ``TensorType`` for every tensor, taking a sparse one as a whole."""
+
+    def pack(self, node: Any) -> Layout:
+        if isinstance(node, jax.ShapeDtypeStruct) or issubclass(
+            type_info(node).kind or object, Tensor
+        ):
+            self.arrays.append(TensorType.of(node))
+            return ARRAY
+        return super().pack(node)
