@@ -45,3 +45,4 @@ from .tracing import trace as trace
 from .training.sharding import shard as shard
 from .training.trainer import Trainer as Trainer
 from .types import SelectedRows as SelectedRows
+from .types import TensorType as TensorType
