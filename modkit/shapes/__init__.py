@@ -23,7 +23,7 @@ def check_module(
     path = find_source(name)
     source = sources.load(path) if path else None
     if source is None:
-        return Report((), frozenset())
+        return Report(())
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, _STACK_FRAMES))
     try:

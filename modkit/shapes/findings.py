@@ -11,9 +11,10 @@ from modkit.shapes import dims
 from modkit.shapes.arrays import Array, Variadic, show
 from modkit.shapes.dims import Dim, Sym
 from modkit.shapes.interpreter.facts import Facts, Origin
-from modkit.shapes.interpreter.failures import Failure, quote
+from modkit.shapes.interpreter.failures import Failure
 from modkit.shapes.interpreter.joins import is_vague
 from modkit.shapes.interpreter.objects import Class, Either, Instance, Site
+from modkit.shapes.interpreter.showing import quote
 from modkit.shapes.report import Finding, Note
 from modkit.shapes.values import UNKNOWN, Value
 

@@ -9,8 +9,9 @@ from functools import partial
 
 from modkit.shapes.findings import Findings
 from modkit.shapes.interpreter import attributes, calls, classes, passing, statements, trees
+from modkit.shapes.interpreter.children import named_modules
 from modkit.shapes.interpreter.facts import Origin
-from modkit.shapes.interpreter.failures import Failure, named_modules
+from modkit.shapes.interpreter.failures import Failure
 from modkit.shapes.interpreter.imports import Modules
 from modkit.shapes.interpreter.machine import Frame, Machine, OutOfFuel
 from modkit.shapes.interpreter.objects import (
@@ -40,8 +41,7 @@ def check(
     modules, findings = Modules(subject, find_source), Findings(source.path, unknown)
     if modules.uses_arrays():
         _Passes(Machine(modules, findings, subject)).run()
-    read = {each for each, module in modules.found.items() if module and module is not subject}
-    return Report(findings.collect(), frozenset(read), tuple(findings.faults))
+    return Report(findings.collect(), tuple(findings.faults))
 
 
 class _Passes:

@@ -29,7 +29,5 @@ class Report(NamedTuple):
     """The result of checking one module."""
 
     findings: tuple[Finding, ...]
-    modules_read: frozenset[str]
-    """The other modules on whose source the findings depend."""
     faults: tuple[str, ...] = ()
     """The checker's own errors, as tracebacks. Each made one function unknown."""

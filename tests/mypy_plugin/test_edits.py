@@ -63,5 +63,5 @@ def test_a_change_to_a_module_reaches_code_that_only_names_its_holder(mypy):
 def test_a_new_version_of_modkit_is_noticed(mypy, tmp_path):
     assert mypy(main="import jax.numpy as jnp\njnp.ones(2) + jnp.ones(3)\n") == ["main.py:2 shape"]
     with (tmp_path / "modkit/shapes/__init__.py").open("a") as file:
-        file.write("\ncheck_module = lambda *args, **kwargs: Report((), frozenset())\n")
+        file.write("\ncheck_module = lambda *args, **kwargs: Report(())\n")
     assert mypy() == []

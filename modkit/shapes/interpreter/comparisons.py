@@ -13,7 +13,6 @@ from modkit.shapes.dims import Dim, Sym
 from modkit.shapes.dtypes import DType
 from modkit.shapes.interpreter import attributes, sequences
 from modkit.shapes.interpreter.facts import role_of
-from modkit.shapes.interpreter.failures import is_literal
 from modkit.shapes.interpreter.joins import element_of, is_vague, one_of
 from modkit.shapes.interpreter.objects import (
     ABSENT,
@@ -35,6 +34,7 @@ from modkit.shapes.interpreter.objects import (
     Truth,
     has_run,
 )
+from modkit.shapes.interpreter.showing import is_literal
 from modkit.shapes.known import containers, outside
 from modkit.shapes.values import UNKNOWN, External, Native, Scalar, Value
 

@@ -11,9 +11,10 @@ from typing import NoReturn
 from modkit import errors
 from modkit.shapes.arrays import Array
 from modkit.shapes.interpreter import attributes, expressions, statements
-from modkit.shapes.interpreter.failures import Failure, display, quote
+from modkit.shapes.interpreter.failures import Failure
 from modkit.shapes.interpreter.machine import GONE, Machine
 from modkit.shapes.interpreter.objects import ABSENT, Error, Instance, Marker, Maybe
+from modkit.shapes.interpreter.showing import display, quote
 from modkit.shapes.known import kinds
 from modkit.shapes.sources import own_nodes
 from modkit.shapes.values import UNKNOWN, External, Value

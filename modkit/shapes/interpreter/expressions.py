@@ -17,7 +17,7 @@ from modkit.shapes.interpreter import (
     statements,
 )
 from modkit.shapes.interpreter.facts import RESOLVABLE
-from modkit.shapes.interpreter.failures import Failure, display, is_literal
+from modkit.shapes.interpreter.failures import Failure
 from modkit.shapes.interpreter.objects import (
     Iterator,
     Many,
@@ -26,6 +26,7 @@ from modkit.shapes.interpreter.objects import (
     Text,
     Truth,
 )
+from modkit.shapes.interpreter.showing import display, is_literal
 from modkit.shapes.known import containers
 from modkit.shapes.values import UNKNOWN, Value
 

@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from modkit.errors import ModkitError, Place
-from modkit.shapes.arrays import Array, Variadic, show
-from modkit.shapes.dims import Sym
-from modkit.shapes.dtypes import DType
+from modkit.shapes.arrays import Array, show
+from modkit.shapes.interpreter.children import named_modules
 from modkit.shapes.interpreter.objects import (
-    CONSTANTS,
-    OPEN,
-    Class,
-    Either,
     Error,
     Instance,
-    Many,
-    Row,
-    Text,
-    is_module,
 )
+from modkit.shapes.interpreter.showing import quote
 from modkit.shapes.report import Note
 from modkit.shapes.values import Value
 
@@ -105,81 +95,3 @@ class Failure(Exception):
                 if module is layer:
                     return path
         return ""
-
-
-def quote(node: ast.AST) -> str:
-    """The source of a node, cut to a length that suits a message."""
-    text = ast.unparse(node).partition("\n")[0]
-    return text if len(text) <= 70 else f"{text[:67]}..."
-
-
-def named_children(module: Instance) -> Iterator[tuple[str, Value]]:
-    """A module's children by name. A child that is one of many has ``*`` in its name."""
-    unnamed = module.cls.find("_unnamed")
-    for name, value in list(module.attrs.items()):
-        level = "" if isinstance(unnamed, tuple) and name in unnamed else name
-        yield from _children_in(value, "*" if name is OPEN else level, 0)
-
-
-def named_modules(root: Instance) -> Iterator[tuple[str, Instance]]:
-    """A module and all that are below it, each once."""
-    seen: set[Instance] = set()
-    pending = [("", root)]
-    while pending:
-        path, module = pending.pop()
-        if module not in seen:
-            seen.add(module)
-            yield path, module
-            children = [(_dotted(path, name), child) for name, child in named_children(module)]
-            pending += reversed(children)
-
-
-def _children_in(value: Value, path: str, depth: int) -> Iterator[tuple[str, Value]]:
-    parts: list[tuple[Value, Value]] = []
-    match value:
-        case Instance() if is_module(value):
-            yield path, value
-        case Instance() if value.cls.is_holder:
-            parts = [("", item) for item in value.attrs.values()]
-        case list() | tuple():
-            parts = [("*" if type(item) is Many else i, item) for i, item in enumerate(value)]
-        case dict():
-            parts = [("*" if key is OPEN else key, item) for key, item in value.items()]
-        case Many():
-            parts = [("", value.element)]
-        case Either():
-            parts = [("", option) for option in value.options]
-    for name, item in parts if depth < 8 else ():
-        yield from _children_in(item, _dotted(path, str(name)), depth + 1)
-
-
-def _dotted(path: str, name: str) -> str:
-    return f"{path}.{name}" if path and name else path or name
-
-
-def display(value: Value, as_repr: bool = False, depth: int = 0) -> str:
-    """A value as ``str`` or ``repr`` would show it, with ``?`` for what is not known."""
-    if type(value) in CONSTANTS:
-        return repr(value) if as_repr else str(value)
-    if isinstance(value, tuple | list) and type(value) is not Row and depth < 4:
-        items = [display(item, True, depth + 1) for item in value]
-        if isinstance(value, list):
-            return f"[{', '.join(items)}]"
-        return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
-    match value:
-        case Text():
-            return value.text
-        case Many():
-            return "..."
-        case Class():
-            return value.name
-        case Instance():
-            return value.cls.name
-    return repr(value) if isinstance(value, Sym | Array | DType | Variadic) else "?"
-
-
-def is_literal(value: Value, depth: int = 0) -> bool:
-    """Whether a value is wholly known and made of constants, so that Python can compute with it."""
-    if type(value) in (tuple, list):
-        return depth < 4 and all(is_literal(item, depth + 1) for item in value)
-    return type(value) in CONSTANTS

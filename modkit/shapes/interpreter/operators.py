@@ -12,7 +12,6 @@ from modkit.shapes.arrays import Array
 from modkit.shapes.dims import Sym
 from modkit.shapes.interpreter import attributes, classes, sequences
 from modkit.shapes.interpreter.facts import role_of
-from modkit.shapes.interpreter.failures import is_literal
 from modkit.shapes.interpreter.joins import is_vague
 from modkit.shapes.interpreter.objects import (
     ABSENT,
@@ -29,6 +28,7 @@ from modkit.shapes.interpreter.objects import (
     Text,
     has_run,
 )
+from modkit.shapes.interpreter.showing import is_literal
 from modkit.shapes.known import containers, outside
 from modkit.shapes.values import UNKNOWN, External, Scalar, Value
 

@@ -10,7 +10,6 @@ from modkit.shapes.arrays import Array, Variadic, show
 from modkit.shapes.dims import Dim, Sym
 from modkit.shapes.dtypes import DType
 from modkit.shapes.interpreter import attributes, trees
-from modkit.shapes.interpreter.failures import display
 from modkit.shapes.interpreter.joins import element_of, join_all
 from modkit.shapes.interpreter.objects import (
     ABSENT,
@@ -28,6 +27,7 @@ from modkit.shapes.interpreter.objects import (
     Text,
     has_run,
 )
+from modkit.shapes.interpreter.showing import display
 from modkit.shapes.known import outside
 from modkit.shapes.rules.op import describe, least_rank
 from modkit.shapes.values import UNKNOWN, External, Value

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from modkit.shapes import dims
 from modkit.shapes.interpreter import attributes, calls, comparisons, sequences
-from modkit.shapes.interpreter.failures import is_literal
 from modkit.shapes.interpreter.joins import element_of, join_all
 from modkit.shapes.interpreter.objects import (
     ABSENT,
@@ -24,6 +23,7 @@ from modkit.shapes.interpreter.objects import (
     Text,
     has_run,
 )
+from modkit.shapes.interpreter.showing import is_literal
 from modkit.shapes.known.registry import BUILTINS, Builtin, implements
 from modkit.shapes.values import UNKNOWN, Value
 
@@ -65,7 +65,7 @@ def _string_method(name: str, m: Machine, text: Value, /, *args: Value, **kwargs
     return Text() if name in ("format", "join", "lower", "replace", "strip", "upper") else UNKNOWN
 
 
-def new_set(m: Machine, items: Iterable[Value]) -> Members:
+def new_set(m: Machine, items: Sequence[Value]) -> Members:
     """A set of these items. Unknown ones may be equal, so their number is lost."""
     known = list(dict.fromkeys(item for item in items if sequences.is_key(item)))
     unknown = [item for item in items if not sequences.is_key(item)]

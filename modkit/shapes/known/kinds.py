@@ -63,7 +63,7 @@ _TYPES: dict[type, set[str]] = {
 _ARRAY_TYPES = {"Array", "ndarray", "integer", "floating", "number", "generic"}
 _CELL_TYPES = {"Cell", "Parameter", "Buffer"}
 _DECIDED = set().union(*_TYPES.values(), _ARRAY_TYPES, _CELL_TYPES)
-_PROTOCOLS = {"Iterable": "__iter__", "Sized": "__len__", "Callable": "__call__"}
+_PROTOCOLS = {"Callable", "Iterable", "Iterator", "Sized"}
 _HOMES = ("builtins.", "collections.abc.", "jax.", "modkit.", "numbers.", "numpy.", "typing.")
 
 
@@ -99,7 +99,7 @@ def _is_of_outside_type(value: Value, dotted: str) -> Truth:
     if name not in _DECIDED:
         return name == "object" or Maybe()
     if type(value) is Instance:
-        return Maybe() if name in _PROTOCOLS or name == "Iterator" else False
+        return Maybe() if name in _PROTOCOLS else False
     if type(value) is Cell:
         return name in ("Cell", value.kind) or (value.kind == "Cell" and Maybe())
     if type(value) is Array:

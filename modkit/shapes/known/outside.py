@@ -11,27 +11,31 @@ from modkit.shapes.arrays import Array, Variadic
 from modkit.shapes.context import Mismatch
 from modkit.shapes.dims import Sym
 from modkit.shapes.interpreter import calls, imports, trees
-from modkit.shapes.interpreter.failures import display
 from modkit.shapes.interpreter.joins import element_of, join_all
 from modkit.shapes.interpreter.objects import (
     OPEN,
     RUNS,
+    Class,
     Either,
     Error,
     Function,
     Many,
     Members,
+    Namespace,
     Partial,
     has_run,
 )
-from modkit.shapes.known import assertions, core, kinds, python, stdlib
-from modkit.shapes.known.registry import BUILTINS, Builtin
+from modkit.shapes.interpreter.showing import display
+from modkit.shapes.known import assertions, core, holders, kinds, modules, python, stdlib, trainers
+from modkit.shapes.known.registry import BUILTINS, CLASSES, Builtin, method
+from modkit.shapes.sources import Source
 from modkit.shapes.values import UNKNOWN, External, Native, Value
 
 if TYPE_CHECKING:
     from modkit.shapes.interpreter.machine import Machine
 
-__all__ = ["assertions", "python", "stdlib"]  # Importing them fills the table.
+# Importing these fills the tables.
+__all__ = ["assertions", "core", "holders", "modules", "python", "stdlib", "trainers"]
 
 _CONSTANTS = {"typing.TYPE_CHECKING": False} | {
     f"math.{name}": getattr(math, name) for name in ("e", "inf", "nan", "pi", "tau")
@@ -71,14 +75,28 @@ def attribute(m: Machine, owner: External, name: str) -> Value:
     dotted = f"{owner.name}.{name}"
     if dotted in ("modkit.nn", "modkit.kernels"):
         return imports.module_value(m, dotted)
-    if dotted.startswith("modkit.") and name in core.CLASSES:
-        return core.class_named(m, name)
+    if dotted.startswith("modkit.") and name in CLASSES:
+        return _class_named(m, name)
     if dotted in _CONSTANTS:
         return _CONSTANTS[dotted]
     constant = rules.constant(dotted)
     if constant is not UNKNOWN:
         return constant
     return External(canonical(dotted)) if len(dotted) < 200 else UNKNOWN
+
+
+def _class_named(m: Machine, name: str) -> Class:
+    """One of the core's classes, as a class that the program's own can derive from."""
+    made = m.modules.core_classes
+    if name not in made:
+        scope = Namespace("modkit", Source("modkit", b""), built_in=True).scope
+        scope.update({member: method(function) for member, function in CLASSES[name].items()})
+        ancestors = [_class_named(m, "Module")] if name == "AnyModule" else []
+        made[name] = Class(
+            name, scope, ancestors, {f"modkit.{cls.name}" for cls in ancestors} | {f"modkit.{name}"}
+        )
+        scope.update({"training": True} if name == "Module" else {"_unnamed": ("_module",)})
+    return made[name]
 
 
 def call_external(m: Machine, name: str, args: list[Value], kwargs: dict[Any, Value]) -> Value:

@@ -12,7 +12,6 @@ from modkit.shapes import dims, rules
 from modkit.shapes.arrays import Array, show
 from modkit.shapes.dims import Sym
 from modkit.shapes.interpreter import attributes, comparisons, loops, operators, sequences, trees
-from modkit.shapes.interpreter.failures import display, is_literal
 from modkit.shapes.interpreter.joins import element_of, is_vague, join_all
 from modkit.shapes.interpreter.objects import (
     ABSENT,
@@ -34,6 +33,7 @@ from modkit.shapes.interpreter.objects import (
     Text,
     has_run,
 )
+from modkit.shapes.interpreter.showing import display, is_literal
 from modkit.shapes.known import containers, kinds, outside
 from modkit.shapes.known.registry import ignore, implements
 from modkit.shapes.values import UNKNOWN, External, Native, Scalar, Value

@@ -1,4 +1,4 @@
-"""The table of outside functions that the interpreter implements itself."""
+"""The tables of outside functions and classes that the interpreter implements itself."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from modkit.shapes.interpreter.objects import Descriptor
-from modkit.shapes.values import Native, Value
+from modkit.shapes.values import UNKNOWN, Native, Value
 
 _F = TypeVar("_F", bound=Callable[..., Value])
 
@@ -25,6 +25,8 @@ class Builtin(Native):
 
 
 BUILTINS: dict[str, Builtin] = {}
+CLASSES: dict[str, dict[str, Callable[..., Value]]] = {}
+"""The methods of each of modkit's classes whose source is not read."""
 
 
 def implements(home: str, names: str, spread: bool = False) -> Callable[[_F], _F]:
@@ -49,3 +51,8 @@ def identity(m: object, value: Value, /, *args: Value, **kwargs: Value) -> Value
 
 def ignore(m: object, /, *args: Value, **kwargs: Value) -> None:
     """Has no effect that matters to shapes."""
+
+
+def opaque(m: object, /, *args: Value, **kwargs: Value) -> Value:
+    """Changes nothing, and gives something that is not known."""
+    return UNKNOWN

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from modkit.shapes import dims
 from modkit.shapes.dims import Sym
 from modkit.shapes.interpreter import attributes, classes, operators, sequences, trees
-from modkit.shapes.interpreter.failures import is_literal
 from modkit.shapes.interpreter.objects import (
     ABSENT,
     Class,
@@ -25,6 +24,7 @@ from modkit.shapes.interpreter.objects import (
     Scope,
     has_run,
 )
+from modkit.shapes.interpreter.showing import is_literal
 from modkit.shapes.known import containers, python
 from modkit.shapes.known.registry import Builtin, identity, implements
 from modkit.shapes.values import UNKNOWN, Scalar, Value

@@ -34,7 +34,7 @@ NAMESPACES = {
 # NumPy's family comes last, because it borrows from the others.
 _FAMILIES = (
     *("algebra", "control", "creation", "elementwise", "indexing", "joining", "layout", "patterns"),
-    *("products", "reductions", "sampling", "transforms", "trees", "windows", "host"),
+    *("products", "queries", "reductions", "sampling", "transforms", "trees", "windows", "host"),
 )
 
 RULES: dict[str, Rule] = {}
