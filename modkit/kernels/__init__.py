@@ -3,6 +3,7 @@
 from modkit.kernels import cpu, registry
 from modkit.kernels.channels import channels_first, channels_last
 from modkit.kernels.convolution import Conv, ConvTranspose, ConvWeightGrad, conv, conv_transpose
+from modkit.kernels.cross_entropy import CrossEntropy
 from modkit.kernels.dispatching import dispatch, running_here
 from modkit.kernels.dropout import Dropout
 from modkit.kernels.gelu import Gelu
@@ -40,6 +41,7 @@ __all__ = [
     "Conv",
     "ConvTranspose",
     "ConvWeightGrad",
+    "CrossEntropy",
     "Derivatives",
     "Dropout",
     "Explanation",
