@@ -7,11 +7,13 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from modkit import kernels
 from modkit.core.cells import Operand, as_array
 from modkit.core.checks import check, check_range
 from modkit.errors import ArgumentError, ShapeError
+from modkit.kernels.cross_entropy import at_labels
 from modkit.nn.arguments import check_int, check_number
 from modkit.nn.functional.reduction import (
     REDUCTIONS,
@@ -49,26 +51,24 @@ def cross_entropy(
     input, target = floating(input, op=op), as_array(target)
     axis = _class_axis(input, op=op)
     weights = _class_weights(weight, input, axis, op=op)
-    logits = widened(input)
-    shifted = logits - lax.stop_gradient(logits.max(axis, keepdims=True))
-    log_total = jnp.log(jnp.exp(shifted).sum(axis, keepdims=True))
+    logits = jnp.moveaxis(input, axis, -1)
     evenly = label_smoothing / input.shape[axis]
 
     if jnp.issubdtype(target.dtype, jnp.floating) and target.shape == input.shape:
         if ignore_index >= 0:
             raise ArgumentError("cannot ignore a class when its target is probabilities", op=op)
-        shares = (1 - label_smoothing) * widened(target) + evenly
-        terms = -_times_log(shares * weights, shifted - log_total).sum(axis)
+        shares = (1 - label_smoothing) * widened(jnp.moveaxis(target, axis, -1)) + evenly
+        terms = -_times_log(shares * weights, jax.nn.log_softmax(widened(logits))).sum(-1)
         return reduced(terms, how, input.dtype)
 
     labels = _labels(target, input, axis, op=op)
-    # Picking before subtracting keeps the backward pass to one sweep over the logits.
-    terms = log_total.squeeze(axis) - _pick(shifted, labels, axis)
+    descriptor = kernels.CrossEntropy(logits.shape, logits.dtype)
+    peak, log_total, picked = kernels.dispatch(descriptor, logits, labels)
     shares = _label_weights(weight, labels)
-    terms = terms if weight is None else _times_log(shares, terms)
+    terms = log_total - picked if weight is None else _times_log(shares, log_total - picked)
     if label_smoothing > 0:
-        spread = -_times_log(evenly * weights, shifted - log_total).sum(axis)
-        terms = (1 - label_smoothing) * terms + spread
+        logs = widened(logits) - peak[..., None] - log_total[..., None]
+        terms = (1 - label_smoothing) * terms - _times_log(evenly * weights, logs).sum(-1)
     valid = check_range(target, input.shape[axis], "labels", op=op, ignore=ignore_index)
     return _reduce_labelled(terms, shares, labels != ignore_index, valid, how, input)
 
@@ -91,7 +91,7 @@ def nll_loss(
     _class_weights(weight, input, axis, op=op)
     labels = _labels(target, input, axis, op=op)
     shares = _label_weights(weight, labels)
-    terms = -_times_log(shares, _pick(widened(input), labels, axis))
+    terms = -_times_log(shares, at_labels(widened(jnp.moveaxis(input, axis, -1)), labels))
     valid = check_range(target, input.shape[axis], "labels", op=op, ignore=ignore_index)
     return _reduce_labelled(terms, shares, labels != ignore_index, valid, how, input)
 
@@ -177,12 +177,12 @@ def _class_axis(scores: Array, *, op: str) -> int:
 
 
 def _class_weights(weight: Operand | None, scores: Array, axis: int, *, op: str) -> Array:
-    """One factor for each class, shaped to broadcast against ``scores``."""
+    """One factor for each class, or one for all."""
     if weight is None:
         return jnp.ones((), jnp.float32)
     weight = as_array(weight)
     check_shape("class weights", weight, (scores.shape[axis],), op=op)
-    return widened(weight).reshape(weight.shape + (1,) * (scores.ndim - axis - 1))
+    return widened(weight)
 
 
 def _labels(target: Array, scores: Array, axis: int, *, op: str) -> Array:
@@ -201,12 +201,6 @@ def _label_weights(weight: Operand | None, labels: Array) -> Array:
     if weight is None:
         return jnp.ones(labels.shape, jnp.float32)
     return jnp.take(widened(as_array(weight)), labels, mode="clip")
-
-
-def _pick(scores: Array, labels: Array, axis: int) -> Array:
-    """Each label's score. A comparison fuses with its neighbours; a gather's gradient does not."""
-    classes = jnp.arange(scores.shape[axis]).reshape((-1,) + (1,) * (scores.ndim - axis - 1))
-    return jnp.where(classes == jnp.expand_dims(labels, axis), scores, 0).sum(axis)
 
 
 def _reduce_labelled(
