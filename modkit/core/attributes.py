@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from modkit.core.cells import Cell
-from modkit.core.nodes import ARRAYS, ATOMS, SEQUENCES, Branch, Handle, join, owned_parts
+from modkit.core.cells import PARTS, Cell
+from modkit.core.nodes import ARRAYS, ATOMS, SEQUENCES, Branch, join, owned_parts
 from modkit.errors import ArgumentTypeError
 
 
@@ -27,7 +27,7 @@ def check_attribute(module: Branch, name: str, value: object) -> None:
                 "mk.Buffer."
             )
         if isinstance(node, set | frozenset):
-            if any(isinstance(item, Branch | Handle | Cell) for item in node):
+            if any(isinstance(item, PARTS) for item in node):
                 raise ArgumentTypeError(f"{where} keeps layers in a set, which has no order")
         elif isinstance(node, (*SEQUENCES, Mapping)):
             stack.extend((join(path, key), part) for key, part in owned_parts(node))

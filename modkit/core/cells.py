@@ -22,7 +22,7 @@ from modkit.core.levels import (
     owns,
     reaches,
 )
-from modkit.core.nodes import fields
+from modkit.core.nodes import Branch, Handle, fields
 from modkit.errors import ArgumentTypeError, IndexRangeError, ShapeError, StateError
 
 
@@ -30,7 +30,7 @@ def _from_pytorch(name: str, cure: str) -> property:
     def refuse(cell: object, *value: object) -> None:
         raise AttributeError(f"a {type(cell).__name__} has no .{name}: {cure}")
 
-    return property(refuse, refuse)
+    return property(refuse, refuse, doc=f"PyTorch's name, which raises an error: {cure}.")
 
 
 class Cell:
@@ -82,18 +82,22 @@ class Cell:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The array's shape, which a write cannot change."""
         return self._array.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The array's dtype, to which a write is cast."""
         return self._array.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._array.ndim
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._array.size
 
     @property
@@ -132,6 +136,14 @@ class Cell:
 
     def _settings(self) -> dict[str, Any]:
         return {name: value for name, value in fields(self).items() if name not in Cell.__slots__}
+
+    def _change_setting(self, slot: str, value: bool, action: str) -> None:
+        if value != getattr(self, slot):
+            if not owns(self._owner):
+                raise StateError(f"{action} outside of any transform")
+            setattr(self, slot, value)
+            changes.Epoch.structure += 1
+            changes.release([self])
 
     def _like(self, array: Any, owner: Level) -> Self:
         """A cell with the same settings around any pytree leaf."""
@@ -181,12 +193,7 @@ class Parameter(Cell):
 
     @frozen.setter
     def frozen(self, frozen: bool) -> None:
-        if frozen != self._frozen:
-            if not owns(self._owner):
-                raise StateError("freeze or unfreeze a parameter outside of any transform")
-            self._frozen = frozen
-            changes.Epoch.structure += 1
-            changes.release([self])
+        self._change_setting("_frozen", frozen, "freeze or unfreeze a parameter")
 
 
 class Buffer(Cell):
@@ -196,12 +203,33 @@ class Buffer(Cell):
     statistics, ``mk.vmap`` stores the mean of what its examples write.
     """
 
-    __slots__ = ("averaged", "persistent")
+    __slots__ = ("_averaged", "_persistent")
 
     def __init__(self, value: ArrayLike, persistent: bool = True, averaged: bool = False) -> None:
         super().__init__(value)
-        self.persistent, self.averaged = persistent, averaged
+        self._persistent, self._averaged = persistent, averaged
 
+    @property
+    def persistent(self) -> bool:
+        """Whether it is in ``state_dict``, and so in checkpoints."""
+        return self._persistent
+
+    @persistent.setter
+    def persistent(self, persistent: bool) -> None:
+        self._change_setting("_persistent", persistent, "set a buffer's persistent")
+
+    @property
+    def averaged(self) -> bool:
+        """Whether ``mk.vmap`` stores the mean of what its examples write."""
+        return self._averaged
+
+    @averaged.setter
+    def averaged(self, averaged: bool) -> None:
+        self._change_setting("_averaged", averaged, "set a buffer's averaged")
+
+
+PARTS = (Branch, Handle, Cell)
+"""What a model is made of. These have an identity, where anything else in it is a value."""
 
 Operand: TypeAlias = jax.Array | np.ndarray[Any, Any] | Cell
 

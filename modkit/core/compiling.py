@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from modkit import kernels
 from modkit.core import changes, places, side_effects
 from modkit.core.attributes import check_attribute
-from modkit.core.cells import Cell
+from modkit.core.cells import PARTS
 from modkit.core.checks import Report
 from modkit.core.levels import Trace, level
 from modkit.core.nodes import Branch, Handle
@@ -227,7 +227,7 @@ class Compiler(Generic[Extra]):
 
         numbers = {id(node): number for number, node in enumerate(binding.nodes)}
         objects = [numbers.get(id(node), node) for node in packer.objects]
-        if any(isinstance(node, Branch | Handle | Cell) for node in objects):
+        if any(isinstance(node, PARTS) for node in objects):
             raise StateError(
                 "compiled code cannot return a module that it made. Return its arrays."
             )

@@ -9,7 +9,7 @@ from typing_extensions import is_protocol, is_typeddict
 
 from modkit.core import hints
 from modkit.core.hints import Hint
-from modkit.core.subtyping import PROMOTIONS, fields, has_methods, is_subtype, widest
+from modkit.core.subtyping import PROMOTIONS, fields, has_methods, is_standard, is_subtype, widest
 
 # A compiled call turns NumPy's arrays into JAX's, so the eager call takes them as well.
 _ALSO_ACCEPTED: dict[Hint, tuple[type, ...]] = {**PROMOTIONS, jax.Array: (np.ndarray, np.generic)}
@@ -42,7 +42,7 @@ def _items_conform(value: Any, kind: type, args: tuple[Hint, ...]) -> bool:
         if any(hints.unpacked(arg) is not None for arg in args):
             return True
         return len(value) == len(args) and all(map(conforms, value, args))
-    if kind.__module__ not in ("builtins", "collections", "collections.abc"):
+    if not is_standard(kind):
         return True
     if issubclass(kind, abc.Mapping) and len(args) == 2:
         return all(conforms(k, args[0]) and conforms(v, args[1]) for k, v in value.items())

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from types import CellType, FunctionType
 from typing import Any, TypeVar
 
-from modkit.core.cells import Cell
+from modkit.core.cells import PARTS, Cell
 from modkit.core.levels import Level
-from modkit.core.nodes import Branch, Handle, fields, is_open, is_record
+from modkit.core.nodes import fields, is_open, is_record
 from modkit.core.reads import bound_parts, closure, defaults
 from modkit.core.survey import Survey
 from modkit.errors import ArgumentTypeError
@@ -30,7 +30,7 @@ def copy_graph(
     survey = survey or Survey([("", root)], follow=False)
     deep, memo = memo is not None, {} if memo is None else memo
     for path, node in survey.opaque:
-        if isinstance(node, Branch | Handle | Cell):
+        if isinstance(node, PARTS):
             if deep:
                 continue
         elif _refers(getattr(node, "__wrapped__", None), survey, set()):
@@ -58,7 +58,7 @@ def copy_graph(
 
 def _refers(value: Any, survey: Survey, seen: set[int]) -> bool:
     """Whether a value leads to a part of the model."""
-    if isinstance(value, Branch | Handle | Cell):
+    if isinstance(value, PARTS):
         return id(value) in survey.owned
     if id(value) in seen:
         return False

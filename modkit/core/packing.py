@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from modkit.core.cells import Cell, host_copy
-from modkit.core.nodes import ATOMS, Branch, Handle, fields, is_open
+from modkit.core.cells import PARTS, host_copy
+from modkit.core.nodes import ATOMS, fields, is_open
 
 Layout: TypeAlias = tuple[Any, ...]
 ARRAY: Layout = ("array",)
@@ -44,7 +44,7 @@ class Packer:
         if hasattr(kind, "__array__") and np.asarray(node).dtype.kind not in "OSU":
             self.arrays.append(host_copy(node))
             return ARRAY
-        if not isinstance(node, Branch | Handle | Cell) and (layout := self._opened(node)):
+        if not isinstance(node, PARTS) and (layout := self._opened(node)):
             return layout
         self.objects.append(node)
         return OBJECT

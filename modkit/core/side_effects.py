@@ -3,7 +3,7 @@
 import copy
 import pickle
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableSequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -88,8 +88,9 @@ def _generator_states(survey: Survey) -> dict[str, bytes]:
 
 def _restore(owner: Any, saved: Any) -> None:
     """Put back a container or a record of the model, so that no tracer stays in it."""
-    if isinstance(owner, list):
-        owner[:] = saved
+    if isinstance(owner, MutableSequence):
+        owner.clear()
+        owner.extend(saved)
     elif isinstance(owner, dict | set):
         owner.clear()
         owner.update(saved)

@@ -96,7 +96,7 @@ def arguments_as(hint: Hint, base: type) -> tuple[Hint, ...] | None:
         return arguments_as(GenericAlias(tuple, items), base)
     if not (base in cls.__mro__ if is_protocol(base) else issubclass(cls, base)):
         return None
-    if _is_standard(cls):
+    if is_standard(cls):
         return _standard_arguments(cls, args)
     bindings = hints.bind(hints.parameters(cls), args)
     for parent in vars(cls).get("__orig_bases__", cls.__bases__):
@@ -134,7 +134,8 @@ def widest(hint: Hint) -> Hint:
     return hint if wider is None else widest(wider)
 
 
-def _is_standard(cls: type) -> bool:
+def is_standard(cls: type) -> bool:
+    """Whether this is one of Python's own classes, whose type arguments have a known meaning."""
     return cls.__module__ in ("builtins", "collections", "collections.abc")
 
 

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from modkit.core import reads
-from modkit.core.cells import Cell
+from modkit.core.cells import PARTS, Cell
 from modkit.core.changes import Epoch
 from modkit.core.nodes import (
     ATOMS,
@@ -146,7 +146,7 @@ class Survey:
             self._note(path, kind, len(node))
             for index, part in enumerate(node):
                 self._visit(join(path, index), part, tie)
-        elif isinstance(node, Branch | Handle | Cell) and self._lies_outside(node):
+        elif isinstance(node, PARTS) and self._lies_outside(node):
             self._note(path, Same(node))
             self.opaque.append((path, node))
         else:

@@ -10,14 +10,13 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 
-from modkit.core.cells import Buffer, Cell
+from modkit.core.cells import PARTS, Buffer, Cell
 from modkit.core.copying import copy_graph
 from modkit.core.levels import NOBODY, Scope, birthplace, level, staging
-from modkit.core.nodes import Branch, Handle
 from modkit.core.packing import packed
 from modkit.core.scopes import Crossing, commit
 from modkit.core.survey import Survey
-from modkit.errors import StateError
+from modkit.errors import ArgumentTypeError, StateError
 from modkit.tracing.recording import rehearsing
 
 P = ParamSpec("P")
@@ -42,7 +41,7 @@ class _Shell:
 
 
 def _is_stateful(node: object) -> bool:
-    return isinstance(node, Branch | Handle | Cell)
+    return isinstance(node, PARTS)
 
 
 def _is_shell(node: object) -> bool:
@@ -133,7 +132,9 @@ def value_and_grad(
             written = scope.written | {cell: array for cell, array, _ in stand_ins.written()}
             cells[:] = written
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-                raise TypeError(f"with has_aux, the function returns (value, aux), got {result!r}")
+                raise ArgumentTypeError(
+                    f"with has_aux, the function returns (value, aux), got {result!r}"
+                )
             value, aux = result if has_aux else (result, None)
             return value, (aux, list(written.values()), scope.reports)
 

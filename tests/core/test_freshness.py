@@ -3,6 +3,7 @@
 import sys
 import types
 import warnings
+from collections import deque
 
 import jax
 import jax.numpy as jnp
@@ -368,6 +369,37 @@ def test_compiled_code_may_not_change_a_plain_object_or_draw_from_numpy():
     assert holder.cursor.gain == 1
     with pytest.raises(mk.StateError, match="a draw from 'rng'"):
         holder.compiled(lambda m, x: m.rng.normal() * x)(ONE)
+
+
+@pytest.mark.parametrize("kind", [list, deque, lambda items: deque(items, maxlen=2)])
+def test_a_refused_append_leaves_no_tracer_in_the_model(kind):
+    holder = mk.ModuleHolder(Scale())
+    holder.seen = kind([1, 2])
+    with pytest.raises(mk.StateError, match="changing 'seen"):
+        holder.compiled(lambda m, x: m.seen.append(x))(ONE)
+    assert holder.seen == kind([1, 2])
+
+
+def test_a_copy_through_jax_sees_a_buffers_new_setting():
+    model = Scale()
+    model.total = mk.Buffer(ONE)
+    assert "total" in jax.tree.map(jnp.copy, model).state_dict()
+    model.total.persistent = False
+    assert "total" not in jax.tree.map(jnp.copy, model).state_dict()
+
+
+def test_a_compiled_call_sees_that_a_buffer_is_no_longer_averaged():
+    def write(model, x):
+        model.total.value = x
+
+    holder = mk.ModuleHolder(Scale())
+    holder.total = mk.Buffer(ONE, averaged=True)
+    run = holder.compiled(lambda m, xs: mk.vmap(write, (None, 0))(m, xs))
+    run(jnp.array([2.0, 4.0]))
+    assert holder.total.value == 3
+    holder.total.averaged = False
+    with pytest.raises(mk.StateError, match="different values"):
+        run(jnp.array([2.0, 4.0]))
 
 
 def test_a_hook_registered_for_each_call_compiles_once():

@@ -144,6 +144,11 @@ def test_a_gradient_is_a_module_with_none_for_what_is_not_trained():
     assert (value, aux, grads.w.value, grads.total.value, slope) == (6, "aux", 6, None, 2)
 
 
+def test_has_aux_refuses_a_lone_value():
+    with pytest.raises(mk.ArgumentTypeError, match=r"returns \(value, aux\)"):
+        mk.grad(lambda m: m(ONE), has_aux=True)(Scale())
+
+
 def test_grad_takes_a_closed_over_model_as_a_constant():
     model = Scale(3.0)
     assert mk.grad(lambda m: m(ONE) * model(ONE))(model).w.value == 3
