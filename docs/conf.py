@@ -26,6 +26,7 @@ autodoc_default_options = {
     "inherited-members": "Module,BaseException,tuple,int",
     "exclude-members": "training",
 }
+default_role = "py:obj"
 add_module_names = False
 python_use_unqualified_type_names = True
 maximum_signature_line_length = 120
