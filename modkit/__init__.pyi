@@ -41,6 +41,9 @@ from .errors import ShapeError as ShapeError
 from .errors import StateError as StateError
 from .inspection.assertions import assert_shape as assert_shape
 from .inspection.assertions import reveal_shape as reveal_shape
+from .inspection.explaining import explain as explain
+from .inspection.exporting import export as export
+from .inspection.summarizing import summary as summary
 from .tracing import trace as trace
 from .training.sharding import shard as shard
 from .training.trainer import Trainer as Trainer

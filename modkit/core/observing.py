@@ -54,7 +54,7 @@ def recorded(recorder: Recorder, call: Call, run: Callable[[], Any], arguments: 
         call.result = text(result)
         if recorder.finite:
             # As a check it leaves a remat or a scan without changing how either is compiled.
-            verdicts = _all_finite(_floats(result)), _all_finite(_floats(arguments))
+            verdicts = _all_finite(floats_in(result)), _all_finite(floats_in(arguments))
             send(Report(verdicts, partial(_mark, call), is_check=True))
     return result
 
@@ -63,7 +63,8 @@ def _wait(value: object) -> None:
     jax.block_until_ready([a for a in packed(value)[0] if not isinstance(a, jax.core.Tracer)])
 
 
-def _floats(value: object) -> list[jax.Array]:
+def floats_in(value: object) -> list[jax.Array]:
+    """The arrays in a value that hold real or complex numbers."""
     return [array for array in packed(value)[0] if jnp.issubdtype(array.dtype, jnp.inexact)]
 
 

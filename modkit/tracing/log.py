@@ -4,10 +4,13 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from modkit.tracing.events import Call, Event, Kernel, Note, first_nonfinite, walk
 from modkit.tracing.texts import printable
+
+if TYPE_CHECKING:
+    from rich.text import Text
 
 
 class Log:
@@ -48,6 +51,11 @@ class Log:
         return "\n".join(map(printable, lines))
 
     __repr__ = __str__
+
+    def __rich__(self) -> "Text":
+        from rich.text import Text  # every model imports this module, and few of them need Rich
+
+        return Text(str(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write Chrome's trace format, which Perfetto and ``chrome://tracing`` open.

@@ -7,7 +7,7 @@ from functools import singledispatch
 from itertools import groupby, islice
 from typing import Any
 
-from modkit.types import DistTensor, SelectedRows, TensorType, type_of
+from modkit.types import DistTensor, SelectedRows, TensorType, Type, type_of
 
 _MOST_ITEMS = 12
 _MOST_CHARACTERS = 60
@@ -19,7 +19,7 @@ def text(value: object) -> str:
 
     ``@text.register`` gives a type of your own its text, as with ``functools.singledispatch``.
     """
-    if isinstance(kind := type_of(value), TensorType):
+    if isinstance(kind := value if isinstance(value, Type) else type_of(value), TensorType):
         return f"{kind}{_placement(value)}"
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return _record(value)

@@ -1,0 +1,148 @@
+"""``export``: a model as serialised StableHLO, which runs wherever JAX does, without modkit."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from modkit.core import places
+from modkit.core.holder import ModuleHolder, module_of
+from modkit.core.levels import level
+from modkit.core.module import Module
+from modkit.core.nodes import fields
+from modkit.core.packing import packed
+from modkit.core.randomness import Stream
+from modkit.core.rehearsal import Rehearsal, rehearse
+from modkit.core.scopes import Crossing
+from modkit.errors import ArgumentError, ArgumentTypeError, StateError
+from modkit.tracing import text
+from modkit.tracing.recording import recording
+from modkit.types import DenseTensor, TensorType, type_of
+
+_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+
+
+def export(
+    model: Module | ModuleHolder[Module],
+    /,
+    *inputs: Any,
+    path: str | os.PathLike[str] | None = None,
+    platforms: Sequence[str] = ("cpu", "cuda", "tpu"),
+    **named: Any,
+) -> bytes:
+    """Serialise ``model(*inputs, **named)`` with its weights, and write it to ``path`` if given.
+
+    ``jax.export.deserialize(data).call(*arrays)`` runs it. The first axis of the first array takes
+    any size, as does that of every array that matches it; a ``TensorType`` names its free axes
+    itself. Other arguments are fixed, and the exported function does not take them. A model that
+    draws random numbers or writes buffers is refused.
+    """
+    if isinstance(platforms, str) or not platforms or not set(platforms) <= set(_PLATFORMS):
+        raise ArgumentError(f"takes platforms out of {_PLATFORMS}, got {platforms!r}", op="export")
+    module, signature = module_of(model), _Signature()
+    with recording(None):
+        rehearsal = rehearse(module, *_with_batch_axis((inputs, named)), signature.learn)
+        _refuse_effects(module, rehearsal)
+        # On the host, a weight is tied to no device of this process.
+        weights = {cell: _on_host(cell.value) for cell in rehearsal.cells}
+
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            args, kwargs = signature.original(args, kwargs)
+            values = jax.tree.map(jnp.asarray, list(weights.values()))
+            crossing, given = Crossing.from_top("none"), dict(zip(weights, values, strict=True))
+            with places.calling(module), crossing.scope(given, stream=Stream(None, level())):
+                return _built_in(module(*args, **kwargs), _as_output)
+
+        forward.__name__ = type(module).__name__
+        args, kwargs = jax.tree.map(rehearsal.inputs.__getitem__, signature.positions)
+        exported = jax.export.export(jax.jit(forward), platforms=platforms)(*args, **kwargs)
+    data = bytes(exported.serialize())
+    if path is not None:
+        Path(path).write_bytes(data)
+    return data
+
+
+class _Signature:
+    """Translates between the arguments of ``forward`` and those of the exported function."""
+
+    positions: tuple[tuple[Any, ...], dict[str, Any]]
+    """The exported arguments, with each array's index among the original ones."""
+    _rebuild: Callable[[Sequence[Any]], Any]
+
+    def learn(self, module: Module, /, *args: Any, **kwargs: Any) -> Any:
+        arrays, self._rebuild = packed((args, kwargs))
+        index = {id(array): position for position, array in enumerate(arrays)}
+        taken = (
+            tuple(arg for arg in args if packed(arg)[0]),
+            {name: arg for name, arg in kwargs.items() if packed(arg)[0]},
+        )
+        self.positions = jax.tree.map(lambda a: index[id(a)], _built_in(taken, lambda _: None))
+        return module(*args, **kwargs)
+
+    def original(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        given = zip(jax.tree.leaves(self.positions), jax.tree.leaves((args, kwargs)), strict=True)
+        return self._rebuild([array for _, array in sorted(given, key=lambda pair: pair[0])])
+
+
+def _with_batch_axis(arguments: Any) -> Any:
+    def tensor_type(value: object) -> object:
+        return value if isinstance(value, TensorType) else type_of(value)
+
+    for leaf in jax.tree.leaves(arguments, lambda v: isinstance(tensor_type(v), TensorType)):
+        if isinstance(found := tensor_type(leaf), TensorType) and found.kind is not DenseTensor:
+            raise ArgumentTypeError(f"takes dense arrays of numbers, got {found}", op="export")
+    arrays, rebuild = packed(arguments)
+    batch = next((array.shape[:1] for array in arrays if array.ndim), None)
+    return rebuild(
+        [
+            TensorType(a.dtype, ("batch", *a.shape[1:])) if a.shape[:1] == batch else a
+            for a in arrays
+        ]
+    )
+
+
+def _refuse_effects(module: Module, rehearsal: Rehearsal) -> None:
+    manifest = rehearsal.outcome.manifest
+    faults = ["its random numbers would be the same on every call"] if manifest.draws else []
+    if manifest.written:
+        name = places.path_to(rehearsal.cells[manifest.written[0]], module) or "a buffer"
+        faults.append(f"what it writes to {name} would be lost")
+    if faults:
+        cure = "Return the new state from forward, and pass a key for `with mk.rng(key):`."
+        if any(layer.training for layer in module.modules()):
+            cure = "Call .eval() first, or export it under `with mk.evaluating(model):`."
+        raise StateError(
+            f"{type(module).__name__} cannot be exported: {', and '.join(faults)}. {cure}"
+        )
+
+
+def _on_host(array: jax.Array) -> Any:
+    is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)  # which NumPy cannot hold
+    return array if is_key else np.asarray(array)
+
+
+def _built_in(value: Any, other: Callable[[Any], Any]) -> Any:
+    """The value in tuples, lists and dicts alone, which a reader knows without modkit."""
+    if isinstance(value, jax.Array) or value is None:
+        return value
+    if isinstance(value, list | tuple):
+        parts = [_built_in(part, other) for part in value]
+        return parts if isinstance(value, list) else tuple(parts)
+    if isinstance(value, Mapping):
+        return {key: _built_in(part, other) for key, part in value.items()}
+    if isinstance(value, np.ndarray | np.generic) or not packed(value)[0]:
+        return other(value)
+    return _built_in(fields(value), other)
+
+
+def _as_output(value: object) -> jax.Array:
+    number = isinstance(value, int | float | complex | np.ndarray | np.generic)
+    if not (number or jax.export.is_symbolic_dim(value)):
+        raise ArgumentTypeError(
+            f"can return only arrays and numbers, got {text(value)}", op="export"
+        )
+    return jnp.asarray(value)

@@ -1,0 +1,51 @@
+"""A model's call on types: the layers that it calls, and the equations that each of them made."""
+
+import operator
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, cast
+
+from jax.extend.core import JaxprEqn
+
+from modkit.core.module import Module
+from modkit.core.rehearsal import rehearse
+from modkit.core.replaying import every_call_seen
+from modkit.tracing import Call, Event
+
+
+class Program(NamedTuple):
+    root: Call
+    layers: dict[Call, Module]
+    jaxpr: Any
+
+
+def program_of(
+    module: Module,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    function: Callable[..., Any] = operator.call,
+) -> Program:
+    """Trace ``function(module, *args)``, which calls the module once. Nothing is computed."""
+    events: list[Event] = []
+
+    # A rehearsal may trace several times, so each trace returns the number of its own record.
+    def numbered(module: Module, /, *args: Any, **kwargs: Any) -> tuple[Any, int]:
+        number = len(events)
+        return function(module, *args, **kwargs), number
+
+    with every_call_seen(events) as layers:
+        rehearsal = rehearse(module, args, kwargs, numbered)
+    _, number = rehearsal.rebuild(rehearsal.outcome.arrays)
+    return Program(cast(Call, events[number]), layers, rehearsal.traced.jaxpr)
+
+
+def scopes_of(equation: JaxprEqn) -> list[str]:
+    """The ``scope_of`` each call that an equation is in, within its jaxpr, outermost first."""
+    return re.findall(r"\bcall\d+\b", str(equation.source_info.name_stack))
+
+
+def inner_jaxprs(equation: JaxprEqn) -> Iterator[Any]:
+    """The bodies of a jit, a loop, a conditional or the like."""
+    for value in equation.params.values():
+        parts = value if isinstance(value, tuple | list) else [value]
+        yield from (part for part in parts if hasattr(part, "eqns"))
