@@ -1,12 +1,13 @@
 """Operation descriptors, and for each engine an ordered list of their implementations."""
 
-from modkit.kernels import cpu, registry
+from modkit.kernels import cpu, registry, sparse
 from modkit.kernels.channels import channels_first, channels_last
 from modkit.kernels.convolution import Conv, ConvTranspose, ConvWeightGrad, conv, conv_transpose
 from modkit.kernels.cross_entropy import CrossEntropy
 from modkit.kernels.dispatching import dispatch, running_here
 from modkit.kernels.dropout import Dropout
 from modkit.kernels.gelu import Gelu
+from modkit.kernels.linear import Linear, linear
 from modkit.kernels.operation import Operation, RuledOperation
 from modkit.kernels.options import compiler_options, jit
 from modkit.kernels.pooling import (
@@ -47,6 +48,7 @@ __all__ = [
     "Explanation",
     "Gelu",
     "Implementation",
+    "Linear",
     "MaxPool",
     "MaxPoolGrad",
     "MaxPoolTake",
@@ -68,6 +70,7 @@ __all__ = [
     "forcing",
     "implementations",
     "jit",
+    "linear",
     "max_pool",
     "register",
     "running_here",
@@ -75,4 +78,5 @@ __all__ = [
     "unregister",
 ]
 
+registry.provide(*sparse.IMPLEMENTATIONS)
 registry.provide(*cpu.IMPLEMENTATIONS)

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Protocol, Self, TypeAlias
 import numpy as np
 from jax import Array
 
+from modkit.types import TensorType
+
 Shape: TypeAlias = tuple[int, ...]
 PerAxis: TypeAlias = tuple[int, ...]
 Padding: TypeAlias = tuple[tuple[int, int], ...]
@@ -32,6 +34,24 @@ class Operation(ABC):
 
     reference: Callable[..., Any]
     """A method that computes the result from the operands in plain JAX, on any platform."""
+
+    @property
+    def out_type(self) -> TensorType | tuple[TensorType, ...]:
+        """The type of the result, to which every implementation is held."""
+        dtype: Any = self.out_dtype
+        shape: Any = self.out_shape
+        several = isinstance(dtype, tuple)
+        return tuple(map(TensorType, dtype, shape)) if several else TensorType(dtype, shape)
+
+    def __str__(self) -> str:
+        settings = (f"{name}={_text(value)}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({', '.join(settings)}) -> {self.out_type}"
+
+
+def _text(setting: object) -> str:
+    if isinstance(setting, type):
+        return setting.__name__
+    return str(setting) if isinstance(setting, np.dtype) else repr(setting)
 
 
 class Run(Protocol):

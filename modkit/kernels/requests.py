@@ -10,6 +10,7 @@ from modkit.kernels import registry
 from modkit.kernels.operation import Operation
 from modkit.kernels.registry import Forced, Implementation
 from modkit.kernels.settings import Attributes, differentiated
+from modkit.types import type_of
 
 
 @dataclass(frozen=True)
@@ -30,21 +31,13 @@ class Request:
             differentiated(self.attrs.derivatives),
         ):
             result = chosen.run(op, *operands)
-        if isinstance(op.out_dtype, tuple):
-            wanted = list(zip(op.out_dtype, op.out_shape, strict=True))
-        else:
-            wanted = [(op.out_dtype, op.out_shape)]
-        got = [(array.dtype, array.shape) for array in jax.tree.leaves(result)]
+        wanted, arrays = op.out_type, jax.tree.leaves(result)
+        got = tuple(map(type_of, arrays)) if isinstance(wanted, tuple) else type_of(result)
         if got != wanted:
             raise ShapeError(
-                f"the implementation {chosen.name!r} must give {_listed(wanted)}, "
-                f"got {_listed(got)}, for {op}"
+                f"the implementation {chosen.name!r} must give {wanted}, got {got}, for {op}"
             )
         return result
 
     def derived_from(self, op: Operation) -> "Request":
         return replace(self, forward=self.forward or op)
-
-
-def _listed(results: list[Any]) -> str:
-    return " and ".join(f"{dtype} {shape}" for dtype, shape in results)

@@ -10,6 +10,8 @@ from jax import Array
 from modkit.core.cells import Operand, as_array
 from modkit.errors import ShapeError
 from modkit.nn.arguments import check_int
+from modkit.types import Sparse, type_of
+from modkit.types.tensors import is_sparse
 
 Lengths: TypeAlias = Operand | Sequence[int] | int
 
@@ -17,16 +19,28 @@ Lengths: TypeAlias = Operand | Sequence[int] | int
 def floating(x: Operand, name: str = "input", *, op: str) -> Array:
     """``x`` as an array, refused unless it holds floating-point numbers."""
     array = as_array(x)
-    if not jnp.issubdtype(array.dtype, jnp.floating):
-        raise ShapeError(f"takes a floating-point {name}, got {array.dtype}", op=op)
+    check_floating(array, name, op=op)
     return array
+
+
+def floating_or_sparse(x: Operand | Sparse, *, op: str) -> Array | Sparse:
+    """Likewise, but a sparse tensor stays as it is."""
+    tensor = x if is_sparse(x) else as_array(x)
+    check_floating(tensor, "input", op=op)
+    return tensor
+
+
+def check_floating(x: Array | Sparse, name: str, *, op: str) -> None:
+    """Refuse ``x`` unless it holds floating-point numbers."""
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        raise ShapeError(f"takes a floating-point {name}, got {type_of(x)}", op=op)
 
 
 def integral(x: Operand, name: str = "input", *, op: str) -> Array:
     """``x`` as an array, refused unless it holds integers."""
     array = as_array(x)
     if not jnp.issubdtype(array.dtype, jnp.integer):
-        raise ShapeError(f"takes integer {name}, got {array.dtype}", op=op)
+        raise ShapeError(f"takes integer {name}, got {type_of(array)}", op=op)
     return array
 
 

@@ -8,6 +8,7 @@ from modkit.core.cells import Operand, Parameter
 from modkit.core.module import Module
 from modkit.nn import functional, init
 from modkit.nn.arguments import Device, DType, check_int, place
+from modkit.types import Sparse
 
 T = TypeVar("T")
 
@@ -23,7 +24,10 @@ class Identity(Module):
 
 
 class Linear(Module):
-    """``y = x @ weight.T + bias``, from ``(..., in_features)`` to ``(..., out_features)``."""
+    """``y = x @ weight.T + bias``, from ``(..., in_features)`` to ``(..., out_features)``.
+
+    The input may be sparse, a ``BCOO`` or a ``BCSR``.
+    """
 
     def __init__(
         self,
@@ -40,7 +44,7 @@ class Linear(Module):
         self.bias = Parameter(init.fan_in_uniform((out_features,), in_features)) if bias else None
         place(self, device, dtype)
 
-    def forward(self, x: Operand) -> Array:
+    def forward(self, x: Operand | Sparse) -> Array:
         return functional.linear(x, self.weight, self.bias)
 
 

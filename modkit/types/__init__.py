@@ -7,6 +7,7 @@ from modkit.types.tensor_type import ContainerType, TensorType, type_of
 from modkit.types.tensors import (
     DenseTensor,
     DistTensor,
+    Sparse,
     SparseCooTensor,
     SparseCsrTensor,
     StringTensor,
@@ -21,6 +22,7 @@ __all__ = [
     "ElementType",
     "Kind",
     "SelectedRows",
+    "Sparse",
     "SparseCooTensor",
     "SparseCsrTensor",
     "StringTensor",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import jax
 import numpy as np
@@ -35,7 +35,7 @@ class SparseCooTensor(Tag["BCOO"], Tensor):
 
     @classmethod
     def matches(cls, value: object, /) -> bool:
-        return _is_sparse(value, "BCOO")
+        return _is_of_class(value, "BCOO")
 
     if TYPE_CHECKING:  # every BCOO is of this kind, so a false answer narrows too
 
@@ -49,12 +49,30 @@ class SparseCsrTensor(Tag["BCSR"], Tensor):
 
     @classmethod
     def matches(cls, value: object, /) -> bool:
-        return _is_sparse(value, "BCSR")
+        return _is_of_class(value, "BCSR")
 
     if TYPE_CHECKING:
 
         @classmethod
         def classof(cls, value: object, /) -> TypeIs[BCSR]: ...  # type: ignore[override]
+
+
+class Sparse(Protocol):
+    """A ``BCOO`` or a ``BCSR``, for annotations."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the dense array."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """That of the stored values."""
+
+    def todense(self) -> jax.Array:
+        """The dense array."""
+
+    def tree_flatten(self) -> Any:
+        """It is a pytree, unlike SciPy's sparse arrays."""
 
 
 @register_kind
@@ -80,6 +98,11 @@ class DistTensor(Tag[jax.Array], Tensor):
         return concrete and value.sharding.num_devices > 1  # type: ignore[attr-defined]
 
 
-def _is_sparse(value: object, name: str) -> bool:
+def is_sparse(value: object) -> TypeIs[Sparse]:
+    """Whether ``value`` is a ``BCOO`` or a ``BCSR``."""
+    return SparseCooTensor.matches(value) or SparseCsrTensor.matches(value)
+
+
+def _is_of_class(value: object, name: str) -> bool:
     # The import takes a third of a second, and whoever has a sparse array has made it already.
     return isinstance(value, getattr(sys.modules.get("jax.experimental.sparse"), name, ()))

@@ -113,7 +113,7 @@ def test_a_forced_implementation_does_not_reach_another_platform():
 
 def test_a_wrong_result_names_the_implementation(register):
     register("flat", Conv, lambda op, x, weight: x.ravel())
-    with pytest.raises(ShapeError, match=r"'flat' must give float32 \(1, 1, 1, 1\), got .* \(1,\)"):
+    with pytest.raises(ShapeError, match=r"'flat' must give float32\[1, 1, 1, 1\], got .*\[1\]"):
         product()
 
 
@@ -184,7 +184,7 @@ def test_an_operation_may_have_several_results_which_are_all_checked(register):
     first, second = kernels.dispatch(Halves(), pair, None)
     assert (first.tolist(), second) == ([2, 2], 3)
     register("short", Halves, lambda op, pair, absent: pair[0])
-    with pytest.raises(ShapeError, match=r"'short' must give .* and "):
+    with pytest.raises(ShapeError, match=r"'short' must give \(.*, .*\), got"):
         kernels.dispatch(Halves(), pair, None)
 
 

@@ -3,18 +3,23 @@
 import jax.numpy as jnp
 from jax import Array
 
+from modkit import kernels
 from modkit.core.cells import Operand, as_array
 from modkit.errors import ShapeError
-from modkit.nn.inputs import check_shape, floating
+from modkit.nn.inputs import check_shape, floating, floating_or_sparse
+from modkit.types import Sparse
 
 
-def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Array:
-    """``x @ weight.T + bias``, from ``(..., in_features)`` to ``(..., out_features)``."""
-    x, weight = floating(input, op="linear"), as_array(weight)
+def linear(input: Operand | Sparse, weight: Operand, bias: Operand | None = None) -> Array:
+    """``x @ weight.T + bias``, from ``(..., in_features)`` to ``(..., out_features)``.
+
+    The input may be sparse, a ``BCOO`` or a ``BCSR``. The result is dense.
+    """
+    x, weight = floating_or_sparse(input, op="linear"), as_array(weight)
     if weight.ndim not in (1, 2):
         raise ShapeError(f"takes a weight of 1 or 2 axes, got {weight.shape}", op="linear")
-    _check_features(x, weight.shape[-1], "features", op="linear")
-    return _add_bias(x @ weight.T, bias, weight.shape[:-1], op="linear")
+    _check_features(x.shape, weight.shape[-1], "features", op="linear")
+    return kernels.linear(x, weight, _bias(bias, weight.shape[:-1], op="linear"))
 
 
 def bilinear(
@@ -28,27 +33,28 @@ def bilinear(
     )
     if weight.ndim != 3:
         raise ShapeError(f"takes a weight of 3 axes, got {weight.shape}", op="bilinear")
-    _check_features(x1, weight.shape[1], "features in its first input", op="bilinear")
-    _check_features(x2, weight.shape[2], "features in its second input", op="bilinear")
+    _check_features(x1.shape, weight.shape[1], "features in its first input", op="bilinear")
+    _check_features(x2.shape, weight.shape[2], "features in its second input", op="bilinear")
     if x1.shape[:-1] != x2.shape[:-1]:
         raise ShapeError(
             f"takes inputs with the same leading axes, got {x1.shape} and {x2.shape}", op="bilinear"
         )
     y = jnp.einsum("...i,oij,...j->...o", x1, weight, x2)
-    return _add_bias(y, bias, weight.shape[:1], op="bilinear")
+    bias = _bias(bias, weight.shape[:1], op="bilinear")
+    return y if bias is None else y + bias
 
 
-def _check_features(x: Array, count: int, what: str, *, op: str) -> None:
-    if x.ndim == 0:
+def _check_features(shape: tuple[int, ...], count: int, what: str, *, op: str) -> None:
+    if len(shape) == 0:
         raise ShapeError(f"takes {count} {what}, got a scalar", op=op)
-    if x.shape[-1] != count:
-        raise ShapeError(f"takes {count} {what}, got {x.shape[-1]} in {x.shape}", op=op)
+    if shape[-1] != count:
+        raise ShapeError(f"takes {count} {what}, got {shape[-1]} in {shape}", op=op)
 
 
-def _add_bias(y: Array, bias: Operand | None, shape: tuple[int, ...], *, op: str) -> Array:
+def _bias(bias: Operand | None, shape: tuple[int, ...], *, op: str) -> Array | None:
     if bias is None:
-        return y
+        return None
     bias = as_array(bias)
     if bias.ndim != 0:
         check_shape("a bias", bias, shape, op=op)
-    return y + bias
+    return bias

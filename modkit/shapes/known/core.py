@@ -13,6 +13,7 @@ from modkit.shapes.interpreter.objects import (
     Either,
     Error,
     Maybe,
+    Text,
 )
 from modkit.shapes.known import holders, modules, outside, python
 from modkit.shapes.known.registry import Builtin, identity, ignore, implements
@@ -30,6 +31,15 @@ core("check seed save load update", spread=True)(ignore)
 core("next_key")(lambda m: Array((), dtypes.KEY))
 core("host_generator")(lambda m: Receiver("numpy.random.Generator"))
 core("remat shard")(identity)
+core("is_sparse")(lambda m, value: False)  # Shapes follow the same rules as for a dense array.
+
+
+@core("type_of")
+def _type_of(m: Machine, value: Value) -> Value:
+    """A layer uses a type only for its text in a message."""
+    if type(value) is not Array or not m.frame.built_in:
+        return UNKNOWN
+    return Text(f"{value.dtype}[{', '.join(map(repr, value.shape))}]")
 
 
 def _transform(name: str, m: Machine, /, *args: Value, **kwargs: Value) -> Value:
@@ -38,6 +48,21 @@ def _transform(name: str, m: Machine, /, *args: Value, **kwargs: Value) -> Value
 
 for _name in ("grad", "value_and_grad", "vmap"):
     core(_name)(partial(_transform, _name))
+
+
+def _inspect(own: set[str], m: Machine, model: Value, /, *args: Value, **kwargs: Value) -> Value:
+    """Call the model to no effect, without the options that are the inspecting function's own."""
+    mark = m.heap.branch()
+    try:
+        m.call(model, *args, **{name: value for name, value in kwargs.items() if name not in own})
+    finally:
+        m.heap.rewind(mark)
+    return UNKNOWN
+
+
+core("summary")(partial(_inspect, {"depth"}))
+core("export")(partial(_inspect, {"path", "platforms"}))
+core("explain")(partial(_inspect, {"engine", "training"}))
 
 
 @core("as_array")
