@@ -118,8 +118,8 @@ class Optimization:
         self.outline = jax.eval_shape(lambda p: initial_state(optimizer, p), self._params())
         self.on_cpu = next(iter(next(iter(self._params().values())).devices())).platform == "cpu"
         # A stack has no one parameter whose sharding it could take.
-        spread = any(map(is_spread, self._params().values()))
-        self._stacking = Stacking(self.outline, enabled=not spread)
+        self.spread = any(map(is_spread, self._params().values()))
+        self._stacking = Stacking(self.outline, enabled=not self.spread)
 
     def _params(self) -> Named:
         return {name: cell._array for name, cell in self.cells.items()}

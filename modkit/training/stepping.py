@@ -17,7 +17,7 @@ from modkit.core.compiling import Compiler, Outcome, Retrace
 from modkit.core.packing import ARRAY, Layout, form
 from modkit.core.sparse import Lookups
 from modkit.errors import ShapeError
-from modkit.training import sparsity
+from modkit.training import sparsity, workspace
 from modkit.training.ledger import Status
 from modkit.training.optimizing import Loss, Named
 from modkit.training.roles import Roles
@@ -153,7 +153,22 @@ def _status(outcome: Outcome, grads: Sequence[Any], blocked: jax.Array) -> jax.A
     return status
 
 
-def build_step(objective: Objective, failing: Status) -> Callable[..., Any]:
+class Step:
+    """A compiled step, which takes spare arrays first and gives them back first."""
+
+    def __init__(self, objective: Objective, failing: Status) -> None:
+        traced = self.traced = jax.jit(_step_function(objective, failing))
+        self.sizes: dict[Hashable, workspace.Sizes] = {}
+        """Those of the spare arrays, by the shapes of the batch."""
+
+        def step(spare: Arrays, *inputs: Any) -> Any:
+            params, *rest = traced(*inputs)
+            return workspace.overwritten(spare, params[-1]), params, *rest
+
+        self.run = kernels.jit(step, donate_argnums=(0, 1, 2), keep_unused=True)
+
+
+def _step_function(objective: Objective, failing: Status) -> Callable[..., Any]:
     """A step that does nothing if the one before it ended in ``failing`` or worse."""
 
     def step(
@@ -195,4 +210,4 @@ def build_step(objective: Objective, failing: Status) -> Callable[..., Any]:
         bare = manifest.layout is ARRAY and not outcome.has_effects()
         return params, state, status, outcome.arrays[0] if bare else outcome.sealed()
 
-    return kernels.jit(step, donate_argnums=(0, 1))
+    return step

@@ -31,6 +31,7 @@ from modkit.training.means import Means, examples_in, spread
 from modkit.training.optimizing import label, taking_extras
 from modkit.training.roles import Caster, Roles
 from modkit.training.sharding import Model
+from modkit.training.workspace import Sizes, Workspace
 from modkit.types import SelectedRows
 
 Metrics = Mapping[str, Any]
@@ -94,10 +95,11 @@ class Trainer(Generic[Model]):
             log = RecompileLog(f"Trainer.{name}", loss_fn)
             return Compiler(model, loss_fn, program, log, self._caster, [("optimizer", optimizer)])
 
-        self._stepper = compiler("step", partial(stepping.build_step, failing=self._failing))
+        self._stepper = compiler("step", partial(stepping.Step, failing=self._failing))
         self._differentiator = compiler("gradients", stepping.build_gradients)
         self._evaluator = compiler("evaluate", stepping.build_evaluation)
         self._ledger, self._progress = Ledger(), fitting.Position()
+        self._workspace = Workspace()
         self._metrics: Metrics = {}
         self._last_batch: Sequence[Any] = ()
         self._unfinished: object = None
@@ -158,7 +160,7 @@ class Trainer(Generic[Model]):
         previous = ledger.pending[-1].status if ledger.pending else self._all_well
         results: list[Any] = []
         while not results:
-            program = self._stepper.program(layout, objects)
+            step: stepping.Step = self._stepper.program(layout, objects)
             binding = self._stepper.binding
             roles = binding.extra
             if shared := [cell for cell in roles.trained if cell._shared]:
@@ -169,20 +171,31 @@ class Trainer(Generic[Model]):
             others = [cell._array for cell in roles.others]
             inputs = params, roles.optimization.arrays, others, random_state, previous, arrays
             try:
+                sizes = self._spare_sizes(step, roles, inputs)
+                spare = self._workspace.lend(sizes, params[0]) if sizes else []
                 if self._findings.checked_on_host:
-                    results.append(self._run_on_copies(program, *inputs))
+                    results.append(self._run_on_copies(step.run, spare, *inputs))
                 else:
                     # The call consumes the old weights. No bytecode runs between its return and
                     # the storing of its result, so Ctrl-C cannot lose the new ones.
-                    results.extend(starmap(program, [inputs]))
-                self._commit(binding, ledger, random_state, *results[0])
+                    results.extend(starmap(step.run, [(spare, *inputs)]))
+                self._commit(binding, ledger, random_state, *results[0][1:])
+                self._workspace.take_back(sizes, results[0][0])
             except Retrace:
                 continue
             except KeyboardInterrupt:
                 if results:
-                    self._commit(binding, ledger, random_state, *results[0])
+                    self._commit(binding, ledger, random_state, *results[0][1:])
                 raise
         return binding, self._ledger.pending[-1].outcome or results[0][-1]
+
+    def _spare_sizes(self, step: stepping.Step, roles: Roles, inputs: tuple[Any, ...]) -> Sizes:
+        if not roles.optimization.on_cpu or roles.optimization.spread:
+            return ()
+        shapes = tuple([getattr(array, "shape", ()) for array in inputs[-1]])
+        if shapes not in step.sizes:
+            step.sizes[shapes] = self._workspace.reserve(step.traced, *inputs)
+        return step.sizes[shapes]
 
     def _commit(
         self,
@@ -212,10 +225,10 @@ class Trainer(Generic[Model]):
             changes.release(roles.trained)
 
     def _run_on_copies(
-        self, program: Callable[..., Any], params: Any, state: Any, *rest: Any
+        self, program: Callable[..., Any], spare: Any, params: Any, state: Any, *rest: Any
     ) -> Any:
         """Run a step without consuming the weights, and wait for its checks."""
-        results = program(_copies(params), _copies(state), *rest)
+        results = program(spare, _copies(params), _copies(state), *rest)
         try:
             if type(results[-1]) is dict:
                 Outcome.unsealed(results[-1]).empty_inbox()
