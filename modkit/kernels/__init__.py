@@ -8,6 +8,7 @@ from modkit.kernels.dispatching import dispatch, running_here
 from modkit.kernels.dropout import Dropout
 from modkit.kernels.gelu import Gelu
 from modkit.kernels.linear import Linear, linear
+from modkit.kernels.normalization import Norm
 from modkit.kernels.operation import Operation, RuledOperation
 from modkit.kernels.options import compiler_options, jit
 from modkit.kernels.pooling import (
@@ -53,6 +54,7 @@ __all__ = [
     "MaxPoolGrad",
     "MaxPoolTake",
     "MaxPoolWinners",
+    "Norm",
     "Operation",
     "RuledOperation",
     "SumPool",

@@ -5,7 +5,7 @@ from typing import Any
 from jax import Array
 
 from modkit.kernels.channels import KeepLayout
-from modkit.kernels.cpu import convolution, cross_entropy, gelu, pooling
+from modkit.kernels.cpu import convolution, cross_entropy, gelu, normalization, pooling
 from modkit.kernels.cpu.arrays import stored
 from modkit.kernels.registry import Implementation
 
@@ -18,6 +18,7 @@ IMPLEMENTATIONS: list[Implementation[Any]] = [
     *convolution.IMPLEMENTATIONS,
     *cross_entropy.IMPLEMENTATIONS,
     *gelu.IMPLEMENTATIONS,
+    *normalization.IMPLEMENTATIONS,
     *pooling.IMPLEMENTATIONS,
     Implementation("barrier", KeepLayout, _keep_layout, engine="cpu"),
 ]
