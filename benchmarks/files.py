@@ -4,11 +4,8 @@ The files go in the temporary folder, which TMPDIR sets. It needs Linux and glib
 """
 
 import argparse
-import ctypes
-import gc
 import os
 import random
-import re
 import statistics
 import tempfile
 import time
@@ -21,6 +18,7 @@ import safetensors.flax
 import safetensors.numpy
 
 import modkit as mk
+from benchmarks.memory import reset_peak, resident
 
 GIB = 2**30
 STATISTICS: dict[str, Callable[[list[float]], float]] = {"best": min, "median": statistics.median}
@@ -39,19 +37,9 @@ def flush(path: Path) -> None:
     os.close(descriptor)
 
 
-def resident(field: str) -> int:
-    found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
-    assert found
-    return 1024 * int(found[1])
-
-
 def measure(call: Callable[[], object]) -> tuple[float, float]:
     """The seconds, and the peak GiB of memory beyond what was in use before."""
-    gc.collect()  # JAX lets go of NumPy's memory only later
-    # As in a new process, no call gets the heap that another has freed, which would also hide
-    # its peak.
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    reset_peak()
     before, start = resident("VmRSS"), time.perf_counter()
     result = jax.block_until_ready(call())
     seconds = time.perf_counter() - start

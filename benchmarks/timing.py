@@ -4,17 +4,53 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 import jax
 
+Timer = Callable[[int], float]
+"""Makes that many calls, and gives the mean seconds of one."""
 
-def _seconds(call: Callable[[], object], count: int, queued: bool) -> float:
+SLOW = 0.25
+"""A call of more seconds than this gets no warm-up in each round, and three rounds at most."""
+
+
+def wait_for_jax(result: object) -> None:
+    if isinstance(result, jax.Array):
+        result.block_until_ready()
+
+
+def seconds(
+    call: Callable[[], object], queued: bool, count: int, wait: Callable[[Any], None] = wait_for_jax
+) -> float:
+    """It waits for every result, or with ``queued`` only for the last, as a loop does."""
     start = time.perf_counter()
     for left in reversed(range(count)):
         result = call()
-        if not (queued and left) and isinstance(result, jax.Array):
-            result.block_until_ready()
+        if not (queued and left):
+            wait(result)
     return (time.perf_counter() - start) / count
+
+
+def in_turns(timers: Mapping[str, Timer], rounds: int, burst: float) -> dict[str, float]:
+    """Each one's median seconds, over rounds in which each runs for about ``burst`` seconds.
+
+    Whatever needs compiling must have run before.
+    """
+    rough = {name: timer(1) for name, timer in timers.items()}
+    samples: dict[str, list[float]] = {name: [] for name in timers}
+    order = random.Random(0)
+    for _ in range(rounds):
+        for name in order.sample(list(timers), len(timers)):
+            slow = rough[name] > SLOW
+            if slow and len(samples[name]) == 3:
+                continue
+            time.sleep(0.02)  # PyTorch's threads spin for a while after their work
+            if not slow:  # refill the caches
+                rough[name] = timers[name](1 + int(burst / 4 / rough[name]))
+            samples[name].append(timers[name](max(1, round(burst / rough[name]))))
+    return {name: statistics.median(times) for name, times in samples.items()}
 
 
 def interleaved(
@@ -23,19 +59,8 @@ def interleaved(
     burst: float = 0.03,
     queued: bool = False,
 ) -> dict[str, float]:
-    """Each call's median seconds, over rounds in which each runs for about ``burst`` seconds.
-
-    It waits for every result, or with ``queued`` only for a burst's last, as a loop does.
-    """
-    counts = {}
-    for name, call in calls.items():
-        _seconds(call, 2, queued)
-        counts[name] = max(2, round(burst / _seconds(call, 3, queued)))
-    samples: dict[str, list[float]] = {name: [] for name in calls}
-    order = random.Random(0)
-    for _ in range(rounds):
-        for name in order.sample(list(calls), len(calls)):
-            time.sleep(0.02)  # PyTorch's threads spin for a while after their work
-            _seconds(calls[name], 1 + counts[name] // 4, queued)  # refill the caches
-            samples[name].append(_seconds(calls[name], counts[name], queued))
-    return {name: statistics.median(times) for name, times in samples.items()}
+    """``in_turns`` for calls in this process, each of which runs once first."""
+    for call in calls.values():
+        wait_for_jax(call())
+    timers = {name: partial(seconds, call, queued) for name, call in calls.items()}
+    return in_turns(timers, rounds, burst)

@@ -1,7 +1,7 @@
 """Eight models at two sizes, in four libraries.
 
-Each library's module has ``build``, ``load``, ``training`` and ``inference``, and is imported only
-when it is asked for.
+Each library's module has ``build``, ``load``, ``training``, ``inference`` and ``to_numpy``, and is
+imported only when it is asked for.
 """
 
 from collections.abc import Callable

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-RATE = 1e-4
-"""Adam's learning rate."""
+RATE = 1e-5
+"""Adam's rate. A model that learnt its one batch would have denormal gradients, which are slow."""
 
 INFERENCE_BATCHES = (1, 32)
 

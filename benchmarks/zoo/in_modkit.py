@@ -49,3 +49,6 @@ def training(model: Any, case: Case) -> Callable[[], Any]:
 def inference(model: Any, case: Case, batch: int) -> Callable[[], Any]:
     holder, x = mk.ModuleHolder(model).eval(), jnp.asarray(case.data(batch)[0])
     return lambda: holder(x)
+
+
+to_numpy = np.asarray

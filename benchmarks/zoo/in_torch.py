@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 import torch
 
@@ -20,9 +21,24 @@ LIBRARY = networks.Library(
 )
 
 
+def _device() -> str:
+    return "cuda" if jax.default_backend() == "gpu" else "cpu"
+
+
+def start() -> Callable[[Any], None]:
+    """Sets this process up to compute as JAX does. Gives the way to wait for a result."""
+    if _device() == "cpu":
+        torch.set_flush_denormal(True)
+        return lambda _: None
+    torch.set_float32_matmul_precision("high")
+    torch.backends.cudnn.benchmark = True
+    torch.cuda.synchronize()
+    return lambda _: torch.cuda.synchronize()
+
+
 def build(case: Case) -> Any:
     model = networks.build(LIBRARY, case)
-    return model.to(torch.get_default_device(), memory_format=torch.channels_last)
+    return model.to(_device(), memory_format=torch.channels_last)
 
 
 def load(model: Any, weights: dict[str, np.ndarray]) -> Any:
@@ -31,7 +47,7 @@ def load(model: Any, weights: dict[str, np.ndarray]) -> Any:
 
 
 def _data(case: Case, batch: int) -> tuple[torch.Tensor, torch.Tensor]:
-    x, y = map(torch.tensor, case.data(batch))
+    x, y = (torch.tensor(each, device=_device()) for each in case.data(batch))
     return x.to(memory_format=torch.channels_last) if case.takes_images else x, y.long()
 
 
@@ -58,3 +74,7 @@ def inference(model: Any, case: Case, batch: int) -> Callable[[], Any]:
     x, _ = _data(case, batch)
     model.eval()
     return torch.inference_mode()(lambda: model(x))
+
+
+def to_numpy(output: torch.Tensor) -> np.ndarray:
+    return output.cpu().numpy()

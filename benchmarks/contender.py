@@ -1,0 +1,100 @@
+"""One library on one model, in a process of its own.
+
+So nothing is compiled or cached beforehand, and its memory is its own.
+"""
+
+import multiprocessing
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from benchmarks import memory, timing, zoo
+from benchmarks.zoo.cases import INFERENCE_BATCHES, Case
+
+CHECKED_STEPS = 3
+_PROCESSES = multiprocessing.get_context("forkserver")
+
+
+def import_once(libraries: Sequence[str]) -> None:
+    """Every process will start with these libraries imported, and so no clock counts an import."""
+    os.environ["EAGER_IMPORT"] = "1"  # modkit imports its parts when they are first used
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the processes share a GPU
+    lazy = ["torch._dynamo"] if "PyTorch" in libraries else []  # by its first optimizer
+    _PROCESSES.set_forkserver_preload([__name__, *(zoo.MODULES[name] for name in libraries), *lazy])
+
+
+class Contender:
+    def __init__(self, library: str, case: Case, weights: dict[str, np.ndarray]) -> None:
+        self.run, self.case, self.weights = zoo.runner(library), case, weights
+        self.calls: dict[str, Callable[[], Any]] = {}
+        jax.device_put(0.0).block_until_ready()  # starts the back end
+        self.wait = self.run.start() if library == "PyTorch" else timing.wait_for_jax
+        memory.reset_peak()
+        self.idle_bytes = memory.resident("RssAnon")
+
+    def first_step(self) -> float:
+        """Seconds to build the model and its optimizer, and to finish one step."""
+        start = time.perf_counter()
+        model = self.run.build(self.case)
+        jax.block_until_ready(jax.live_arrays())
+        building = time.perf_counter() - start
+        model = self.run.load(model, self.weights)
+        start = time.perf_counter()
+        self.calls["step"] = self.run.training(model, self.case)
+        self.losses = [float(self.calls["step"]())]
+        return building + time.perf_counter() - start
+
+    def peak_bytes(self) -> int:
+        """The most memory held during the next steps, beyond the idle process's."""
+        memory.reset_peak()
+        self.losses += [float(self.calls["step"]()) for _ in range(CHECKED_STEPS - 1)]
+        return memory.resident("VmHWM") - memory.resident("RssFile") - self.idle_bytes
+
+    def results(self) -> dict[str, np.ndarray]:
+        """What must be the same in every library: the first losses, and the outputs."""
+        plain = self.case.without_dropout()
+        if plain != self.case:
+            step = self.run.training(self._loaded(plain), plain)
+            self.losses = [float(step()) for _ in range(CHECKED_STEPS)]
+        results, model = {"step": np.array(self.losses)}, self._loaded(self.case)
+        for batch in INFERENCE_BATCHES:
+            call = self.calls[f"batch {batch}"] = self.run.inference(model, self.case, batch)
+            results[f"batch {batch}"] = self.run.to_numpy(call())
+        return results
+
+    def seconds(self, task: str, count: int) -> float:
+        return timing.seconds(self.calls[task], task == "step", count, self.wait)
+
+    def _loaded(self, case: Case) -> Any:
+        return self.run.load(self.run.build(case), self.weights)
+
+
+_contender: Contender
+
+
+def _begin(*arguments: Any) -> None:
+    global _contender
+    _contender = Contender(*arguments)
+
+
+def _call(method: Callable[..., Any], *arguments: Any) -> Any:
+    return method(_contender, *arguments)
+
+
+class Remote(ProcessPoolExecutor):
+    """A ``Contender`` in a new process."""
+
+    def __init__(self, library: str, case: Case, weights: dict[str, np.ndarray]) -> None:
+        super().__init__(1, _PROCESSES)
+        self.started = self.submit(_begin, library, case, weights)
+
+    def ask(self, method: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        return self.submit(_call, method, *arguments)
+
+    def seconds(self, task: str, count: int) -> float:
+        return self.ask(Contender.seconds, task, count).result()
