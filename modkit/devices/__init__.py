@@ -1,4 +1,4 @@
-"""Device contexts: where arrays live and kernels run."""
+"""Device contexts and storage properties: where arrays live and kernels run."""
 
 from modkit.devices.contexts import (
     CPUContext,
@@ -6,9 +6,16 @@ from modkit.devices.contexts import (
     DeviceContext,
     DeviceLike,
     GPUContext,
+    GPUPinnedContext,
     TPUContext,
     XPUContext,
     device,
+)
+from modkit.devices.storage import (
+    LocalProperties,
+    ShardedProperties,
+    StorageProperties,
+    storage_properties,
 )
 
 __all__ = [
@@ -17,7 +24,12 @@ __all__ = [
     "DeviceContext",
     "DeviceLike",
     "GPUContext",
+    "GPUPinnedContext",
+    "LocalProperties",
+    "ShardedProperties",
+    "StorageProperties",
     "TPUContext",
     "XPUContext",
     "device",
+    "storage_properties",
 ]

@@ -44,12 +44,12 @@ def dispatch(op: Operation, *operands: Any) -> Any:
     request = Request(attrs, registry.currently_forced())
     # A refusal is raised now, while the layer that asked is still on the stack.
     if forced := registry.forced_for(op, request.forced):
-        request.choose(op, forced.engine or "other")
+        request.choose(op, forced.engine_name or "other")
     recorder = RECORDER.get()
     # Outside of every call, traced code is a backward pass or an implementation being lowered.
     if recorder is None or not (eager or recorder.nested):
         return _run(op, request, eager, operands)
-    engine = (forced and forced.engine) or registry.engine_of(_device_of(operands))
+    engine = (forced and forced.engine_name) or registry.engine_of(_device_of(operands))
     chosen = registry.REFERENCE if _is_left_to_jax(op, request, operands) else None
     recorder.add(Kernel(op, (chosen or request.choose(op, engine)).name, engine, request))
     with recording(None):
@@ -88,15 +88,15 @@ def _compiled(op: Operation, request: Request, eager: bool) -> Callable[..., Any
 def _trace_choices(request: Request, op: Operation, local: bool, operands: tuple[Any, ...]) -> Any:
     """For an operation that JAX differentiates through its implementation."""
     forced = registry.forced_for(op, request.forced)
-    if forced and forced.engine:
-        engines = [forced.engine]
+    if forced and forced.engine_name:
+        engines = [forced.engine_name]
     elif _is_left_to_jax(op, request, operands):
         return request.run(registry.REFERENCE, op, *operands)
     else:
         engines = _engines_here() if local else list(ENGINES)
     choices = {engine: request.choose(op, engine) for engine in engines}
     branches = {chosen: partial(request.run, chosen, op) for chosen in choices.values()}
-    if len(branches) == 1 and not (forced and forced.engine):
+    if len(branches) == 1 and not (forced and forced.engine_name):
         return branches[choices[engines[0]]](*operands)
     by_platform = {
         platform: branches[chosen]

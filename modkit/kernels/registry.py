@@ -7,7 +7,8 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import jax
 
-from modkit.devices import DeviceContext
+from modkit.devices.contexts import ENGINES as ENGINES
+from modkit.devices.contexts import DeviceContext, device
 from modkit.errors import ArgumentError, ArgumentTypeError, NoImplementationError
 from modkit.kernels.operation import Operation
 from modkit.kernels.settings import (
@@ -20,8 +21,8 @@ from modkit.kernels.settings import (
 
 Op = TypeVar("Op", bound=Operation)
 
-ENGINES = {"cpu": ("cpu",), "gpu": ("cuda", "rocm"), "tpu": ("tpu",), "other": ()}
-"""Each engine, with JAX's names for its platforms. The last serves every other platform."""
+Engine: TypeAlias = str | DeviceContext | type[DeviceContext]
+"""A device context, a kind of them such as ``GPUContext``, or the name of their kernel list."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Implementation(Generic[Op]):
     """Takes the descriptor, then the operands."""
     refuse: Callable[[Op, Attributes, "Hint"], str | None] = lambda op, attrs, hint: None
     """Gives the reason for which it does not take a case, or None to accept it."""
-    engine: str | None = None
+    engine: Engine | None = None
     """None for every engine."""
     derivatives: Derivatives = "any"
     """How JAX can differentiate ``run``: ``"reverse"`` for a ``jax.custom_vjp``."""
@@ -47,13 +48,18 @@ class Implementation(Generic[Op]):
                 f"operation must be a descriptor class, such as Conv, got {self.operation!r}"
             )
         if self.engine is not None:
-            _check_engine(self.engine)
+            engine_of(self.engine)
         check_derivatives(self.derivatives)
+
+    @property
+    def engine_name(self) -> str | None:
+        """The name of the one list that it is in, or None if it is in all."""
+        return None if self.engine is None else engine_of(self.engine)
 
     def refusal(self, op: Op, attrs: Attributes, engine: str, hint: "Hint") -> str | None:
         """Why it does not take this case, or None if it does."""
-        if self.engine not in (None, engine):
-            return f"is for the {self.engine} engine, not {engine}"
+        if self.engine_name not in (None, engine):
+            return f"is for the {self.engine_name} engine, not {engine}"
         if DERIVATIVES.index(self.derivatives) < DERIVATIVES.index(attrs.derivatives):
             return f"has {self.derivatives!r} derivatives, and {attrs.derivatives!r} are needed"
         if reason := self.refuse(op, attrs, hint):
@@ -125,7 +131,7 @@ def currently_forced() -> Forced:
 def implementations(
     op: Op,
     attrs: Attributes | None = None,
-    engine: str | DeviceContext | None = None,
+    engine: Engine | None = None,
     hint: Hint = None,
 ) -> Iterator[Implementation[Op]]:
     """Iterates lazily over the implementations that accept ``op``, the preferred one first."""
@@ -178,7 +184,7 @@ class Explanation:
 def explain(
     op: Operation,
     attrs: Attributes | None = None,
-    engine: str | DeviceContext | None = None,
+    engine: Engine | None = None,
     hint: Hint = None,
 ) -> Explanation:
     """Shows which implementation would run ``op``, and why each other one refuses."""
@@ -201,15 +207,16 @@ def _candidates(op: Op) -> list[Implementation[Op]]:
     return [each for each in _listed if isinstance(op, each.operation)]
 
 
-def engine_of(engine: str | DeviceContext | None) -> str:
+def engine_of(engine: Engine | None) -> str:
     """An engine's name. None stands for that of JAX's default device."""
-    if isinstance(engine, str):
-        _check_engine(engine)
-        return engine
-    platform = jax.default_backend() if engine is None else engine.platform
-    return platform if platform in ENGINES else "other"
-
-
-def _check_engine(engine: str) -> None:
-    if engine not in ENGINES:
-        raise ArgumentError(f"engine must be one of {tuple(ENGINES)}, got {engine!r}")
+    if engine is None:
+        return device(jax.local_devices()[0]).engine
+    if isinstance(engine, DeviceContext):  # pinned memory is served by its device's list
+        return device(engine.jax_device).engine
+    if isinstance(engine, type) and issubclass(engine, DeviceContext):
+        return engine.engine
+    if not (isinstance(engine, str) and engine in ENGINES):
+        raise ArgumentError(
+            f"engine must be one of {tuple(ENGINES)}, or a device context, got {engine!r}"
+        )
+    return engine
