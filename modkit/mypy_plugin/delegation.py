@@ -16,12 +16,19 @@ from mypy.types import (
     get_proper_type,
 )
 
+from .arrays import taking_numpy
 from .members import checker_of, depend_on, held_type, member, module_of, upper_bound
 
 
 def call(ctx: AttributeContext) -> Type:
     """``module.__call__`` and ``holder.__call__``."""
     checker = checker_of(ctx.api)
+    forward = _forward(checker, ctx)
+    compiles = all(held_type(owner) for owner in _alternatives(ctx.type))
+    return taking_numpy(checker, forward) if compiles else forward
+
+
+def _forward(checker: TypeChecker, ctx: AttributeContext) -> Type:
     owners = [upper_bound(module_of(owner)) for owner in _alternatives(ctx.type)]
     modules = [owner for owner in owners if isinstance(owner, Instance)]
     for module in modules:
@@ -60,15 +67,16 @@ def assign(ctx: AttributeContext) -> Type:
     return method.copy_modified(arg_types=[*method.arg_types[:-1], accepted])
 
 
-def refuse_ambiguous(name: str, ctx: MethodContext) -> Type:
-    """A call of one of the holder's own methods."""
+def call_own_method(name: str, ctx: MethodContext) -> Type:
+    """A call of one of the holder's own methods, which is refused if the module has one too."""
     module = held_type(ctx.type)
     if isinstance(module, Instance):
         depend_on(checker_of(ctx.api), module.type, name)
         if module.type.has_readable_member(name):
             both = f'Both the holder and "{module.type.name}" define "{name}"'
             ctx.api.fail(f"{both}: write .get().{name} for the module's", ctx.context)
-    return ctx.default_return_type
+    result = ctx.default_return_type
+    return taking_numpy(checker_of(ctx.api), result) if name == "compiled" else result
 
 
 def _alternatives(typ: Type) -> list[Type]:

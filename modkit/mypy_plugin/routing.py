@@ -15,7 +15,7 @@ from mypy.plugin import (
 )
 from mypy.types import Type
 
-from . import annotation, constructors, delegation, names, sequential, traits
+from . import annotation, arrays, constructors, delegation, names, sequential, traits
 from .shape_host import SENTINEL, ShapeHost
 
 _CONSTRUCTORS = {
@@ -41,6 +41,8 @@ class ModkitPlugin(Plugin):
             return traits.HOOKS[fullname]
         if fullname == names.SUPER_INIT:
             return constructors.check_super_call
+        if fullname.startswith("optax.") and fullname.endswith(".apply_updates"):
+            return arrays.apply_updates
         if fullname.endswith(SENTINEL):
             return self._shapes.check_in_daemon
         return _CONSTRUCTORS.get(self._definer(fullname, "__init__"))
@@ -50,7 +52,7 @@ class ModkitPlugin(Plugin):
         if name in ("__call__", "forward") and self._definer(owner, "forward") in _CHAINS:
             return sequential.call
         if name in names.HOLDER_METHODS and self._definer(owner, name) == names.HOLDER:
-            return partial(delegation.refuse_ambiguous, name)
+            return partial(delegation.call_own_method, name)
         return None
 
     def get_attribute_hook(self, fullname: str) -> Callable[[AttributeContext], Type] | None:

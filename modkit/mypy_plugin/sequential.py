@@ -33,7 +33,8 @@ from mypy.types import (
 )
 
 from . import names
-from .members import ANY, call_with, checker_of, member, module_of, upper_bound
+from .arrays import as_traced
+from .members import ANY, call_with, checker_of, held_type, member, module_of, upper_bound
 
 # An extra attribute survives assignment and the cache, and has no say in subtyping.
 _LAYERS = "__modkit_layers"
@@ -63,8 +64,11 @@ def construct(ctx: FunctionContext) -> Type:
 
 def call(ctx: MethodContext) -> Type:
     """``sequential(x)``, directly or through a holder."""
+    checker = checker_of(ctx.api)
     given = [typ for group in ctx.arg_types for typ in group]
-    result = result_for(checker_of(ctx.api), module_of(ctx.type), given, ctx.context)
+    if held_type(ctx.type):
+        given = [as_traced(checker, typ) for typ in given]
+    result = result_for(checker, module_of(ctx.type), given, ctx.context)
     return result or ctx.default_return_type
 
 

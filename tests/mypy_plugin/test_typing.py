@@ -92,6 +92,41 @@ assert_type(early(Pair(1, "")), list[int])
 Result(3)  # type: ignore[arg-type]
 """
 
+ARRAYS = """
+from typing import Any, TypeAlias, assert_type, overload
+import numpy as np, optax
+from jax import Array
+import modkit as mk
+from modkit import nn
+
+Tree: TypeAlias = "Array | tuple[Tree, Tree]"
+
+class Masked(mk.Module):
+    def forward(self, x: Array, mask: Array | None = None) -> Array: return x
+    def step(self, state: tuple[Array, Array], tree: Tree) -> Array: return state[0]
+
+class Either(mk.Module):
+    @overload
+    def forward(self, x: Array) -> Array: ...
+    @overload
+    def forward(self, x: str) -> str: ...
+    def forward(self, x: Any) -> Any: return x
+
+def inputs(host: np.ndarray[Any, np.dtype[np.float32]], x: Array) -> None:
+    holder = mk.ModuleHolder(Masked())
+    assert_type(holder(host, mask=host), Array)
+    assert_type(holder.compiled(Masked.step)((host, x), x), Array)
+    assert_type(mk.ModuleHolder(Either())(host), Array)
+    assert_type(mk.ModuleHolder(nn.Sequential(Masked()))(host), Array)
+    assert_type(mk.ModuleHolder(nn.Sequential(nn.Identity(), Masked()))(host), Array)
+    holder([1.0])  # type: ignore[arg-type]
+    holder.get()(host)  # type: ignore[arg-type]
+    holder.forward(host)  # type: ignore[arg-type]
+
+def updated(params: dict[str, Array], updates: optax.Updates) -> None:
+    assert_type(optax.apply_updates(params, updates), dict[str, Array])
+"""
+
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
@@ -109,6 +144,10 @@ def test_mypy_agrees_with_the_table(project):
 
 def test_narrowing_type_variables_and_scopes(project):
     assert project.run("mypy scopes.py", scopes=SCOPES) == []
+
+
+def test_a_holder_takes_numpy_arrays_and_optax_keeps_the_type_of_parameters(project):
+    assert project.run("mypy arrays.py", arrays=ARRAYS) == []
 
 
 def test_inferred_types_survive_the_cache(project):

@@ -1,0 +1,71 @@
+"""Types for arrays where the declared ones say too little: NumPy inputs, and Optax's pytrees."""
+
+from mypy.checker import TypeChecker
+from mypy.nodes import TypeInfo
+from mypy.plugin import FunctionContext
+from mypy.typeops import make_simplified_union
+from mypy.types import (
+    CallableType,
+    Instance,
+    Overloaded,
+    TupleType,
+    Type,
+    TypeAliasType,
+    UnionType,
+    get_proper_type,
+)
+
+from .members import ANY
+
+
+def taking_numpy(checker: TypeChecker, callee: Type) -> Type:
+    """A function's type once it is compiled: NumPy arrays become JAX's before it sees them."""
+    callee = get_proper_type(callee)
+    if isinstance(callee, UnionType):
+        return UnionType([taking_numpy(checker, item) for item in callee.items])
+    device, host = _array_types(checker)
+
+    def widened(signature: CallableType) -> CallableType:
+        either = UnionType([device, host])
+        return signature.copy_modified([_swapped(t, device, either) for t in signature.arg_types])
+
+    if isinstance(callee, Overloaded):
+        return Overloaded([widened(item) for item in callee.items])
+    return widened(callee) if isinstance(callee, CallableType) else callee
+
+
+def as_traced(checker: TypeChecker, argument: Type) -> Type:
+    """An argument's type as a compiled function sees it."""
+    device, host = _array_types(checker)
+    return _swapped(argument, host, device)
+
+
+def apply_updates(ctx: FunctionContext) -> Type:
+    """``optax.apply_updates`` gives a tree like its first argument, but declares any tree."""
+    return ctx.arg_types[0][0] if ctx.arg_types[0] else ctx.default_return_type
+
+
+def _array_types(checker: TypeChecker) -> tuple[Type, Type]:
+    return _class(checker, "jax", "Array"), _class(checker, "numpy", "ndarray")
+
+
+def _class(checker: TypeChecker, module: str, name: str) -> Type:
+    """A library's class, or ``Any`` where mypy does not read that library."""
+    symbol = checker.modules[module].names.get(name) if module in checker.modules else None
+    info = symbol.node if symbol else None
+    return Instance(info, [ANY] * len(info.type_vars)) if isinstance(info, TypeInfo) else ANY
+
+
+def _swapped(typ: Type, old: Type, new: Type) -> Type:
+    """``typ`` with ``new`` for the class of ``old``, in unions and plain tuples too."""
+    if isinstance(typ, TypeAliasType) and typ.is_recursive:
+        return typ
+    proper, old = get_proper_type(typ), get_proper_type(old)
+    if isinstance(proper, Instance) and isinstance(old, Instance) and proper.type is old.type:
+        return new
+    if isinstance(proper, UnionType):
+        items = [_swapped(item, old, new) for item in proper.items]
+        return typ if items == proper.items else make_simplified_union(items)
+    if isinstance(proper, TupleType) and proper.partial_fallback.type.fullname == "builtins.tuple":
+        return proper.copy_modified(items=[_swapped(item, old, new) for item in proper.items])
+    return typ
