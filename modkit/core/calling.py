@@ -12,6 +12,8 @@ from modkit.core.module import Module
 from modkit.core.packing import ARRAY, Layout
 from modkit.core.randomness import SOURCE
 from modkit.core.recompiles import RecompileLog
+from modkit.core.replaying import replay
+from modkit.tracing.recording import RECORDER
 
 
 def _build(compiler: Compiler[None], layout: Layout | None) -> Callable[..., Any]:
@@ -41,6 +43,8 @@ class CompiledCall:
         layout, arrays, objects = pack_call(args, kwargs)
         compiler, stream = self._compiler, SOURCE.get().stream
         with LOCK:
+            if recorder := RECORDER.get():
+                replay(recorder, compiler, layout, objects, stream.state, arrays, "none")
             while True:
                 program = compiler.program(layout, objects)
                 binding = compiler.binding

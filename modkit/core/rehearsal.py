@@ -21,6 +21,7 @@ from modkit.core.nodes import Branch, Handle, owned_parts
 from modkit.core.packing import ARRAY, Layout, Packer, unpack
 from modkit.core.recompiles import RecompileLog
 from modkit.errors import ArgumentError, ArgumentTypeError, StateError
+from modkit.tracing.recording import muted
 from modkit.types import (
     DenseTensor,
     SparseCooTensor,
@@ -87,7 +88,8 @@ def rehearse(
             program, cells = compiler.program(layout, packer.objects), compiler.binding.cells
             values = [jax.ShapeDtypeStruct(cell.shape, cell.dtype) for cell in cells]
             try:
-                traced = jax.jit(program).trace(values, _RANDOM_STATE, packer.arrays)
+                with muted():
+                    traced = jax.jit(program).trace(values, _RANDOM_STATE, packer.arrays)
             except Retrace:
                 continue
             return Rehearsal(program, cells, packer.arrays, traced, traced.out_info, compiler)

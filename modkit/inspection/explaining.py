@@ -112,7 +112,8 @@ def _backward(
 
 
 def _choice(call: Call, op: kernels.Operation, request: Request, engine: str) -> Choice:
-    hint = request.forward and replace(request, forward=None).choose(request.forward, engine)
+    forward = request.forward
+    hint = replace(request, forward=None).choose(forward, engine) if forward else None
     with ExitStack() as blocks:
         for forced in reversed(request.forced):  # forward itself may have forced one
             blocks.enter_context(kernels.forcing(*forced))

@@ -45,7 +45,8 @@ def export(
         raise ArgumentError(f"takes platforms out of {_PLATFORMS}, got {platforms!r}", op="export")
     module, signature = module_of(model), _Signature()
     with recording(None):
-        rehearsal = rehearse(module, *_with_batch_axis((inputs, named)), signature.learn)
+        inputs, named = _with_batch_axis((inputs, named))
+        rehearsal = rehearse(module, inputs, named, signature.learn)
         _refuse_effects(module, rehearsal)
         # On the host, a weight is tied to no device of this process.
         weights = {cell: _on_host(cell.value) for cell in rehearsal.cells}
@@ -139,7 +140,7 @@ def _built_in(value: Any, other: Callable[[Any], Any]) -> Any:
     return _built_in(fields(value), other)
 
 
-def _as_output(value: object) -> jax.Array:
+def _as_output(value: Any) -> jax.Array:
     number = isinstance(value, int | float | complex | np.ndarray | np.generic)
     if not (number or jax.export.is_symbolic_dim(value)):
         raise ArgumentTypeError(

@@ -109,7 +109,7 @@ def _rows(model: Module, program: Program) -> Iterator[Row]:
             call.path if call else paths[id(layer)],
             type(layer).__name__,
             depth,
-            call and call.result,
+            call.result if call else None,
             _parameters(cells),
             _parameters(counted.intersection(cells)),
             _nbytes(cells),

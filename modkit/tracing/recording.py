@@ -6,7 +6,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -61,7 +61,8 @@ class _Printer:
         sys.stderr.write(f"{tree}\n")  # in one piece, so that threads do not mix their lines
 
 
-def _for_whole_program() -> Recorder | None:
+def from_environment() -> Recorder | None:
+    """The recorder of the whole program that ``MODKIT_TRACE`` asks for, if any."""
     setting = os.environ.get("MODKIT_TRACE", "")
     if setting in ("", "0"):
         return None
@@ -71,7 +72,7 @@ def _for_whole_program() -> Recorder | None:
     return Recorder((_Printer(),), "time" in options, "finite" in options)
 
 
-RECORDER: ContextVar[Recorder | None] = ContextVar("recorder", default=_for_whole_program())  # noqa: B039
+RECORDER: ContextVar[Recorder | None] = ContextVar("recorder", default=from_environment())  # noqa: B039
 
 
 @contextmanager
@@ -108,3 +109,8 @@ def rehearsing() -> bool:
     """Whether the code runs only to be looked at."""
     recorder = RECORDER.get()
     return recorder is not None and recorder.rehearsed is not None
+
+
+def muted() -> AbstractContextManager[None]:
+    """Record nothing in the block, unless it is part of a rehearsal that is being recorded."""
+    return recording(RECORDER.get() if rehearsing() else None)

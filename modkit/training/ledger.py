@@ -42,10 +42,13 @@ class Pending(NamedTuple):
                 self.outcome.check()
         except Exception as error:
             return error
-        what = "the loss" if self.read() == Status.NONFINITE_LOSS else "a gradient"
+        if self.read() == Status.NONFINITE_LOSS:
+            what, search = "the loss", "`with mk.trace(finite=True) as log:` names the first layer"
+        else:
+            what, search = "a gradient", "trainer.gradients(*batch) shows the parameters"
         return NonFiniteError(
-            f"{what} is not finite. Look for NaN in the batch or lower the learning rate; "
-            "Trainer(..., on_nonfinite='skip') passes over such steps"
+            f"{what} is not finite. Look for NaN in the batch or lower the learning rate; {search} "
+            "at fault, and Trainer(..., on_nonfinite='skip') passes over such steps"
         )
 
 
