@@ -77,11 +77,10 @@ def group_norm(
         raise ShapeError(
             f"cannot split {channels} channels into {num_groups} groups, in {x.shape}", op=op
         )
-    last = widened(kernels.channels_last(x))
-    grouped = last.reshape(*last.shape[:-1], num_groups, channels // num_groups)
-    centred, _, variance = _moments(grouped, (*range(1, x.ndim - 1), x.ndim))
-    y = (centred * lax.rsqrt(variance + eps)).reshape(last.shape)
-    return _restored(_affine(y, weight, bias, (channels,), op=op), x)
+    last = kernels.channels_last(x)
+    norm = kernels.Norm(last.shape, x.dtype, tuple(range(1, x.ndim - 1)), num_groups, eps)
+    y, _, _ = kernels.dispatch(norm, last, *_affine(weight, bias, (channels,), op=op))
+    return _restored(y, x)
 
 
 def layer_norm(
@@ -95,8 +94,7 @@ def layer_norm(
     op = "layer_norm"
     x, shape = floating(input, op=op), trailing_shape(normalized_shape, op=op)
     check_number("eps", eps, 0, op=op)
-    centred, _, variance = _moments(widened(x), _trailing_axes(x, shape, op=op))
-    return _affine(centred * lax.rsqrt(variance + eps), weight, bias, shape, op=op).astype(x.dtype)
+    return _trailing_norm(x, shape, weight, bias, eps, centred=True, op=op)
 
 
 def rms_norm(
@@ -111,12 +109,10 @@ def rms_norm(
     """
     op = "rms_norm"
     x, shape = floating(input, op=op), trailing_shape(normalized_shape, op=op)
-    wide = widened(x)
     if eps is None:
-        eps = 2.0**-52 if wide.dtype == jnp.float64 else 2.0**-23
+        eps = 2.0**-52 if x.dtype == jnp.float64 else 2.0**-23
     check_number("eps", eps, 0, op=op)
-    power = jnp.mean(jnp.square(wide), _trailing_axes(x, shape, op=op), keepdims=True)
-    return _affine(wide * lax.rsqrt(power + eps), weight, None, shape, op=op).astype(x.dtype)
+    return _trailing_norm(x, shape, weight, None, eps, centred=False, op=op)
 
 
 def local_response_norm(
@@ -143,10 +139,22 @@ def trailing_shape(normalized_shape: IntOrInts, *, op: str) -> tuple[int, ...]:
     return per_axis("normalized_shape", normalized_shape, rank, op=op)
 
 
-def _trailing_axes(x: Array, shape: tuple[int, ...], *, op: str) -> tuple[int, ...]:
+def _trailing_norm(
+    x: Array,
+    shape: tuple[int, ...],
+    weight: Operand | None,
+    bias: Operand | None,
+    eps: float,
+    *,
+    centred: bool,
+    op: str,
+) -> Array:
     if x.shape[-len(shape) :] != shape:
         raise ShapeError(f"takes an input whose shape ends in {shape}, got {x.shape}", op=op)
-    return tuple(range(-len(shape), 0))
+    rows = x.reshape(*x.shape[: -len(shape)], math.prod(shape))
+    norm = kernels.Norm(rows.shape, x.dtype, (), 1, eps, centred)
+    y, _, _ = kernels.dispatch(norm, rows, *_affine(weight, bias, shape, op=op))
+    return jnp.reshape(y, x.shape).astype(x.dtype)
 
 
 def _with_channels(x: Operand, least_rank: int, *, op: str) -> Array:
@@ -165,27 +173,14 @@ def _restored(y: Array, x: Array) -> Array:
     return y if x.ndim == 2 else kernels.channels_first(y)
 
 
-def _moments(x: Array, axes: tuple[int, ...], refine: bool = True) -> tuple[Array, Array, Array]:
-    """``x`` less its mean over ``axes``, that mean, and the variance.
-
-    ``refine`` also removes the mean's rounding error, which for a large constant would be all of
-    the variance, and so be scaled up to about 1.
-    """
-    mean = jnp.mean(x, axes, keepdims=True)
-    centred = x - mean
-    if refine:
-        centred = centred - jnp.mean(lax.stop_gradient(centred), axes, keepdims=True)
-    return centred, mean, jnp.mean(jnp.square(centred), axes, keepdims=True)
-
-
 def _affine(
-    y: Array, weight: Operand | None, bias: Operand | None, shape: tuple[int, ...], *, op: str
-) -> Array:
-    if weight is not None:
-        y = y * _coefficients("weight", weight, shape, op=op)
-    if bias is not None:
-        y = y + _coefficients("bias", bias, shape, op=op)
-    return y
+    weight: Operand | None, bias: Operand | None, shape: tuple[int, ...], *, op: str
+) -> tuple[Array | None, Array | None]:
+    """The weight and the bias, checked and flattened."""
+    return (
+        None if weight is None else _coefficients("weight", weight, shape, op=op).ravel(),
+        None if bias is None else _coefficients("bias", bias, shape, op=op).ravel(),
+    )
 
 
 def _coefficients(name: str, values: Operand, shape: tuple[int, ...], *, op: str) -> Array:
@@ -210,23 +205,23 @@ def _channel_norm(
     check_number("eps", eps, 0, op=op)
     if (running_mean is None) != (running_var is None):
         raise ArgumentError("needs both running_mean and running_var, or neither", op=op)
-    shape = (x.shape[1],)
-    last = widened(kernels.channels_last(x))
-    if axes is not None:
-        count = math.prod(last.shape[axis] for axis in axes)
-        if count == 1:
-            raise ShapeError(
-                f"needs more than one value per channel to take a variance, got {x.shape}", op=op
-            )
-        # Across a batch of images the extra pass is dear, and PyTorch leaves that error in too.
-        centred, mean, variance = _moments(last, axes, refine=axes[0] != 0 or x.ndim == 2)
-    elif running_mean is not None and running_var is not None:
-        centred = last - _coefficients("running_mean", running_mean, shape, op=op)
-        variance = _coefficients("running_var", running_var, shape, op=op)
-    else:
-        raise ArgumentError("needs running statistics when it takes none from its input", op=op)
-    y = _affine(centred * lax.rsqrt(variance + eps), weight, bias, shape, op=op)
-    if axes is not None and running_mean is not None and running_var is not None and x.size != 0:
+    shape, last = (x.shape[1],), kernels.channels_last(x)
+    factor, shift = _affine(weight, bias, shape, op=op)
+    if axes is None:
+        if running_mean is None or running_var is None:
+            raise ArgumentError("needs running statistics when it takes none from its input", op=op)
+        centred = widened(last) - _coefficients("running_mean", running_mean, shape, op=op)
+        scale = lax.rsqrt(_coefficients("running_var", running_var, shape, op=op) + eps)
+        y = centred * (scale if factor is None else scale * factor)
+        return _restored(y if shift is None else y + shift, x)
+    count = math.prod(last.shape[axis] for axis in axes)
+    if count == 1:
+        raise ShapeError(
+            f"needs more than one value per channel to take a variance, got {x.shape}", op=op
+        )
+    norm = kernels.Norm(last.shape, x.dtype, axes, x.shape[1], eps)
+    y, mean, variance = kernels.dispatch(norm, last, factor, shift)
+    if running_mean is not None and running_var is not None and x.size != 0:
         unbiased = variance * count / (count - 1)
         _track(running_mean, running_var, mean, unbiased, momentum, op=op)
     return _restored(y, x)
@@ -249,5 +244,5 @@ def _track(
     old_mean = _coefficients("running_mean", running_mean, mean.shape[-1:], op=op)
     old_var = _coefficients("running_var", running_var, mean.shape[-1:], op=op)
     for cell, old, observed in ((running_mean, old_mean, mean), (running_var, old_var, variance)):
-        new = jnp.mean(lax.stop_gradient(observed), tuple(range(observed.ndim - 1)))
+        new = jnp.mean(observed, tuple(range(observed.ndim - 1)))
         cell.value = ((1 - momentum) * old + momentum * new).astype(cell.dtype)
