@@ -57,7 +57,7 @@ class Contender:
 
     def results(self) -> dict[str, np.ndarray]:
         """What must be the same in every library: the first losses, and the outputs."""
-        plain = self.case.without_dropout()
+        plain = self.case.with_dropout(0.0)
         if plain != self.case:
             step = self.run.training(self._loaded(plain), plain)
             self.losses = [float(step()) for _ in range(CHECKED_STEPS)]

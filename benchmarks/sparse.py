@@ -8,7 +8,9 @@ import numpy as np
 import torch
 
 import modkit as mk
-from benchmarks import rivals
+from benchmarks.zoo import in_torch
+from benchmarks.zoo.cases import RATE
+from benchmarks.zoo.jax_calls import ADAM
 from modkit import nn
 
 ROWS, WIDTH = 1_000_000, 64
@@ -23,13 +25,13 @@ def steps(count: int) -> dict[str, Callable[[], Any]]:
 
     def ours(sparse: bool) -> Callable[[], Any]:
         model = nn.Embedding.from_pretrained(table, freeze=False, sparse=sparse)
-        trainer, batch = mk.Trainer(model, rivals.ADAM, loss), jnp.asarray(ids)
+        trainer, batch = mk.Trainer(model, ADAM, loss), jnp.asarray(ids)
         return lambda: trainer.step(batch)
 
-    theirs = torch.nn.Embedding.from_pretrained(torch.tensor(table), freeze=False, sparse=True)
-    optimizer = torch.optim.SparseAdam(theirs.parameters(), rivals.RATE)
+    theirs = torch.nn.Embedding.from_pretrained(in_torch.tensor(table), freeze=False, sparse=True)
+    optimizer = torch.optim.SparseAdam(theirs.parameters(), RATE)
     return {
         "modkit": ours(sparse=True),
         "modkit, dense": ours(sparse=False),
-        "PyTorch": rivals.torch_step(theirs, loss, (torch.tensor(ids),), optimizer),
+        "PyTorch": in_torch.stepping(theirs, loss, (in_torch.tensor(ids),), optimizer),
     }

@@ -25,9 +25,12 @@ def number(value: float) -> str:
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 0.1 else 3}f}"
 
 
+def row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    head, *body = (f"| {' | '.join(cells)} |" for cells in (header, *rows))
-    return "\n".join([head, "|---" * len(header) + "|", *body])
+    return "\n".join([row(header), "|---" * len(header) + "|", *map(row, rows)])
 
 
 def ratio(value: float) -> str:
@@ -44,12 +47,12 @@ def _leads(values: dict[str, float]) -> dict[str, float]:
 def _columns(measure: str, cases: dict[str, Figures], joined: bool) -> list[list[str]]:
     """Each with its heading and its last row. ``joined`` puts the libraries in one column."""
     (title, scale), rows = UNITS[measure], [figures[measure] for figures in cases.values()]
-    cells = {name: [number(scale * row[name]) for row in rows] for name in rows[0]}
+    cells = {name: [number(scale * each[name]) for each in rows] for name in rows[0]}
     if joined:
-        cells = {title: [" / ".join(row) for row in zip(*cells.values(), strict=True)]}
+        cells = {title: [" / ".join(each) for each in zip(*cells.values(), strict=True)]}
     columns = [[heading, *column, ""] for heading, column in cells.items()]
     for kind in _leads(rows[0]):
-        leads = [_leads(row)[kind] for row in rows]
+        leads = [_leads(each)[kind] for each in rows]
         columns.append([f"vs {kind}", *map(ratio, leads), ratio(geometric_mean(leads))])
     return columns
 

@@ -22,7 +22,10 @@ def wait_for_jax(result: object) -> None:
 
 
 def seconds(
-    call: Callable[[], object], queued: bool, count: int, wait: Callable[[Any], None] = wait_for_jax
+    call: Callable[[], object],
+    queued: bool,
+    count: int,
+    wait: Callable[[Any], object] = wait_for_jax,
 ) -> float:
     """It waits for every result, or with ``queued`` only for the last, as a loop does."""
     start = time.perf_counter()
@@ -58,9 +61,10 @@ def interleaved(
     rounds: int = 21,
     burst: float = 0.03,
     queued: bool = False,
+    wait: Callable[[Any], object] = wait_for_jax,
 ) -> dict[str, float]:
     """``in_turns`` for calls in this process, each of which runs once first."""
     for call in calls.values():
-        wait_for_jax(call())
-    timers = {name: partial(seconds, call, queued) for name, call in calls.items()}
+        wait(call())
+    timers = {name: partial(seconds, call, queued, wait=wait) for name, call in calls.items()}
     return in_turns(timers, rounds, burst)

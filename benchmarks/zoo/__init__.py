@@ -23,10 +23,15 @@ def runner(library: str) -> ModuleType:
     return import_module(MODULES[library])
 
 
+def loaded(case: Case, library: str) -> Any:
+    """A new model, with the weights that every library starts from."""
+    run = runner(library)
+    return run.load(run.build(case), runner("modkit").weights(case))
+
+
 def ready(case: Case | str, library: str = "modkit") -> dict[str, Callable[[], Any]]:
     """A case's calls, for profiling: "step", "batch 1" and "batch 32". None has run yet."""
     case = CASES[case] if isinstance(case, str) else case
-    run, weights = runner(library), runner("modkit").weights(case)
-    trained, fixed = (run.load(run.build(case), weights) for _ in range(2))
+    run, trained, fixed = runner(library), loaded(case, library), loaded(case, library)
     inference = {f"batch {n}": run.inference(fixed, case, n) for n in INFERENCE_BATCHES}
     return {"step": run.training(trained, case), **inference}

@@ -31,10 +31,11 @@ class Case:
     def takes_tokens(self) -> bool:
         return "vocabulary" in self.sizes
 
-    def without_dropout(self) -> "Case":
+    def with_dropout(self, rate: float) -> "Case":
+        """The same case, if its model has no dropout layers."""
         if "dropout" not in self.sizes:
             return self
-        return replace(self, sizes={**self.sizes, "dropout": 0.0})
+        return replace(self, sizes={**self.sizes, "dropout": rate})
 
     def data(self, batch: int) -> tuple[np.ndarray, np.ndarray]:
         """Random inputs and labels. Every loss is the mean cross-entropy."""
@@ -49,6 +50,11 @@ class Case:
 
 def _case(family: str, example: tuple[int, ...], batch: int, **sizes: Any) -> Case:
     return Case(family, sizes, example, batch)
+
+
+def stack(depth: int, width: int) -> Case:
+    """An MLP of like layers, at batch 32."""
+    return _case("mlp", (width,), 32, widths=(width,) * depth, classes=width)
 
 
 CASES = {

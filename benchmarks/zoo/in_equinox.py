@@ -1,6 +1,8 @@
 """Runs the models in Equinox: partitioned once, under a donating ``jax.jit``."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import count
 from typing import Any
 
 import equinox as eqx
@@ -16,7 +18,7 @@ Model = tuple[nn.Sequential, nn.State]
 
 
 def build(case: Case) -> Model:
-    keys = iter(jax.random.split(jax.random.key(0), 64))
+    keys = map(partial(jax.random.fold_in, jax.random.key(0)), count())
     return nn.make_with_state(getattr(equinox_networks, case.family))(keys, **case.sizes)
 
 

@@ -55,20 +55,14 @@ def _data(case: Case, batch: int) -> tuple[jax.Array, jax.Array]:
     return jnp.asarray(np.moveaxis(x, 1, -1) if case.takes_images else x), jnp.asarray(y)
 
 
-def stepping(model: Any, loss: Callable[..., Any], batch: tuple[Any, ...]) -> Callable[[], Any]:
+def training(model: Any, case: Case) -> Callable[[], Any]:
     graph, params, rest = nnx.split(model, nnx.Param, ...)
 
-    def objective(params: Any, rest: Any, *batch: Any) -> Any:
+    def objective(params: Any, rest: Any, x: jax.Array, y: jax.Array) -> Any:
         model = nnx.merge(graph, params, rest, copy=True)
-        return loss(model, *batch), nnx.state(model, nnx.Not(nnx.Param))
+        return jax_calls.cross_entropy(model(x), y), nnx.state(model, nnx.Not(nnx.Param))
 
-    return jax_calls.stepping(objective, params, rest, batch)
-
-
-def training(model: Any, case: Case) -> Callable[[], Any]:
-    return stepping(
-        model, lambda m, x, y: jax_calls.cross_entropy(m(x), y), _data(case, case.batch)
-    )
+    return jax_calls.stepping(objective, params, rest, _data(case, case.batch))
 
 
 def inference(model: Any, case: Case, batch: int) -> Callable[[], Any]:

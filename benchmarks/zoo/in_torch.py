@@ -25,6 +25,10 @@ def _device() -> str:
     return "cuda" if jax.default_backend() == "gpu" else "cpu"
 
 
+def tensor(array: np.ndarray) -> torch.Tensor:
+    return torch.tensor(array, device=_device())
+
+
 def start() -> Callable[[Any], None]:
     """Sets this process up to compute as JAX does. Gives the way to wait for a result."""
     if _device() == "cpu":
@@ -47,7 +51,7 @@ def load(model: Any, weights: dict[str, np.ndarray]) -> Any:
 
 
 def _data(case: Case, batch: int) -> tuple[torch.Tensor, torch.Tensor]:
-    x, y = (torch.tensor(each, device=_device()) for each in case.data(batch))
+    x, y = map(tensor, case.data(batch))
     return x.to(memory_format=torch.channels_last) if case.takes_images else x, y.long()
 
 
