@@ -21,6 +21,7 @@ from modkit.kernels.pooling import (
     max_pool,
     sum_pool,
 )
+from modkit.kernels.recurrent import Recurrence, Sweep
 from modkit.kernels.registry import (
     Explanation,
     Implementation,
@@ -56,9 +57,11 @@ __all__ = [
     "MaxPoolWinners",
     "Norm",
     "Operation",
+    "Recurrence",
     "RuledOperation",
     "SumPool",
     "SumPoolGrad",
+    "Sweep",
     "attributes",
     "channels_first",
     "channels_last",

@@ -5,7 +5,7 @@ from typing import Any
 from jax import Array
 
 from modkit.kernels.channels import KeepLayout
-from modkit.kernels.cpu import convolution, cross_entropy, gelu, normalization, pooling
+from modkit.kernels.cpu import convolution, cross_entropy, gelu, normalization, pooling, recurrent
 from modkit.kernels.cpu.arrays import stored
 from modkit.kernels.registry import Implementation
 
@@ -20,5 +20,6 @@ IMPLEMENTATIONS: list[Implementation[Any]] = [
     *gelu.IMPLEMENTATIONS,
     *normalization.IMPLEMENTATIONS,
     *pooling.IMPLEMENTATIONS,
+    *recurrent.IMPLEMENTATIONS,
     Implementation("barrier", KeepLayout, _keep_layout, engine="cpu"),
 ]
