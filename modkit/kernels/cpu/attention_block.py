@@ -1,0 +1,89 @@
+"""Attention of one block of queries to all the keys that it may see, and its backward pass.
+
+Arrays are ``(batch, heads, time, width)``. From the first product to the last there is no
+comparison and no selection, so XLA hands the whole chain to its matrix library, which works through
+it in cache.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from modkit.kernels.attention import Attention
+from modkit.kernels.cpu.arrays import stored
+from modkit.kernels.dropout import drop, kept
+
+
+class Operands(NamedTuple):
+    """The queries are scaled already, and keys and values have as many heads as they do."""
+
+    query: Array
+    key: Array
+    value: Array
+    masks: tuple[Array, ...]
+
+
+class Weights(NamedTuple):
+    whole: Array
+    dropped: Array
+
+
+Corner = tuple[Array | int, Array | int, Array | int]
+"""The example, head and query at which a block starts."""
+
+
+def weigh(op: Attention, block: Operands, corner: Corner, words: Array | None) -> Weights:
+    """The softmax of the masked scores, before and after dropout."""
+    scores = _by_rows(block.query, block.key)
+    masks = block.masks
+    if op.causal:
+        queries, keys = scores.shape[2:]
+        masks = (*masks, jnp.arange(keys) <= corner[2] + jnp.arange(queries)[:, None])
+    for mask in masks:
+        if mask.dtype == jnp.bool_:
+            scores = jnp.minimum(scores, jnp.where(mask, jnp.inf, -jnp.inf).astype(scores.dtype))
+        else:
+            scores = scores + mask
+    # The floors act only on a row of −inf, and make it zeros.
+    peak = jnp.maximum(scores.max(-1, keepdims=True), jnp.finfo(scores.dtype).min)
+    powers = jnp.exp(scores - peak)
+    whole = powers / jnp.maximum(powers.sum(-1, keepdims=True), 1)
+    if words is None:
+        return Weights(whole, whole)
+    keep = kept(words, _positions(op, whole.shape, corner), op.dropout)
+    return Weights(whole, drop(whole, keep, op.dropout))
+
+
+def gradients(block: Operands, weights: Weights, grad: Array) -> Operands:
+    """Those of the block's operands, given that of its result. A boolean mask's is None."""
+    shares = weights.dropped * _by_rows(grad, block.value)
+    scores = shares - weights.whole * shares.sum(-1, keepdims=True)
+    masks = [None if mask.dtype == jnp.bool_ else _summed_to(mask, scores) for mask in block.masks]
+    key, value = _by_columns(scores, block.query), _by_columns(weights.dropped, grad)
+    return Operands(scores @ block.key, key, value, tuple(masks))  # type: ignore[arg-type]
+
+
+def _by_rows(left: Array, right: Array) -> Array:
+    """``left @ right.T``."""
+    return jnp.einsum("bhle,bhse->bhls", left, right)
+
+
+def _by_columns(wide: Array, narrow: Array) -> Array:
+    """``wide.T @ narrow``, with the narrow one as the operand that has to be transposed."""
+    return stored(jnp.einsum("bhle,bhls->bhes", narrow, wide)).swapaxes(2, 3)
+
+
+def _summed_to(mask: Array, scores: Array) -> Array:
+    return scores.sum([axis for axis in range(4) if mask.shape[axis] == 1], keepdims=True)
+
+
+def _positions(op: Attention, shape: tuple[int, ...], corner: Corner) -> Array:
+    """Where a block's weights lie among all of them, as dropout counts."""
+    sizes = (1, 1, *op.scores_shape)[-4:]
+    index = jnp.zeros(shape, np.uint32)
+    for axis, start in enumerate((*corner, 0)):
+        along = lax.broadcasted_iota(np.uint32, shape, axis) + jnp.asarray(start, np.uint32)
+        index = index * np.uint32(sizes[axis]) + along
+    return index

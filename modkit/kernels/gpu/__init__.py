@@ -1,0 +1,5 @@
+"""What NVIDIA's libraries offer through JAX."""
+
+from modkit.kernels.gpu.attention import IMPLEMENTATIONS
+
+__all__ = ["IMPLEMENTATIONS"]
