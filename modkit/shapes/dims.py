@@ -12,27 +12,24 @@ import math
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import TypeAlias
+from weakref import WeakValueDictionary
 
 _serials = itertools.count()
+# Equal expressions are one object, so that comparing and hashing them runs no Python code.
+_SIZES: WeakValueDictionary[frozenset[tuple[_Monomial, int]], Sym] = WeakValueDictionary()
+_OPERATIONS: WeakValueDictionary[str, _Atom] = WeakValueDictionary()
 
 
 class _Atom:
     """A factor of a product: a symbol, or an operation that does not distribute over sums."""
 
-    __slots__ = ("key", "low", "name", "operands", "origin")
+    __slots__ = ("__weakref__", "key", "low", "name", "operands", "origin")
 
-    def __init__(self, name: str, low: int | None, operands: tuple[Dim, ...] = ()) -> None:
-        self.name, self.low, self.operands = name, low, operands
+    def __init__(
+        self, name: str, key: str, low: int | None, operands: tuple[Dim, ...] = ()
+    ) -> None:
+        self.name, self.key, self.low, self.operands = name, key, low, operands
         self.origin: object = None
-        self.key: str = (
-            f"~{name}({','.join(map(_key, operands))})" if operands else f"{next(_serials):09}"
-        )
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Atom) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
 
     def __lt__(self, other: _Atom) -> bool:
         return self.key < other.key
@@ -51,26 +48,30 @@ _Terms: TypeAlias = dict[_Monomial, int]
 class Sym:
     """An integer that depends on symbols. Build one from `symbol` with Python's operators."""
 
-    __slots__ = ("_hash", "symbols", "terms")
+    __slots__ = ("__weakref__", "symbols", "terms")
 
-    def __init__(self, terms: _Terms) -> None:
-        self.terms = terms
-        self.symbols: frozenset[Sym] | None = None
-        self._hash = hash(frozenset(terms.items()))
+    terms: _Terms
+    symbols: frozenset[Sym] | None
 
-    def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Sym) and self.terms == other.terms)
-
-    def __hash__(self) -> int:
-        return self._hash
+    def __new__(cls, terms: _Terms) -> Sym:
+        key = frozenset(terms.items())
+        size = _SIZES.get(key)
+        if size is None:
+            size = _SIZES[key] = super().__new__(cls)
+            size.terms, size.symbols = terms, None
+        return size
 
     def __add__(self, other: Dim) -> Dim:
+        if other == 0:
+            return self
         terms = dict(self.terms)
         for monomial, factor in _terms(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
         return _build(terms)
 
     def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
         terms: _Terms = {}
         for left, m in self.terms.items():
             for right, n in _terms(other).items():
@@ -121,7 +122,7 @@ _MOST_TERMS, _MOST_FACTORS, _LONGEST_KEY = 24, 8, 600
 
 def symbol(name: str, origin: object = None, low: int | None = 1) -> Sym:
     """A new symbol, distinct from every other, that is at least ``low`` (None: any integer)."""
-    atom = _Atom(name, low)
+    atom = _Atom(name, f"{next(_serials):09}", low)
     atom.origin = origin
     return Sym({(atom,): 1})
 
@@ -157,8 +158,7 @@ def symbols(size: Dim) -> frozenset[Sym]:
             if atom.operands:
                 found.update(*map(symbols, atom.operands))
             else:
-                bare = Sym({(atom,): 1})
-                found.add(size if size == bare else bare)
+                found.add(Sym({(atom,): 1}))
         size.symbols = frozenset(found)
     return size.symbols
 
@@ -358,8 +358,10 @@ def _floor_by_constant(a: Sym, b: int) -> Dim:
 
 
 def _operation(name: str, low: int | None, *operands: Dim) -> Dim:
-    atom = _Atom(name, low, operands)
-    return Sym({(atom,): 1}) if len(atom.key) <= _LONGEST_KEY else symbol("?", low=low)
+    key = f"~{name}({','.join(map(_key, operands))})"
+    if len(key) > _LONGEST_KEY:
+        return symbol("?", low=low)
+    return Sym({(_OPERATIONS.setdefault(key, _Atom(name, key, low, operands)),): 1})
 
 
 def _terms(size: Dim) -> _Terms:

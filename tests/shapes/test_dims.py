@@ -3,6 +3,7 @@
 import itertools
 import operator
 import random
+import weakref
 
 import pytest
 
@@ -89,3 +90,10 @@ def test_expressions_stop_growing():
 def test_sizes_read_as_python():
     assert str(3 * A - 1) == "3*a-1"
     assert str(B * ((A + 1) // 2)) == "b*((a+1)//2)"
+
+
+def test_a_size_that_nothing_uses_is_not_kept():
+    size = (dims.symbol("n") + 1) * dims.symbol("m")
+    alive = weakref.ref(size)
+    del size
+    assert alive() is None

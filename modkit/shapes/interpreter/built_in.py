@@ -18,7 +18,7 @@ from modkit.shapes.interpreter.objects import (
     Function,
     has_run,
 )
-from modkit.shapes.values import UNKNOWN, External, Value
+from modkit.shapes.values import UNKNOWN, External, Scalar, Value
 
 _HIGHEST_RANK, _MOST_SPLITS = 5, 2
 
@@ -54,6 +54,8 @@ def _frozen(value: Value) -> Value:
     if kind is tuple:
         items = tuple(map(_frozen, value))
         return ABSENT if any(item is ABSENT for item in items) else items
+    if kind is Scalar:
+        return kind, value.kind
     if kind is Cell:
         return kind, _frozen(value.array)
     if kind is Array:

@@ -103,9 +103,9 @@ def call_external(m: Machine, name: str, args: list[Value], kwargs: dict[Any, Va
     """Call something by its dotted name."""
     if name in BUILTINS:
         return call_native(m, BUILTINS[name], args, kwargs)
-    if (kind := kinds.exception_class(External(name))) is not None:
-        return new_error(kind, args, kwargs)
     rule = rules.function(name) if name.startswith(("jax.", "numpy.", "einops.")) else None
+    if rule is None and (kind := kinds.exception_class(External(name))) is not None:
+        return new_error(kind, args, kwargs)
     given = [*args, *kwargs.values()]
     if rule is None and not name.startswith((*_READ_ONLY, *_TOOLS)):
         return calls.escape(m, *given)
