@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from modkit.core.levels import (
     owns,
     reaches,
 )
-from modkit.core.nodes import Branch, Handle, fields
+from modkit.core.nodes import ARRAYS, Branch, Handle, fields
 from modkit.errors import ArgumentTypeError, IndexRangeError, ShapeError, StateError
 
 
@@ -31,6 +31,11 @@ def _from_pytorch(name: str, cure: str) -> property:
         raise AttributeError(f"a {type(cell).__name__} has no .{name}: {cure}")
 
     return property(refuse, refuse, doc=f"PyTorch's name, which raises an error: {cure}.")
+
+
+def _not_an_array(cell: object, *operands: object, **options: object) -> NoReturn:
+    name = f" ({path})" if (path := places.name_in_caller(cell)) else ""
+    raise ArgumentTypeError(f"a {type(cell).__name__}{name} is not an array: use its .value")
 
 
 class Cell:
@@ -43,6 +48,11 @@ class Cell:
         data = _from_pytorch("data", "use .value")
         grad = _from_pytorch("grad", "use trainer.gradients(*batch) or mk.grad")
         requires_grad = _from_pytorch("requires_grad", "use .frozen, or the module's freeze()")
+        detach = _from_pytorch("detach", "use .value")
+        numel = _from_pytorch("numel", "use .size")
+        __array__ = __jax_array__ = __getitem__ = __setitem__ = __neg__ = _not_an_array
+        __add__ = __sub__ = __mul__ = __matmul__ = __truediv__ = __pow__ = _not_an_array
+        __radd__ = __rsub__ = __rmul__ = __rmatmul__ = __rtruediv__ = __rpow__ = _not_an_array
 
     def __init__(self, value: ArrayLike) -> None:
         self._array = _own_array(value)
@@ -117,7 +127,10 @@ class Cell:
             )
         if array.dtype != self.dtype:
             if jnp.issubdtype(array.dtype, jnp.inexact) > jnp.issubdtype(self.dtype, jnp.inexact):
-                raise ShapeError(f"{self._name()} holds {self.dtype}, got {array.dtype}")
+                raise ShapeError(
+                    f"{self._name()} holds {self.dtype}, got {array.dtype}. To keep floats, start "
+                    "it from floats, as in mk.Buffer(0.0)."
+                )
             array = array.astype(self.dtype)
         if isinstance(array, jax.core.Tracer):
             return _strong(array)
@@ -238,11 +251,15 @@ def as_array(x: Operand) -> jax.Array:
     """The JAX array that an operand stands for."""
     if isinstance(x, jax.Array):
         return x
-    if isinstance(x, tuple | list) and any(isinstance(a, jax.Array) for a in jax.tree.leaves(x)):
-        raise ArgumentTypeError(
-            f"expected one array, got a {type(x).__name__} of {len(x)}. Unpack it: recurrent and "
-            "attention layers return several results."
-        )
+    if isinstance(x, tuple | list):
+        parts = [part for part in jax.tree.leaves(x) if isinstance(part, ARRAYS)]
+        if any(part.ndim for part in parts):
+            raise ArgumentTypeError(
+                f"expected one array, got a {type(x).__name__} of {len(x)}. Unpack it: recurrent "
+                "and attention layers return several results. To batch examples, use jnp.stack."
+            )
+        if parts:  # a Trainer traces the floats of a list one by one
+            return _strong(jnp.asarray(x))
     return x.value if isinstance(x, Cell) else _own_array(x)
 
 
@@ -251,9 +268,12 @@ def host_copy(value: object) -> np.ndarray[Any, Any]:
     array = np.asarray(value)
     dtype = array.dtype
     if dtype.kind in "OSUMm" or dtype.names:
-        raise ArgumentTypeError(
-            f"expected an array of numbers, got {type(value).__name__} of {dtype}"
-        )
+        got = type(value).__name__
+        if dtype.kind in "SU":
+            got += " of strings. Map them to integer ids first."
+        elif array.ndim or dtype.kind != "O":
+            got += f" of {dtype}. Convert it with .astype(np.float32)."
+        raise ArgumentTypeError(f"expected an array of numbers, got {got}")
     narrow = array.astype(jax.dtypes.canonicalize_dtype(dtype.newbyteorder("=")), order="C")
     if dtype.kind in "iu" and narrow.dtype != dtype and not np.array_equal(narrow, array):
         first = array[narrow != array].flat[0]

@@ -22,7 +22,7 @@ from typing import (
 
 from typing_extensions import evaluate_forward_ref
 
-from modkit.core import changes, pytree
+from modkit.core import changes, habits, pytree
 from modkit.core.calling import CompiledCall
 from modkit.core.levels import Level, birthplace, outside, owns
 from modkit.core.module import Module
@@ -271,8 +271,8 @@ pytree.register(ModuleHolder)
 
 def _not_a_module(holder: object, args: tuple[Any, ...]) -> str:
     name = type(holder).__name__
-    if args and isinstance(args[0], type):
-        return f"{name} takes a module, got the class {args[0].__name__}: call it first"
+    if args and callable(args[0]) and not isinstance(args[0], Module | Handle):
+        return f"{name} takes a module, got {habits.not_a_module(args[0])}"
     return (
         f"{name} takes one module, got ({', '.join(type(arg).__name__ for arg in args)}). To have "
         "it build the module, declare `class Net(mk.ModuleHolder[YourModule])`."
@@ -282,7 +282,7 @@ def _not_a_module(holder: object, args: tuple[Any, ...]) -> str:
 def module_of(model: Module | ModuleHolder[Module]) -> Module:
     """The module itself, for functions that take a module or a holder."""
     if not isinstance(model, Module | ModuleHolder):
-        raise ArgumentTypeError(f"expected a module or a holder, got {model!r:.80}")
+        raise ArgumentTypeError(f"expected a module or a holder, got {habits.not_a_module(model)}")
     return model.get() if isinstance(model, ModuleHolder) else model
 
 

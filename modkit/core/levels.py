@@ -95,9 +95,9 @@ def staging() -> bool:
 
 def advice(need: Literal["write", "draw"]) -> str:
     """How to do under a transform what a bare one cannot."""
-    by_hand = "mk.functional" if need == "write" else "mk.functional or `with mk.rng(key):`"
+    by_hand = "mk.functional" if need == "write" else "mk.functional or `with mk.rng(key)`"
     return (
-        "Use mk.ModuleHolder or mk.Trainer in place of jax.jit, mk.grad, mk.value_and_grad, "
-        f"mk.vmap, nn.Remat or nn.Repeat in place of JAX's, {by_hand} in a hand-written loop, "
-        "or call .eval() first."
+        "Call .eval() first, or use modkit's transform: mk.ModuleHolder or mk.Trainer for "
+        "jax.jit, mk.grad for jax.grad, mk.vmap for jax.vmap, nn.Remat for jax.checkpoint, "
+        f"nn.Repeat for a scan over layers. In a hand-written loop, use {by_hand}."
     )

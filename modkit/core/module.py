@@ -17,7 +17,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from modkit import devices
-from modkit.core import changes, naming, places, pytree, state
+from modkit.core import changes, habits, naming, places, pytree, state
 from modkit.core.attributes import check_attribute
 from modkit.core.cells import Buffer, Parameter
 from modkit.core.copying import copy_graph
@@ -61,6 +61,7 @@ class Module(Branch, CallsForward):
             for slot in vars(b).values()
         ):
             raise ArgumentTypeError(f"{cls.__name__} has __slots__, which a module cannot track")
+        habits.check_class(cls)
         pytree.register(cls)
 
     @classmethod
@@ -75,13 +76,23 @@ class Module(Branch, CallsForward):
 
         def __new__(cls, *args, **kwargs):
             if (args or kwargs) and cls.__init__ is object.__init__:
-                raise ArgumentTypeError(f"{cls.__name__}() takes no arguments")
-            return cls._blank(birthplace())
+                cure = habits.build_first(cls.__name__, *args)
+                raise ArgumentTypeError(f"{cls.__name__}() takes no arguments{cure}")
+            module = cls._blank(birthplace())
+            if callers := places.CALLERS.get():  # built in a forward, where eval() cannot reach it
+                vars(module)["training"] = getattr(callers[-1], "training", True)
+            return module
+
+        def __getattr__(self, name):
+            if cure := habits.lacking(self, name):
+                raise AttributeError(f"{type(self).__name__} has no {name!r}{cure}")
+            return object.__getattribute__(self, name)  # fails again, maybe inside a property
 
         def __call__(self, /, *args, **kwargs):
             return self._call(args, kwargs)
 
         def __setattr__(self, name, value):
+            habits.check_switch(self, name)
             self._set(name, value)
 
         def __delattr__(self, name):
@@ -316,6 +327,7 @@ def _locate(error: Exception) -> None:
         error.place = error.place or places.place()
     elif not any(note.startswith("in layer ") for note in getattr(error, "__notes__", ())):
         error.add_note(f"in layer {places.place()}")
+        habits.advise(error)
 
 
 def _with_contents(module: Module, replaced: object) -> Iterator[object]:

@@ -41,10 +41,13 @@ class Packer:
             return "sequence", kind, self._each(node)
         if kind is dict:
             return "dict", tuple(node), self._each(node.values())
+        if isinstance(node, PARTS):
+            self.objects.append(node)
+            return OBJECT
         if hasattr(kind, "__array__") and np.asarray(node).dtype.kind not in "OSU":
             self.arrays.append(host_copy(node))
             return ARRAY
-        if not isinstance(node, PARTS) and (layout := self._opened(node)):
+        if layout := self._opened(node):
             return layout
         self.objects.append(node)
         return OBJECT

@@ -66,6 +66,10 @@ def drawing_from(source: Source) -> Iterator[None]:
 
 def seed(n: int) -> None:
     """Restart the current stream. Until this is called, each process has a stream of its own."""
+    if isinstance(n, jax.Array) and (n.ndim or not jnp.issubdtype(n.dtype, jnp.integer)):
+        raise ArgumentTypeError(
+            "a seed is an integer. To draw from a key, use `with mk.rng(key):`."
+        )
     if not 0 <= operator.index(n) < 2**64:
         raise ArgumentError(f"a seed is an integer from 0 to 2**64 - 1, got {n}")
     if not outside():
@@ -78,7 +82,8 @@ def stream_of(key: jax.Array) -> Stream:
     typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
     raw = getattr(key, "dtype", None) == np.uint32 and key.shape == (2,)
     if not (key.shape == () if typed else raw):
-        raise ArgumentTypeError(f"expected one key, as from jax.random.key(0), got {key!r}")
+        got = f"{key.dtype} of shape {key.shape}" if hasattr(key, "dtype") else repr(key)
+        raise ArgumentTypeError(f"expected one key, as from jax.random.key(0), got {got}")
     words = jax.random.key_data(key) if typed else key
     if words.shape != (2,):
         words = jax.random.bits(key, (2,), np.uint32)

@@ -2,8 +2,9 @@
 
 import dis
 from collections import Counter
+from collections.abc import Iterator
 from functools import lru_cache, partial
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 REFLECTION = frozenset({"__dict__", "asdict", "astuple", "getattr", "vars"})
@@ -61,6 +62,23 @@ def reads(code: CodeType) -> Reads:
             attributes.update(item for item in items if isinstance(item, str))
     attributes |= REFLECTION.intersection(names)
     return Reads((*dict.fromkeys(names),), (*imports,), frozenset(attributes), frozenset(consumed))
+
+
+def dotted(function: FunctionType) -> Iterator[tuple[str, object]]:
+    """What the function reads from modules, such as ``np.random.rand``, with its spelling."""
+    known, codes = function.__globals__ | closure(function), [function.__code__]
+    for code in codes:
+        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+        path, value = "", None
+        for step in dis.get_instructions(code):
+            if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+                path, value = step.argval, known.get(step.argval)
+            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(value, ModuleType):
+                path, value = f"{path}.{step.argval}", vars(value).get(step.argval)
+            elif step.opname != "EXTENDED_ARG":
+                value = None
+            if value is not None:
+                yield path, value
 
 
 def closure(function: FunctionType) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Catches traced code changing Python objects, which would happen only on that one call."""
 
 import copy
+import inspect
 import pickle
 import random
 from collections.abc import Iterator, Mapping, MutableSequence
@@ -10,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from modkit.core.nodes import ATOMS
+from modkit.core import reads
+from modkit.core.nodes import ATOMS, origin
 from modkit.core.packing import Packer
 from modkit.core.survey import Survey
 from modkit.core.watches import NAMES, WHOLE, Watch
@@ -81,9 +83,16 @@ def _contents(value: object) -> object:
 
 
 def _generator_states(survey: Survey) -> dict[str, bytes]:
-    return {
-        path: pickle.dumps(node) for path, node in survey.opaque if isinstance(node, _GENERATORS)
-    }
+    # np.random.rand and random.random are methods of the process's own generators.
+    shared = [
+        (path, value.__self__)
+        for function in survey.functions
+        if origin(function.__module__) != "trusted"
+        for path, value in reads.dotted(function)
+        if inspect.isroutine(value) and hasattr(value, "__self__")
+    ]
+    found = (*survey.opaque, *shared)
+    return {path: pickle.dumps(node) for path, node in found if isinstance(node, _GENERATORS)}
 
 
 def _restore(owner: Any, saved: Any) -> None:

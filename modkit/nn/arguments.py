@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.typing import DTypeLike
 
 from modkit.core.module import DeviceLike, Module
@@ -28,7 +29,7 @@ def place(layer: Module, device: Device, dtype: DType) -> None:
 def check_int(name: str, value: int, minimum: int | None = 1, *, op: str) -> None:
     """Refuse anything but an integer of at least ``minimum``."""
     if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
-        raise ArgumentTypeError(f"needs an integer for {name}, got {value!r}", op=op)
+        raise ArgumentTypeError(f"needs an integer for {name}, got {_shown(value)}", op=op)
     if minimum is not None and value < minimum:
         raise ArgumentError(f"needs {name} of at least {minimum}, got {value}", op=op)
 
@@ -38,7 +39,7 @@ def check_number(
 ) -> None:
     """Refuse anything but a real number from ``low`` to ``high``, both included."""
     if isinstance(value, bool) or not isinstance(value, (int, float, np.integer, np.floating)):
-        raise ArgumentTypeError(f"needs a number for {name}, got {value!r}", op=op)
+        raise ArgumentTypeError(f"needs a number for {name}, got {_shown(value)}", op=op)
     if low is not None and not value >= low:
         raise ArgumentError(f"needs {name} of at least {low}, got {value}", op=op)
     if high is not None and not value <= high:
@@ -54,8 +55,14 @@ def check_positive(name: str, value: float, *, op: str) -> None:
 
 def check_choice(name: str, value: object, choices: Sequence[object], *, op: str) -> None:
     """Refuse anything but one of ``choices``."""
-    if value not in choices:
-        raise ArgumentError(f"needs {name} to be one of {choices}, got {value!r}", op=op)
+    if isinstance(value, (Array, np.ndarray)) or value not in choices:
+        raise ArgumentError(f"needs {name} to be one of {choices}, got {_shown(value)}", op=op)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, (Array, np.ndarray)) and value.ndim > 0:
+        return f"an array of shape {value.shape}. Build a layer first, and then call it on arrays"
+    return f"{value!r}"
 
 
 def per_axis(

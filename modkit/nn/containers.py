@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, Self, SupportsIndex, TypeAlias, cast,
 
 from typing_extensions import TypeVar
 
+from modkit.core.habits import lacking, not_a_module
 from modkit.core.holder import ModuleHolder
 from modkit.core.module import Module
 from modkit.errors import ArgumentError, ArgumentTypeError, IndexRangeError
@@ -22,10 +23,8 @@ def check_layer(layer: object, *, op: str) -> None:
     """Refuse anything but a module or a holder."""
     if isinstance(layer, (Module, ModuleHolder)):
         return
-    if isinstance(layer, type):
-        raise ArgumentTypeError(f"takes modules, got the class {layer.__name__} itself", op=op)
     hint = ": unpack it with *" if isinstance(layer, (list, tuple)) else ""
-    raise ArgumentTypeError(f"takes modules, got {type(layer).__name__}{hint}", op=op)
+    raise ArgumentTypeError(f"takes modules, got {not_a_module(layer)}{hint}", op=op)
 
 
 class _Container(Module, Generic[M]):
@@ -53,7 +52,8 @@ class _Container(Module, Generic[M]):
     def __getattr__(self, name: str) -> Any:
         if name in self._layers:
             return self._layers[name]
-        raise AttributeError(f"{type(self).__name__} has no attribute or layer {name!r}")
+        cure = lacking(self, name)
+        raise AttributeError(f"{type(self).__name__} has no attribute or layer {name!r}{cure}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, (Module, ModuleHolder)) or name in self._layers:

@@ -73,9 +73,9 @@ class _BatchNorm(_ChannelNorm):
         x, op = as_array(x), "batch_norm"
         if x.ndim != self._rank + 2 and not (self._rank == 1 and x.ndim == 2):
             flat = "(batch, channels) or " if self._rank == 1 else ""
-            raise ShapeError(
-                f"takes {flat}(batch, channels, {SPATIAL_NAMES[self._rank]}), got {x.shape}", op=op
-            )
+            axes = f"(batch, channels, {SPATIAL_NAMES[self._rank]})"
+            cure = ". For one example, pass x[None]" if x.ndim + 1 == self._rank + 2 else ""
+            raise ShapeError(f"takes {flat}{axes}, got {x.shape}{cure}", op=op)
         check_channels(x, 1, self.num_features, op=op)
         mean, variance, counter = self.running_mean, self.running_var, self.num_batches_tracked
         if not self.training:

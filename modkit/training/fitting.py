@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import math
 import operator
 import os
@@ -17,9 +18,11 @@ import numpy as np
 from jax.experimental import multihost_utils
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Column
 
 from modkit.checkpoints.loading import load
 from modkit.checkpoints.saving import save
+from modkit.core.holder import module_of
 from modkit.core.nodes import ARRAYS
 from modkit.errors import ArgumentError, ArgumentTypeError, CheckpointError
 from modkit.training.means import Means, examples_in, spread
@@ -53,6 +56,8 @@ def checked(batches: Iterable[Any], passes: int = 1) -> Iterable[Any]:
             "expected an iterable of batches, such as [(x1, y1), (x2, y2)], got the arrays "
             "themselves. For one batch, pass [(x, y)]."
         )
+    if inspect.isroutine(batches):
+        raise ArgumentTypeError("expected an iterable of batches, got a function: call it")
     if passes > 1 and isinstance(batches, Iterator):
         raise ArgumentError(
             f"a {type(batches).__name__} is used up after one epoch, but {passes} were asked for. "
@@ -73,6 +78,9 @@ class Run:
         checkpoint: str | os.PathLike[str] | None,
         every: int | None,
     ) -> None:
+        checked(batches)  # first, since in fit(x, y) the labels stand for the epochs
+        if not isinstance(epochs, int | np.integer):
+            raise ArgumentTypeError(f"epochs is an integer, got {type(epochs).__name__}")
         if epochs < 0:
             raise ArgumentError(f"epochs must not be negative, got {epochs}")
         if every is not None and (checkpoint is None or every < 1):
@@ -117,6 +125,9 @@ class Run:
                 if together and trainer.steps > start and not isinstance(error, CheckpointError):
                     self._save()
                 raise
+        if not bar.disable and trainer._findings.modal and module_of(trainer.model).training:
+            reminder = "The model is still in training mode: call .eval() before predicting."
+            bar.console.print(reminder, highlight=False)
         return {name: list(values) for name, values in position.history.items()}
 
     def _train_epoch(self, position: Position, show: Callable[..., None]) -> None:
@@ -204,10 +215,10 @@ def _exists(path: Path) -> bool:
 
 def _progress_bar(shown: bool) -> Progress:
     return Progress(
-        BarColumn(bar_width=20),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(elapsed_when_finished=True),
-        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20, table_column=Column(no_wrap=True)),
+        MofNCompleteColumn(table_column=Column(no_wrap=True)),
+        TimeRemainingColumn(elapsed_when_finished=True, table_column=Column(no_wrap=True)),
+        TextColumn("{task.description}", markup=False, table_column=Column()),  # so it wraps
         console=Console(stderr=True),
         disable=not shown,
         redirect_stdout=False,

@@ -17,7 +17,7 @@ from modkit.core.compiling import Compiler, Outcome, Retrace
 from modkit.core.packing import ARRAY, Layout, form
 from modkit.core.sparse import Lookups
 from modkit.errors import ShapeError
-from modkit.training import sparsity, workspace
+from modkit.training import mistakes, sparsity, workspace
 from modkit.training.ledger import Status
 from modkit.training.optimizing import Loss, Named
 from modkit.training.roles import Roles
@@ -39,6 +39,7 @@ def _loss_of(result: Any) -> jax.Array:
     if loss.shape != () or not jnp.issubdtype(loss.dtype, jnp.floating):
         raise ShapeError(
             f"the loss function must return one float, got {loss.dtype} of shape {loss.shape}"
+            + (". Take its .mean()." if loss.shape else "")
         )
     for name, metric in metrics.items():
         if name == "loss" or np.shape(metric) != ():
@@ -56,6 +57,8 @@ class Findings:
     warned: set[str] = dataclasses.field(default_factory=set)
     checked_on_host: bool = False
     """Whether a step has a check under a bare transform, which the device cannot act on."""
+    modal: bool = False
+    """Whether a step draws or writes a buffer, as dropout and batch norms do only in training."""
 
 
 class Objective:
@@ -96,6 +99,7 @@ class Objective:
             lookups = Lookups({cells[name]: probe for name, probe in probes.items()})
             now = list((named | dense).values())
             value, outcome = self.run(now, others, random_state, batch, lookups)
+            mistakes.check_differentiable(value)
             if key not in self._plans:  # only a trace tells how many rows are looked up
                 self._plans[key] = sparsity.plan(optimization, lookups, self.findings.warned)
                 if self._plans[key]:
@@ -190,6 +194,8 @@ def _step_function(objective: Objective, failing: Status) -> Callable[..., Any]:
 
         cells = (binding.cells[index] for index in manifest.written)
         written = dict(zip(cells, outcome.written, strict=True))
+        objective.findings.modal = bool(written or manifest.draws)
+        mistakes.warn_of_drift(objective.compiler.module, written, objective.findings.warned)
         start = [written.pop(cell, old) for cell, old in zip(roles.trained, params, strict=True)]
 
         def loss_at(trial: Named) -> jax.Array:

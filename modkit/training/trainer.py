@@ -20,12 +20,12 @@ from modkit.core.checks import DEFERRING
 from modkit.core.compiling import Binding, Compiler, Outcome, Retrace, pack_call
 from modkit.core.holder import module_of
 from modkit.core.levels import LOCK, outside
-from modkit.core.module import Module, evaluating
+from modkit.core.module import evaluating
 from modkit.core.packing import Layout
 from modkit.core.randomness import split_stream
 from modkit.core.recompiles import RecompileLog
-from modkit.errors import ArgumentError, ArgumentTypeError, StateError
-from modkit.training import fitting, sharding, stepping
+from modkit.errors import ArgumentError, StateError
+from modkit.training import fitting, mistakes, sharding, stepping
 from modkit.training.ledger import Ledger, Pending, Status
 from modkit.training.means import Means, examples_in, spread
 from modkit.training.optimizing import label, taking_extras
@@ -64,18 +64,11 @@ class Trainer(Generic[Model]):
         on_nonfinite: Literal["raise", "skip"] = "raise",
     ) -> None:
         module_of(model)
-        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-            raise ArgumentTypeError(
-                f"a Trainer takes an Optax optimizer, such as optax.adam(1e-3), got {optimizer!r}"
-            )
-        if isinstance(loss_fn, Module) and type(loss_fn).__module__.startswith("modkit."):
-            raise ArgumentTypeError(
-                "loss_fn is given the model and the batch: pass `lambda model, x, y: "
-                f"criterion(model(x), y)`, where criterion is your {type(loss_fn).__name__}"
-            )
+        mistakes.check_optimizer(optimizer)
+        mistakes.check_loss_fn(loss_fn)
         if on_nonfinite not in ("raise", "skip"):
             raise ArgumentError(f"on_nonfinite is 'raise' or 'skip', got {on_nonfinite!r}")
-        self._model, self._stream = model, split_stream()
+        self._model, self._loss_fn, self._stream = model, loss_fn, split_stream()
         self._failing = Status.FAILED_CHECK if on_nonfinite == "skip" else Status.NONFINITE_GRADIENT
         self._all_well: Any = jax.device_put(np.int32(Status.OK))
         self._split = None
@@ -130,8 +123,9 @@ class Trainer(Generic[Model]):
         with LOCK, sharding.entered(self._mesh):
             try:
                 binding, result = self._dispatch(batch, named)
-            except Exception:
+            except Exception as error:
                 self.check()
+                mistakes.blame_batch(error, self._loss_fn, batch, named)
                 raise
             # Only now wait for the step before, so that the device always has work queued.
             self._settle(keep=1)
@@ -267,6 +261,9 @@ class Trainer(Generic[Model]):
                     outcome, rest = program(*values, key, arrays)
                 except Retrace:
                     continue
+                except TypeError as error:
+                    mistakes.blame_batch(error, self._loss_fn, batch, named)
+                    raise
                 outcome.check()
                 outcome.run_hooks()
                 return compiler.binding.result(outcome), rest

@@ -1,5 +1,5 @@
 """The arithmetic of each layer, and the checks on its input, as functions."""
 
-import lazy_loader
+from modkit.exports import attach as _attach
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = _attach(__name__, __file__)

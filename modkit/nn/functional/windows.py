@@ -30,7 +30,14 @@ def check_spatial(x: Array, rank: int, *, op: str) -> None:
 def check_channels(x: Array, axis: int, channels: int, *, op: str) -> None:
     """Refuse ``x`` unless it has this many channels, on ``axis``."""
     if x.shape[axis] != channels:
-        raise ShapeError(f"takes {channels} channels, got {x.shape[axis]} in {x.shape}", op=op)
+        cure = ""
+        if x.shape[-1] == channels:
+            cure = f". If the channels are last, use jnp.moveaxis(x, -1, {axis % x.ndim})"
+        elif channels == 1 and axis == -x.ndim:
+            cure = ". If that is a batch, add the channel axis with x[:, None]"
+        raise ShapeError(
+            f"takes {channels} channels, got {x.shape[axis]} in {x.shape}{cure}", op=op
+        )
 
 
 def with_batch(x: Array, rank: int) -> Array:
