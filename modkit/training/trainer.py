@@ -24,7 +24,10 @@ from modkit.core.module import evaluating
 from modkit.core.packing import Layout
 from modkit.core.randomness import split_stream
 from modkit.core.recompiles import RecompileLog
+from modkit.core.replaying import replay
 from modkit.errors import ArgumentError, StateError
+from modkit.kernels import Derivatives
+from modkit.tracing.recording import RECORDER
 from modkit.training import fitting, mistakes, sharding, stepping
 from modkit.training.ledger import Ledger, Pending, Status
 from modkit.training.means import Means, examples_in, spread
@@ -152,6 +155,8 @@ class Trainer(Generic[Model]):
         layout, arrays, objects = self._packed(batch, named)
         ledger, random_state = self._ledger, self._stream.state
         previous = ledger.pending[-1].status if ledger.pending else self._all_well
+        if recorder := RECORDER.get():
+            replay(recorder, self._stepper, layout, objects, random_state, arrays, "reverse")
         results: list[Any] = []
         while not results:
             step: stepping.Step = self._stepper.program(layout, objects)
@@ -253,6 +258,9 @@ class Trainer(Generic[Model]):
         """Run a program that changes nothing: the loss function's result, and what else it has."""
         layout, arrays, objects = self._packed(batch, named)
         with LOCK, sharding.entered(self._mesh):
+            if recorder := RECORDER.get():
+                derivatives: Derivatives = "none" if compiler is self._evaluator else "reverse"
+                replay(recorder, compiler, layout, objects, key, arrays, derivatives)
             while True:
                 program = compiler.program(layout, objects)
                 roles = compiler.binding.extra
