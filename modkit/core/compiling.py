@@ -24,7 +24,7 @@ from modkit.core.scopes import Crossing
 from modkit.core.sparse import Lookups
 from modkit.core.survey import Ignored, Survey
 from modkit.errors import StateError
-from modkit.tracing.recording import RECORDER, recording, rehearsing
+from modkit.tracing.recording import muted
 
 _MOST_STRUCTURES = 16
 _MOST_SIGNATURES = 256
@@ -217,7 +217,7 @@ class Compiler(Generic[Extra]):
             side_effects.refused(survey, (args, kwargs)) as harmless,
             places.calling(self.module),
             habits.advising(),
-            recording(RECORDER.get() if rehearsing() else None),  # a trace has seen the replay
+            muted(),  # a trace has seen the replay
             Crossing.from_top(derivatives).scope(given, stream=stream, trace=trace) as scope,
         ):
             packer = Packer()
