@@ -51,6 +51,8 @@ def test_reference(conv):
 @example(conv2d(2, 3, 4, 5, window=1, stride=2))
 @example(conv2d(3, 2, 3, 35, stride=2))  # The weight gradient cuts it into bands.
 @example(Conv((2, 4, 3, 4, 5), (6, 2, 2, 3, 1), FLOAT32, (2, 1, 2), ((1, 0),) * 3, (1, 1, 2), 2))
+@example(Conv((2, 3, 7, 8), (4, 3, 2, 3), FLOAT32, (2, 3), ((0, 0), (2, 1)), (1, 1)))  # A tiling.
+@example(conv2d(2, 3, 4, 2))  # The window is larger than the image.
 def test_channels_last(conv):
     check("channels_last", conv)
 
@@ -65,6 +67,17 @@ def test_negative_padding_and_padding_wider_than_the_window(name, padding):
 def test_channels_last_sums_a_large_weight_gradient_in_chunks():
     conv = Conv((67, 1, 80_000), (1, 1, 2), FLOAT32, (1000,), ((0, 0),), (1,))
     check("channels_last", conv, [ConvWeightGrad])
+
+
+@few
+@given(convs(groups=1))
+@example(conv2d(2, 3, 4, 1))  # All but one element of the window only ever meet padding.
+@example(conv2d(2, 3, 9, 2, stride=2))
+@example(conv2d(1, 3, 9, 2, window=1))
+@example(Conv((2, 3, 1), (4, 3, 1), FLOAT32, (3,), ((1, 1),), (1,)))  # It reads only padding.
+@example(Conv((2, 3, 2), (4, 3, 1), FLOAT32, (2,), ((0, 1),), (1,)))
+def test_patches(conv):
+    check("patches", conv)
 
 
 @few
@@ -83,15 +96,21 @@ def test_elementwise(conv):
 @given(convs(groups=3, inputs=1))
 @example(Conv((2, 3, 71), (6, 1, 3), FLOAT32, (2,), ((3, 1),), (2,), 3))
 @example(Conv((1, 2, 90), (2, 1, 3), FLOAT32, (1,), ((0, 0),), (20,), 2))
+@example(conv2d(2, 3, 3, 19, stride=2, groups=3))
+@example(conv2d(2, 3, 3, 17, groups=3))
 def test_depthwise(conv):
     check("elementwise", conv)
 
 
 @few
 @given(convs(groups=1, rank=2, window=3, stride=1, dilation=1))
-@example(conv2d(13, 128, 8, 20))  # In chunks, the last of them short.
+@example(Conv((2, 3, 9, 8), (2, 3, 3, 3), FLOAT32, (1, 1), ((0, 2), (2, 0)), (1, 1)))
 def test_winograd(conv):
     check("winograd", conv)
+
+
+def test_winograd_in_chunks_of_which_the_last_is_short():
+    check("winograd", conv2d(59, 128, 2, 20))
 
 
 @few
@@ -163,7 +182,7 @@ def test_an_empty_batch_gives_an_empty_result_and_a_zero_gradient():
         (conv2d(32, 3, 32, 32), "elementwise", "channels_last", "channels_last"),
         (conv2d(32, 32, 64, 16), "channels_last", "channels_last", "channels_last"),
         (conv2d(32, 128, 128, 16), "winograd", "winograd", "winograd"),
-        (conv2d(1, 512, 512, 7), "channels_last", "channels_last", "channels_last"),
+        (conv2d(1, 512, 512, 7), "patches", "patches", "patches"),
         (conv2d(32, 96, 96, 32, stride=2, groups=96), *["elementwise"] * 3),
         (conv2d(32, 128, 128, 16, groups=32), "elementwise", "elementwise", "channels_last"),
         (conv2d(8, 3, 64, 64, window=7, stride=2), "channels_last", "overlap_add", "channels_last"),

@@ -13,7 +13,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from modkit.kernels.operation import DType, Shape
 from modkit.kernels.windows import pad_axes
 
-Arrays = TypeVar("Arrays", Array, tuple[Array, Array])
+Arrays = TypeVar("Arrays")
 
 VECTOR = 8
 """The fewest channels that XLA handles at full speed."""
@@ -51,6 +51,15 @@ def stored(x: Arrays) -> Arrays:
     with set_xla_metadata(inlineable="false"):
         result: Arrays = _barrier(x)
     return result
+
+
+def transposed_product(a: Array, b: Array) -> Array:
+    """``a.T @ b`` over the last two axes.
+
+    The oldest compiler runs that at half its rate, unless a transposed copy of ``a`` is made first.
+    """
+    columns = a.swapaxes(-1, -2)
+    return (stored(columns) if 2 * a.shape[-1] <= b.shape[-1] >= 256 else columns) @ b
 
 
 def map_chunks(function: Callable[[Array], Array], most: int, x: Array) -> Array:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from modkit.kernels.convolution import Conv, ConvTranspose, ConvWeightGrad
-from modkit.kernels.cpu import dense, elementwise, winograd
+from modkit.kernels.cpu import dense, elementwise, patches, winograd
 from modkit.kernels.cpu.arrays import enter, leave, refuse_shapes, stored, working_dtype
 from modkit.kernels.cpu.sliding import Sliding
 from modkit.kernels.registry import Hint, Implementation
@@ -45,12 +45,10 @@ class _Case:
     @property
     def phases(self) -> int:
         """How many convolutions a transpose is split into."""
-        return math.prod(self.conv.stride) if isinstance(self.op, ConvTranspose) else 1
-
-    @property
-    def counts(self) -> tuple[int, ...]:
-        """The spatial sizes that Winograd's tiles cover."""
-        return self.op.out_shape[2:] if isinstance(self.op, ConvTranspose) else self.sliding.counts
+        whole = self.conv.groups == 1 and self.sliding.is_tiling
+        return (
+            math.prod(self.conv.stride) if isinstance(self.op, ConvTranspose) and not whole else 1
+        )
 
 
 def _forward_of(op: AnyConv) -> Conv:
@@ -93,21 +91,28 @@ def _refuse_winograd(case: _Case, attrs: Attributes) -> str | None:
     narrow, wide = sorted((case.inputs, case.outputs))
     if narrow < 64:
         return f"is faster from 64 channels, got {narrow}"
-    tiles = math.prod(winograd.tiles(case.counts))
+    tiles = math.prod(winograd.tiles(case.sliding.counts))
     total = conv.input_shape[0] * tiles
-    if math.prod(case.counts) < 0.75 * tiles * winograd.TILE**2:
-        return f"would waste much of its 4x4 tiles on {case.counts}"
-    cheap = isinstance(case.op, ConvWeightGrad) or narrow * wide <= 128 * 256
-    if total < (least := max(48, wide // 4 if cheap else wide * 3 // 8)):
+    if math.prod(case.sliding.counts) < 0.75 * tiles * winograd.TILE**2:
+        return f"would waste much of its 4x4 tiles on {case.sliding.counts}"
+    if total < (least := max(48, wide // 4)):
         return f"needs {least} tiles to pay for transforming the weight, got {total}"
-    if tiles * wide > 40_000:
+    if tiles * wide > 80_000:
         return "is slower where one example's tiles overflow the cache"
     return None
 
 
+def _refuse_patches(case: _Case, attrs: Attributes) -> str | None:
+    conv = case.conv
+    if conv.groups > 1:
+        return "takes one group"
+    windows, most = conv.input_shape[0] * math.prod(case.sliding.counts), 8 * conv.weight_shape[0]
+    return f"is faster for at most {most} windows, got {windows}" if windows > most else None
+
+
 def _refuse_overlap(case: _Case, attrs: Attributes) -> str | None:
     if case.phases == 1:
-        return "is for strides above 1"
+        return "is for strides above 1 and windows that overlap"
     if case.phases <= _MOST_PHASES and (case.outputs >= 16 or len(case.sliding.window) == 3):
         return "is faster only in 1-D and 2-D with under 16 output channels, or for large strides"
     return None
@@ -129,8 +134,18 @@ def _copies(op: AnyConv) -> int:
 
 def _winograd_scratch(op: AnyConv) -> int:
     case = _Case.of(op)
-    size = winograd.scratch(case.conv.input_shape[0], case.counts, case.inputs, case.outputs)
+    size = winograd.scratch(
+        case.conv.input_shape[0], case.sliding.counts, case.inputs, case.outputs
+    )
     return _copies(op) + size * working_dtype(case.conv.dtype).itemsize
+
+
+def _patches_scratch(op: AnyConv) -> int:
+    conv = _forward_of(op)
+    rows = math.prod(conv.out_shape) // conv.weight_shape[0]
+    return (
+        _copies(op) + rows * math.prod(conv.weight_shape[1:]) * working_dtype(conv.dtype).itemsize
+    )
 
 
 def _overlap_scratch(op: AnyConv) -> int:
@@ -159,7 +174,24 @@ def _run_weight_grad(
     compute: Callable[..., Array], op: ConvWeightGrad, x: Array, grad: Array
 ) -> Array:
     result = compute(Sliding.of(op.conv), op.conv.groups, enter(x), stored(enter(grad)))
-    return leave(jnp.moveaxis(result, -1, 0), op.out_dtype)
+    # Unless this is stored, XLA repeats the transpose in each of the optimizer's loops.
+    return stored(leave(jnp.moveaxis(result, -1, 0), op.out_dtype))
+
+
+def _forward_on_patches(op: Conv, x: Array, weight: Array) -> Array:
+    x = enter(x)
+    return leave(patches.forward(Sliding.of(op), x, weight.astype(x.dtype)), op.dtype)
+
+
+def _transpose_on_patches(op: ConvTranspose, grad: Array, weight: Array) -> Array:
+    sliding, grad = Sliding.of(op.transposed), stored(enter(grad))
+    result = patches.transpose(sliding, op.out_shape[2:], grad, weight.astype(grad.dtype))
+    return leave(result, op.dtype)
+
+
+def _weight_grad_on_patches(op: ConvWeightGrad, x: Array, grad: Array) -> Array:
+    result = patches.weight_grad(Sliding.of(op.conv), enter(x), stored(enter(grad)))
+    return result.astype(op.out_dtype)
 
 
 def _formulation(
@@ -184,11 +216,11 @@ def _formulation(
 
 
 def _all_three(
-    forward: dense.Forward, weight_grad: Callable[..., Array]
+    forward: dense.Forward, transpose: Callable[..., Array], weight_grad: Callable[..., Array]
 ) -> dict[type[Any], Callable[..., Array]]:
     return {
         Conv: partial(_run_forward, forward),
-        ConvTranspose: partial(_run_transpose, partial(dense.transpose_by_phase, forward)),
+        ConvTranspose: partial(_run_transpose, transpose),
         ConvWeightGrad: partial(_run_weight_grad, weight_grad),
     }
 
@@ -198,13 +230,23 @@ IMPLEMENTATIONS = [
         "elementwise",
         _refuse_elementwise,
         _copies,
-        _all_three(elementwise.forward, elementwise.depthwise_weight_grad),
+        _all_three(elementwise.forward, elementwise.transpose, elementwise.depthwise_weight_grad),
     ),
     *_formulation(
         "winograd",
         _refuse_winograd,
         _winograd_scratch,
-        _all_three(winograd.forward, winograd.weight_grad),
+        _all_three(winograd.forward, winograd.transpose, winograd.weight_grad),
+    ),
+    *_formulation(
+        "patches",
+        _refuse_patches,
+        _patches_scratch,
+        {
+            Conv: _forward_on_patches,
+            ConvTranspose: _transpose_on_patches,
+            ConvWeightGrad: _weight_grad_on_patches,
+        },
     ),
     *_formulation(
         "overlap_add",
@@ -216,6 +258,6 @@ IMPLEMENTATIONS = [
         "channels_last",
         _refuse_channels_last,
         _copies,
-        _all_three(dense.forward, dense.weight_grad),
+        _all_three(dense.forward, dense.transpose, dense.weight_grad),
     ),
 ]

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from modkit.kernels.cpu.arrays import VECTOR, sum_chunks
+from modkit.kernels.cpu.arrays import VECTOR, stored, sum_chunks, transposed_product
 from modkit.kernels.cpu.sliding import Sliding
 from modkit.kernels.operation import Shape
 from modkit.kernels.windows import pad_axes, split_padding
@@ -27,9 +27,9 @@ _LEAST_CHUNK = 32
 def forward(sliding: Sliding, x: Array, weight: Array) -> Array:
     if (groups := x.shape[-1] // weight.shape[-2]) > 1:
         return _each_group(partial(forward, sliding), groups, x, weight)
-    if sliding.area == 1:
-        rows = lax.collapse(sliding.taps(x)[0], 0, -1)
-        return (rows @ lax.collapse(weight, 0, -1)).reshape(len(x), *sliding.counts, -1)
+    if sliding.area == 1 or sliding.is_tiling:
+        product = _rows(sliding, x) @ lax.collapse(weight, 0, -1)
+        return product.reshape(len(x), *sliding.counts, -1)
     if len(sliding.window) == 3:
         planes = forward(*_fold_depth(sliding, x), lax.collapse(jnp.moveaxis(weight, 0, 2), 2, 4))
         return planes.reshape(len(x), *sliding.counts, -1)
@@ -47,9 +47,9 @@ def forward(sliding: Sliding, x: Array, weight: Array) -> Array:
 def weight_grad(sliding: Sliding, groups: int, x: Array, grad: Array) -> Array:
     if groups > 1:
         return _each_group(partial(weight_grad, sliding, 1), groups, x, grad)
-    if sliding.area == 1:
-        product = lax.collapse(sliding.taps(x)[0], 0, -1).T @ lax.collapse(grad, 0, -1)
-        return product.reshape(*sliding.window, *product.shape)
+    if sliding.area == 1 or sliding.is_tiling:
+        product = transposed_product(_rows(sliding, x), lax.collapse(grad, 0, -1))
+        return product.reshape(*sliding.window, x.shape[-1], -1)
     if len(sliding.window) == 3:
         plane, folded = _fold_depth(sliding, x)
         result = weight_grad(plane, 1, folded, lax.collapse(grad, 0, 2))
@@ -68,6 +68,17 @@ def weight_grad(sliding: Sliding, groups: int, x: Array, grad: Array) -> Array:
     # Both operands are copied. Chunks bound those copies, and stay wide enough to vectorise.
     most = max(_LEAST_CHUNK, _CHUNK_BYTES * len(x) // ((x.size + grad.size) * x.dtype.itemsize))
     return jnp.moveaxis(sum_chunks(convolve, most, x, grad), 0, -2)
+
+
+def transpose(sliding: Sliding, groups: int, sizes: Shape, grad: Array, weight: Array) -> Array:
+    if groups > 1 or not sliding.is_tiling:
+        return transpose_by_phase(forward, sliding, groups, sizes, grad, weight)
+    rank = len(sizes)
+    tiles = lax.collapse(grad, 0, -1) @ lax.collapse(weight, 0, -1).T
+    tiles = tiles.reshape(len(grad), *sliding.counts, *sliding.window, -1)
+    tiles = jnp.moveaxis(tiles, range(rank + 1, 2 * rank + 1), range(2, 2 * rank + 1, 2))
+    whole = tiles.reshape(len(grad), *np.multiply(sliding.counts, sliding.window), -1)
+    return pad_axes(whole, 1, tuple((-low, -high) for low, high in sliding.padding(sizes)))
 
 
 def transpose_by_phase(
@@ -102,6 +113,16 @@ def transpose_by_overlap(
         dimension_numbers=_axes(grad),
     )
     return pad_axes(result, 1, tuple((-low, -high) for low, high in apart))
+
+
+def _rows(sliding: Sliding, x: Array) -> Array:
+    """A row for each window, where windows do not overlap."""
+    if sliding.area == 1:
+        return lax.collapse(sliding.taps(x)[0], 0, -1)
+    rank, sizes = len(sliding.window), np.ravel([sliding.counts, sliding.window], "F")
+    tiles = sliding.padded(x).reshape(len(x), *sizes, -1)
+    tiles = jnp.moveaxis(tiles, range(2, 2 * rank + 1, 2), range(rank + 1, 2 * rank + 1))
+    return stored(tiles).reshape(-1, sliding.area * x.shape[-1])
 
 
 def _each_group(function: Callable[[Array, Array], Array], groups: int, *pair: Array) -> Array:

@@ -1,21 +1,28 @@
 """Convolutions that sum over few channels, as one fused loop of products of shifted slices."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from modkit.kernels.cpu import dense
 from modkit.kernels.cpu.arrays import VECTOR, stored
 from modkit.kernels.cpu.sliding import Sliding
+from modkit.kernels.operation import Shape
+from modkit.kernels.windows import pad_axes
 
-_UNROLLED_ROWS = 16
+_UNROLLED = 16
 
 
 def forward(sliding: Sliding, x: Array, weight: Array) -> Array:
     width, outputs = weight.shape[-2:]
-    rows = lax.collapse(weight, 0, -1)
+    rows = _rows(weight)
     if width == x.shape[-1]:
         taps = sliding.taps(x, store=True)
         columns = [lax.index_in_dim(tap, i, -1) for tap in taps for i in range(width)]
@@ -29,28 +36,64 @@ def forward(sliding: Sliding, x: Array, weight: Array) -> Array:
     return _weighted_sum([tap for taps in zip(*by_input, strict=True) for tap in taps], list(rows))
 
 
+def transpose(sliding: Sliding, groups: int, sizes: Shape, grad: Array, weight: Array) -> Array:
+    if weight.shape[-2:] != (1, groups):
+        return dense.transpose_by_phase(forward, sliding, groups, sizes, grad, weight)
+    rows = _rows(weight)
+
+    def share(elements: np.ndarray[Any, Any], grad: Array) -> Array:
+        if elements.size == 1:
+            return grad * rows[elements.item()]
+        factors = rows.at[elements[..., 0].clip(0)].get(mode="promise_in_bounds")
+        return (
+            grad * factors if elements.min() >= 0 else jnp.where(elements >= 0, grad * factors, 0)
+        )
+
+    return stored(sliding.spread(sizes, share, grad))
+
+
 def depthwise_weight_grad(sliding: Sliding, groups: int, x: Array, grad: Array) -> Array:
-    """Sums a band of rows elementwise first, as XLA would copy every tap out to reduce it."""
-    x = jnp.repeat(x, grad.shape[-1] // groups, -1)
-    sliding, x, grad = sliding.in_bands(math.ceil(sliding.counts[0] / _UNROLLED_ROWS), x, grad)
-    rows, step, gap = sliding.counts[0], sliding.stride[0], sliding.dilation[0]
-    span = (sliding.window[0] - 1) * gap + 1
-    across = Sliding(
-        counts=((rows - 1) * step + span, *sliding.counts[1:]),
-        window=(1, *sliding.window[1:]),
-        stride=(1, *sliding.stride[1:]),
-        dilation=sliding.dilation,
-        before=sliding.before,
-    )
-    grad_rows = [lax.index_in_dim(grad, row, 1) for row in range(rows)]
-    sums = [
-        _weighted_sum(
-            [lax.slice_in_dim(tap, row * step, row * step + span, gap, 1) for row in range(rows)],
-            grad_rows,
-        ).sum((0, *range(2, x.ndim - 1)))
-        for tap in across.taps(x, store=True)
+    """Sums a block of results for every element of the window, in one loop that reads ``x`` once.
+
+    XLA would copy every tap out to reduce it, and only a gather can make the tap a loop's index.
+    """
+    block, channels = _block(sliding.counts), grad.shape[-1]
+    counts = tuple(math.ceil(m / b) * b for m, b in zip(sliding.counts, block, strict=True))
+    grad = pad_axes(grad, 1, tuple((0, c - m) for c, m in zip(counts, sliding.counts, strict=True)))
+    x = stored(replace(sliding, counts=counts).padded(jnp.repeat(x, channels // groups, -1)))
+    pitches = np.array([math.prod(x.shape[axis:-1]) for axis in range(2, x.ndim)])
+
+    def offsets(shape: Sequence[int], steps: Any) -> np.ndarray[Any, Any]:
+        return np.asarray((pitches * steps) @ np.indices(shape).reshape(len(shape), -1), np.int32)
+
+    corners = offsets(np.floor_divide(counts, block), np.multiply(block, sliding.stride))
+    places = corners[:, None, None] + offsets(sliding.window, sliding.dilation)[:, None]
+    flat, within = lax.collapse(x, 1, -1), offsets(block, sliding.stride).tolist()
+    axes = lax.GatherDimensionNumbers((0, 3), (1,), (1,))
+    taps = [
+        lax.gather(flat[:, start:], places, axes, (len(x), 1, channels), mode="promise_in_bounds")
+        for start in within
     ]
-    return jnp.stack(sums, 1).reshape(*sliding.window, 1, -1)
+    grads = [
+        lax.slice(grad, (0, *start, 0), grad.shape, (1, *block, 1)).reshape(len(x), -1, 1, channels)
+        for start in itertools.product(*map(range, block))
+    ]
+    return _weighted_sum(taps, grads).sum((0, 1)).reshape(*sliding.window, 1, channels)
+
+
+def _block(counts: Shape) -> Shape:
+    """At most `_UNROLLED` results, with sides that divide ``counts`` where they can."""
+    sides: list[int] = []
+    for count in reversed(counts):
+        most = _UNROLLED // math.prod(sides)
+        exact = (side for side in range(most, most // 3, -1) if count % side == 0)
+        sides.insert(0, next(exact, math.ceil(count / math.ceil(count / most))))
+    return tuple(sides)
+
+
+def _rows(weight: Array) -> Array:
+    """Stored, or XLA would read the caller's weight at a stride in the innermost loop."""
+    return stored(lax.collapse(weight, 0, -1))
 
 
 def _weighted_sum(terms: Sequence[Array], weights: Sequence[Array]) -> Array:

@@ -45,6 +45,12 @@ class Sliding:
         axes = zip(self.window, self.stride, self.dilation, strict=True)
         return tuple((k - 1) * d // s + 1 for k, s, d in axes)
 
+    @property
+    def is_tiling(self) -> bool:
+        """Whether each window starts where the one before it ends."""
+        axes = zip(self.window, self.stride, self.dilation, strict=True)
+        return all(k == s and (k == 1 or d == 1) for k, s, d in axes)
+
     def padding(self, sizes: Shape) -> Padding:
         """What makes ``sizes`` exactly as large as the windows need. A negative amount crops."""
         axes = zip(
@@ -59,6 +65,9 @@ class Sliding:
         """`split_padding` for these windows. A tail too short for another one is not cropped."""
         axes = zip(self.padding(sizes), self.stride, strict=True)
         padding = tuple((low, 0 if -step < high < 0 else high) for (low, high), step in axes)
+        # XLA swaps the operands if the window is the larger, and then runs 50 times slower.
+        if math.prod(sizes) < self.area:
+            return padding, ((0, 0),) * len(sizes)
         return split_padding(padding, self.window, self.dilation)
 
     def taps(self, x: Array, value: Any = 0, *, store: bool = False) -> list[Array]:
@@ -79,6 +88,36 @@ class Sliding:
             )
             for start in itertools.product(*starts)
         ]
+
+    def windows(self, x: Array) -> Array:
+        """Every window's elements, as ``(N, windows, *window, C)``."""
+        rank = len(self.window)
+        starts = np.indices(self.counts, np.int32).reshape(rank, -1).T * np.int32(self.stride)
+        spans = ((k - 1) * d + 1 for k, d in zip(self.window, self.dilation, strict=True))
+        spatial = tuple(range(1, rank + 1))
+        axes = lax.GatherDimensionNumbers((0, *range(2, rank + 3)), (), spatial)
+        sizes = (len(x), *spans, x.shape[-1])
+        spanned = lax.gather(stored(self.padded(x)), starts, axes, sizes, mode="promise_in_bounds")
+        return lax.slice(spanned, (0,) * spanned.ndim, spanned.shape, (1, 1, *self.dilation, 1))
+
+    def trimmed(self, sizes: Shape) -> "tuple[Sliding, Padding]":
+        """Without the elements that only ever meet padding, and their number at each end.
+
+        They stay unless they are over half of the window, since cropping a weight copies it.
+        """
+        unused = []
+        axes = zip(
+            sizes, self.counts, self.window, self.stride, self.dilation, self.before, strict=True
+        )
+        for n, m, k, s, d, low in axes:
+            used = [t for t in range(k) if -(m - 1) * s <= t * d - low < n] or [0]
+            unused.append((used[0], k - 1 - used[-1]))
+        window = tuple(k - sum(pair) for k, pair in zip(self.window, unused, strict=True))
+        if 2 * math.prod(window) > self.area:
+            return self, ((0, 0),) * len(sizes)
+        starts = zip(self.before, self.dilation, unused, strict=True)
+        before = tuple(low - first * d for low, d, (first, _) in starts)
+        return replace(self, window=window, before=before), tuple(unused)
 
     def split_first(self, sizes: Shape) -> "tuple[Sliding, Sliding]":
         """A window along the first axis of ``sizes`` alone, and one over the other axes."""
@@ -110,22 +149,21 @@ class Sliding:
         A position gets the sum of ``share(element, *values)`` over the windows near it: ``values``
         are the window's ``results``, and ``element`` is the position's number in it, or -1.
         """
-        rank = len(sizes)
-        reach = self.reach
-        numbers = np.full(np.multiply(reach, self.stride), -1)
-        occupied = tuple(
-            slice(0, (k - 1) * d + 1, d) for k, d in zip(self.window, self.dilation, strict=True)
-        )
+        rank, step = len(sizes), np.array(self.stride)
+        # Blocks start at the array's first position, which may lie within a window's stride.
+        lead, spans = -np.array(self.before) % step, (np.array(self.window) - 1) * self.dilation + 1
+        reach = tuple((-(-(lead + spans) // step)).tolist())
+        numbers = np.full(reach * step, -1)
+        occupied = tuple(map(slice, lead, lead + spans, self.dilation))
         numbers[occupied] = np.arange(self.area).reshape(self.window)
-        first = [low // s for low, s in zip(self.before, self.stride, strict=True)]
-        cut = [low % s for low, s in zip(self.before, self.stride, strict=True)]
-        blocks = tuple(-(-(n + c) // s) for n, c, s in zip(sizes, cut, self.stride, strict=True))
-        before = tuple(r - 1 - f for r, f in zip(reach, first, strict=True))
+        blocks = tuple((-(-np.array(sizes) // step)).tolist())
+        before = tuple((reach - (lead + self.before) // step - 1).tolist())
         nearby = Sliding(blocks, reach, (1,) * rank, (1,) * rank, before)
+        taps = [nearby.taps(each, store=nearby.area > 1) for each in results]
 
         terms, within = [], range(2, 2 * rank + 1, 2)
         offsets = itertools.product(*(reversed(range(r)) for r in reach))
-        for offset, *values in zip(offsets, *map(nearby.taps, results), strict=True):
+        for offset, *values in zip(offsets, *taps, strict=True):
             block = tuple(
                 slice(o * s, (o + 1) * s) for o, s in zip(offset, self.stride, strict=True)
             )
@@ -134,7 +172,7 @@ class Sliding:
                 terms.append(share(elements, *(lax.expand_dims(v, within) for v in values)))
         total = reduce(lax.add, terms)
         total = total.reshape(len(total), *np.multiply(blocks, self.stride), -1)
-        return total[(slice(None), *(slice(c, c + n) for c, n in zip(cut, sizes, strict=True)))]
+        return total[(slice(None), *map(slice, sizes))]
 
     def transpose(self, sizes: Shape, part: "Callable[[Sliding, Sequence[int]], Array]") -> Array:
         """Computes a transpose of ``sizes``, one position modulo the stride at a time.

@@ -1,12 +1,12 @@
 """Winograd's F(4x4, 3x3): a tile of 4x4 results costs 36 products a channel pair, not 144.
 
 Tiles of the input and the weight are evaluated as polynomials at six points, multiplied there, and
-interpolated back.
+interpolated back. The two gradients run the same steps transposed, so in a training step XLA finds
+that they share the evaluations of the input, of the weight and of the result's gradient.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import Any, TypeAlias
 
@@ -22,7 +22,8 @@ Matrix: TypeAlias = np.ndarray[Any, Any]
 
 TILE = 4
 _POINTS = 6
-_CHUNK_BYTES = 2 << 20
+_WHOLE_BYTES = 24 << 20
+_CHUNK_BYTES = 6 << 20
 _LEAST_TILES = 128
 
 
@@ -42,56 +43,108 @@ def tiles(counts: Shape) -> Shape:
     return tuple(math.ceil(count / TILE) for count in counts)
 
 
-def _chunk_size(counts: Shape, channels: int) -> int:
-    """How many examples are transformed at a time."""
-    rows = max(_LEAST_TILES, _CHUNK_BYTES // (4 * _POINTS**2 * channels))
-    return math.ceil(rows / math.prod(tiles(counts)))
+def _chunk_size(batch: int, counts: Shape, channels: int) -> int:
+    """How many examples are transformed at a time. Nothing is shared between loops."""
+    each, tile_bytes = math.prod(tiles(counts)), 4 * _POINTS**2 * channels
+    if batch * each * tile_bytes <= _WHOLE_BYTES:
+        return batch
+    return math.ceil(max(_LEAST_TILES, _CHUNK_BYTES // tile_bytes) / each)
 
 
 def scratch(batch: int, counts: Shape, inputs: int, outputs: int) -> int:
     """How many numbers the transformed tiles and weight take."""
-    rows = min(batch, _chunk_size(counts, max(inputs, outputs))) * math.prod(tiles(counts))
+    rows = min(batch, _chunk_size(batch, counts, max(inputs, outputs))) * math.prod(tiles(counts))
     return _POINTS**2 * (2 * rows * (inputs + outputs) + inputs * outputs)
 
 
 def forward(sliding: Sliding, x: Array, weight: Array) -> Array:
     down, across = tiles(sliding.counts)
-    evaluated = _WEIGHT.astype(x.dtype) @ weight.reshape(9, -1)
-    evaluated = evaluated.reshape(_POINTS**2, *weight.shape[2:])
+    evaluated = _weight_at_points(weight)
 
     def convolve(x: Array) -> Array:
-        products = _to_points(_INPUT, x, sliding) @ evaluated
+        products = jnp.einsum("ptc,poc->pto", _input_at_points(sliding, x), evaluated)
         products = products.reshape(_POINTS, _POINTS, len(x), down, across, -1)
         rows = stored(_combine(_RESULT.T, list(products), 3))
         result = _combine(_RESULT.T, list(rows), 4).reshape(len(x), down * TILE, across * TILE, -1)
         return stored(result[:, : sliding.counts[0], : sliding.counts[1]])
 
-    return map_chunks(convolve, _chunk_size(sliding.counts, max(weight.shape[2:])), x)
+    return map_chunks(convolve, _chunk_size(len(x), sliding.counts, max(weight.shape[2:])), x)
+
+
+def transpose(sliding: Sliding, groups: int, sizes: Shape, grad: Array, weight: Array) -> Array:
+    # The overlaps are summed as for a padding of 1. Any other shifts the gradient or the result.
+    shifts = [max(0, 1 - low) for low in sliding.before]
+    cuts = [max(0, low - 1) for low in sliding.before]
+    axes = zip(sliding.counts, shifts, sizes, cuts, strict=True)
+    covered = tuple(max(m + shift, n + cut) for m, shift, n, cut in axes)
+    counts, evaluated = tiles(covered), _weight_at_points(weight)
+
+    def convolve(grad: Array) -> Array:
+        products = _grad_at_points(counts, shifts, grad) @ evaluated
+        products = products.reshape(_POINTS, _POINTS, len(grad), *counts, -1)
+        result = _overlap(list(stored(_overlap(list(products), 2))), 3)
+        result = result.reshape(len(grad), counts[0] * TILE, counts[1] * TILE, -1)
+        return stored(result[:, cuts[0] : cuts[0] + sizes[0], cuts[1] : cuts[1] + sizes[1]])
+
+    return map_chunks(convolve, _chunk_size(len(grad), covered, max(weight.shape[2:])), grad)
 
 
 def weight_grad(sliding: Sliding, groups: int, x: Array, grad: Array) -> Array:
     def correlate(x: Array, grad: Array) -> Array:
-        inputs = _to_points(_INPUT, x, sliding)
-        grads = _to_points(_RESULT, grad, replace(sliding, before=(0, 0)))
-        return jnp.einsum("ptc,pto->pco", inputs, grads)
+        grads = _grad_at_points(tiles(sliding.counts), (0, 0), grad)
+        return jnp.einsum("pto,ptc->poc", grads, _input_at_points(sliding, x))
 
-    # Without this XLA keeps the forward pass's transform of x alive, at over twice its size.
-    x, grad = stored((x, grad))
-    most = _chunk_size(sliding.counts, max(x.shape[-1], grad.shape[-1]))
-    evaluated = sum_chunks(correlate, most, x, grad)
-    result = jnp.matmul(_WEIGHT.T.astype(x.dtype), lax.collapse(evaluated, 1))
-    return result.reshape(3, 3, *evaluated.shape[1:])
+    most = _chunk_size(len(x), sliding.counts, max(x.shape[-1], grad.shape[-1]))
+    evaluated = stored(sum_chunks(correlate, most, x, grad))
+    result = stored(jnp.matmul(_WEIGHT.T.astype(x.dtype), lax.collapse(evaluated, 1)))
+    return result.reshape(3, 3, *evaluated.shape[1:]).swapaxes(2, 3)
 
 
-def _to_points(matrix: Matrix, x: Array, sliding: Sliding) -> Array:
+def _weight_at_points(weight: Array) -> Array:
+    """As ``(points, O, C)``, the order nearest to that of the caller's weight."""
+    elements = stored(weight.swapaxes(2, 3).reshape(9, -1))
+    evaluated = _WEIGHT.astype(weight.dtype) @ elements
+    return stored(evaluated.reshape(_POINTS**2, weight.shape[3], weight.shape[2]))
+
+
+def _input_at_points(sliding: Sliding, x: Array) -> Array:
+    return _at_points(_INPUT, tiles(sliding.counts), sliding.before, x)
+
+
+def _grad_at_points(counts: Shape, before: Sequence[int], grad: Array) -> Array:
+    return _at_points(_RESULT, counts, before, grad)
+
+
+def _at_points(matrix: Matrix, counts: Shape, before: Sequence[int], x: Array) -> Array:
     """Applies ``matrix`` along both axes of every tile, giving ``(points, tiles, channels)``."""
-    size, counts = matrix.shape[1], tiles(sliding.counts)
-    x = Sliding(counts, (size, size), (TILE, TILE), (1, 1), sliding.before).padded(x)
-    for done, count in enumerate(counts):
-        span, axis = (count - 1) * TILE + 1, 1 + 2 * done
-        parts = [lax.slice_in_dim(x, i, i + span, TILE, axis) for i in range(size)]
-        x = stored(_combine(matrix, parts, done))
-    return x.reshape(_POINTS**2, -1, x.shape[-1])
+    size = matrix.shape[1]
+
+    def parts(x: Array, axis: int, count: int) -> list[Array]:
+        span = (count - 1) * TILE + 1
+        return [lax.slice_in_dim(x, i, i + span, TILE, axis) for i in range(size)]
+
+    x = stored(Sliding(counts, (size, size), (TILE, TILE), (1, 1), tuple(before)).padded(x))
+    # The first pass keeps a tile's points together, so that it reads each row from memory once.
+    rows = jnp.moveaxis(stored(_combine(matrix, parts(x, 1, counts[0]), 2)), 2, 0)
+    points = stored(_combine(matrix, parts(rows, 3, counts[1]), 1))
+    return points.reshape(_POINTS**2, -1, x.shape[-1])
+
+
+def _overlap(parts: Sequence[Array], axis: int) -> Array:
+    """The transpose of evaluating the input along ``axis``, where ``parts`` have their tiles.
+
+    Of a tile's six positions, the first falls into the tile before and the last into the next one.
+    Each of those two depends on one point alone.
+    """
+    total, count = _combine(_INPUT.T[1:-1], parts, axis + 1), parts[0].shape[axis]
+    for point, step in ((0, 1), (-1, -1)):
+        neighbours = np.arange(count) + step
+        factors = np.zeros((count, TILE), total.dtype)
+        factors[(neighbours >= 0) & (neighbours < count), -1 - point] = _INPUT[point, point]
+        taken = jnp.take(parts[point], neighbours.clip(0, count - 1), axis, mode="clip")
+        factors = factors.reshape(count, TILE, *[1] * (total.ndim - axis - 2))
+        total += jnp.expand_dims(taken, axis + 1) * factors
+    return total
 
 
 def _combine(matrix: Matrix, parts: Sequence[Array], axis: int) -> Array:
