@@ -12,7 +12,7 @@ import pytest
 import modkit as mk
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -34,6 +34,13 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md"])
+def test_the_files_that_the_guides_name_exist(page):
+    names = re.findall(r"`((?:\w+/)+[\w.]*)`", (ROOT / page).read_text())
+    assert names
+    assert [n for n in names if not ((ROOT / n).exists() or (ROOT / "modkit" / n).exists())] == []
 
 
 def test_the_readmes_program_runs_up_to_the_mistake_that_it_shows(tmp_path, monkeypatch):
