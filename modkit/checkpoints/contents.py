@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 import jax
 import numpy as np
 
+from modkit.core import habits
 from modkit.core.holder import ModuleHolder, module_of
 from modkit.core.module import Module
 from modkit.errors import ArgumentTypeError, CheckpointError
@@ -63,9 +64,8 @@ def parts(target: object) -> tuple[Module, Resumable | None]:
         return module_of(target), None
     if isinstance(target, Resumable):
         return module_of(target.model), target
-    raise ArgumentTypeError(
-        f"expected a module, a holder or a Trainer and then a path, got a {type(target).__name__}"
-    )
+    got = habits.not_a_module(target)
+    raise ArgumentTypeError(f"expected a module, a holder or a Trainer and then a path, got {got}")
 
 
 def blocks(array: HostArray) -> list[memoryview]:

@@ -41,6 +41,11 @@ def read(path: Path) -> Contents:
         if found is None:
             raise CheckpointError(f"{path} is a folder with no {' or '.join(_IN_A_FOLDER[:2])}")
         path = found
+    elif len(path.parts) == 2 and not path.parent.exists():
+        raise CheckpointError(
+            f"could not read {path}: there is no such file. If it names a model on Hugging "
+            "Face, pass hf_hub_download(name, 'model.safetensors')."
+        )
     return _read_shards(path) if path.name.endswith(".index.json") else _read_file(path)
 
 

@@ -5,7 +5,7 @@ import difflib
 import inspect
 import linecache
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import jax
@@ -94,8 +94,8 @@ def not_a_module(value: object) -> str:
         return f"the class {value.__name__} itself: call it first, as in {value.__name__}(...)"
     if library := library_of(value):
         return f"{library}'s {name}: build it from modkit.nn and mk.Module, and load its weights"
-    if isinstance(value, Iterator):
-        return f"a {name}: pass the model itself, not its parameters()"
+    if isinstance(value, Iterator | Mapping):
+        return f"a {name}: pass the module itself, and not its parameters() or its state_dict()"
     if inspect.isroutine(value) or hasattr(value, "__wrapped__"):
         return (
             f"function {getattr(value, '__name__', name)}: use a layer such as nn.ReLU(), "

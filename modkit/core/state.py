@@ -1,5 +1,6 @@
 """Reading and writing all of a module's arrays by name."""
 
+import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -7,12 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from modkit import devices
 from modkit.core import changes
 from modkit.core.cells import Buffer, Cell
 from modkit.core.levels import LOCK, outside
 from modkit.core.naming import named_cells
 from modkit.core.nodes import Branch
-from modkit.errors import CheckpointError, ModkitError, StateError
+from modkit.devices import DeviceContext, GPUPinnedContext
+from modkit.devices.storage import fetched, is_on_host, stored_like
+from modkit.errors import ArgumentTypeError, CheckpointError, ModkitError, StateError
+
+_PARTIAL_LOADS = (
+    "\nTo load only a part, as for a new head, pass strict=False and leave out what differs "
+    "(in mk.load, rename it to None)."
+)
 
 
 class UnmatchedKeys(NamedTuple):
@@ -31,6 +40,11 @@ def load(
     cells: Mapping[str, Cell], state: Mapping[str, Any], strict: bool, owner: str
 ) -> UnmatchedKeys:
     """Check all of ``state``, and only then write it to the cells."""
+    if isinstance(state, str | os.PathLike):
+        raise ArgumentTypeError(
+            f"load_state_dict takes arrays by name, got a {type(state).__name__}. To read a file, "
+            "use mk.load(model, path)."
+        )
     fitted, unmatched = fit(cells, dict(state), strict, owner)
     write(fitted)
     return unmatched
@@ -70,7 +84,7 @@ def fit(
             problems.append(f"{label}: {', '.join(map(str, names))}")
     if problems:
         heading = f"the state does not fit {owner}, which is unchanged:"
-        raise CheckpointError("\n  ".join([heading, *problems]))
+        raise CheckpointError("\n  ".join([heading, *problems]) + _PARTIAL_LOADS)
     return fitted, unmatched
 
 
@@ -97,7 +111,8 @@ def _converted(value: Any, cell: Cell, copy: bool) -> jax.Array:
     if is_key(cell) and array.dtype == np.uint32:
         array = _as_keys(array, cell)
     if array.shape != cell.shape:
-        raise CheckpointError(f"expected shape {cell.shape}, got {array.shape}")
+        turned = ", its transpose" if array.shape[::-1] == cell.shape else ""
+        raise CheckpointError(f"expected shape {cell.shape}, got {array.shape}{turned}")
     if array.dtype != cell.dtype:
         array = _cast_without_loss(array, cell)
     elif copy and isinstance(array, np.ndarray):
@@ -146,7 +161,7 @@ def _cast_without_loss(array: Any, cell: Cell) -> Any:
     return cast
 
 
-def move(module: Branch, device: Any, dtype: Any) -> None:
+def move(module: Branch, device: DeviceContext | None, dtype: Any) -> None:
     """Put every array on ``device``, and cast the floating ones to ``dtype``."""
     if not outside():
         raise StateError("move or cast a module outside of any transform")
@@ -155,15 +170,27 @@ def move(module: Branch, device: Any, dtype: Any) -> None:
         array = cell.value
         if dtype is not None and jnp.issubdtype(array.dtype, jnp.floating):
             array = _cast(array, dtype)
-        moved[cell] = array if device is None else jax.device_put(array, device)
+        moved[cell] = array if device is None else _put(array, device)
     with LOCK:
         changes.Epoch.structure += 1
         for cell, array in moved.items():
             cell._store(array)
 
 
+def _put(array: jax.Array, context: DeviceContext) -> jax.Array:
+    if is_key(array):  # its type would not say that it is on the host, so nothing would fetch it
+        context = devices.device(context.jax_device)
+    within = array.sharding.device_set == {context.jax_device}
+    if not within and (is_on_host(array) or isinstance(context, GPUPinnedContext)):
+        array = jax.device_put(fetched(array), context.jax_device)  # one change at a time
+    placed: jax.Array = jax.device_put(array, context.sharding)
+    return placed
+
+
 def _cast(array: jax.Array, dtype: Any) -> jax.Array:
-    if array.dtype == dtype or array.committed:
-        return array.astype(dtype)
+    if array.dtype == dtype:
+        return array
+    if array.committed:
+        return stored_like(fetched(array).astype(dtype), array)
     on_host: jax.Array = jax.device_put(np.asarray(array).astype(dtype))  # compiles nothing
     return on_host

@@ -33,14 +33,17 @@ def floating_or_sparse(x: Operand | Sparse, *, op: str) -> Array | Sparse:
 def check_floating(x: Array | Sparse, name: str, *, op: str) -> None:
     """Refuse ``x`` unless it holds floating-point numbers."""
     if not jnp.issubdtype(x.dtype, jnp.floating):
-        raise ShapeError(f"takes a floating-point {name}, got {type_of(x)}", op=op)
+        cure = "Scale pixels with x / 255" if x.dtype == jnp.uint8 else "Use .astype(jnp.float32)"
+        raise ShapeError(f"takes a floating-point {name}, got {type_of(x)}. {cure}", op=op)
 
 
 def integral(x: Operand, name: str = "input", *, op: str) -> Array:
     """``x`` as an array, refused unless it holds integers."""
     array = as_array(x)
     if not jnp.issubdtype(array.dtype, jnp.integer):
-        raise ShapeError(f"takes integer {name}, got {type_of(array)}", op=op)
+        raise ShapeError(
+            f"takes integer {name}, got {type_of(array)}. Use .astype(jnp.int32)", op=op
+        )
     return array
 
 

@@ -1,5 +1,7 @@
 """Linear and bilinear maps."""
 
+import math
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -48,7 +50,12 @@ def _check_features(shape: tuple[int, ...], count: int, what: str, *, op: str) -
     if len(shape) == 0:
         raise ShapeError(f"takes {count} {what}, got a scalar", op=op)
     if shape[-1] != count:
-        raise ShapeError(f"takes {count} {what}, got {shape[-1]} in {shape}", op=op)
+        cure = (
+            ". Put nn.Flatten() before it"
+            if len(shape) > 2 and math.prod(shape[1:]) == count
+            else ""
+        )
+        raise ShapeError(f"takes {count} {what}, got {shape[-1]} in {shape}{cure}", op=op)
 
 
 def _bias(bias: Operand | None, shape: tuple[int, ...], *, op: str) -> Array | None:

@@ -189,6 +189,10 @@ def _labels(target: Array, scores: Array, axis: int, *, op: str) -> Array:
     expected = (*scores.shape[:axis], *scores.shape[axis + 1 :])
     if target.shape != expected:
         hint = " (of one-hot rows, take the argmax)" if target.shape == scores.shape else ""
+        if target.shape == (*expected, 1):
+            hint = ". Drop the last axis with .squeeze(-1)"
+        elif target.shape == scores.shape[:-1]:
+            hint = ". If the classes are last, use jnp.moveaxis(input, -1, 1)"
         raise ShapeError(
             f"takes labels of shape {expected} for an input {scores.shape} with its classes on "
             f"axis {axis}, got {target.shape}{hint}",
