@@ -1,6 +1,7 @@
 """A holder's compiled call."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,20 +11,21 @@ from modkit.core.compiling import Compiler, Outcome, Retrace, pack_call
 from modkit.core.levels import LOCK, outside
 from modkit.core.module import Module
 from modkit.core.packing import ARRAY, Layout
+from modkit.core.preparing import Prepared, Store
 from modkit.core.randomness import SOURCE
 from modkit.core.recompiles import RecompileLog
 from modkit.core.replaying import replay
 from modkit.tracing.recording import RECORDER
 
 
-def _build(compiler: Compiler[None], layout: Layout | None) -> Callable[..., Any]:
+def _build(store: Store, compiler: Compiler[None], layout: Layout | None) -> Callable[..., Any]:
     def forward(values: list[jax.Array], random_state: jax.Array, arrays: Sequence[Any]) -> Any:
         with kernels.running_here():
             outcome = compiler.trace(layout, values, random_state, arrays, "none")
         bare = outcome.manifest.layout is ARRAY and not outcome.has_effects()
         return outcome.arrays[0] if bare else outcome
 
-    return kernels.jit(forward)
+    return Prepared(forward, store) if jax.default_backend() == "cpu" else kernels.jit(forward)
 
 
 class CompiledCall:
@@ -31,7 +33,8 @@ class CompiledCall:
 
     def __init__(self, module: Module, function: Callable[..., Any], log: RecompileLog) -> None:
         self._module, self._function = module, function
-        self._compiler: Compiler[None] = Compiler(module, function, _build, log, lambda _: None)
+        build = partial(_build, Store())
+        self._compiler: Compiler[None] = Compiler(module, function, build, log, lambda _: None)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call it compiled, or inline if a transform is running."""

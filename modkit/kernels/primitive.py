@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.core import ShapedArray
-from jax.extend.core import Primitive
+from jax.extend.core import JaxprEqn, Primitive
+from jax.extend.core.primitives import jit_p
 from jax.interpreters import ad, batching, mlir
 
 from modkit.kernels import registry
@@ -28,6 +29,23 @@ def bind(request: Request, op: RuledOperation, /, *operands: Array) -> Array:
     """Applies the primitive."""
     result: Array = _kernel.bind(*operands, op=op, request=request)
     return result
+
+
+def body_of(equation: JaxprEqn, engine: str) -> Any:
+    """The closed jaxpr that XLA would inline for a call or a kernel, or else None."""
+    params, types = equation.params, [cast("ShapedArray", each.aval) for each in equation.invars]
+    if equation.ctx.xla_metadata or not all(each.sharding.mesh.empty for each in types):
+        return None
+    if equation.primitive is _kernel:
+        plain = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in types]
+        return jax.make_jaxpr(_chosen(params["op"], params["request"], engine))(*plain)
+    return params["jaxpr"] if equation.primitive is jit_p else params.get("call_jaxpr")
+
+
+@lru_cache(maxsize=1024)
+def _chosen(op: Operation, request: Request, engine: str) -> Callable[..., Array]:
+    """One function for each case, so that JAX traces it once."""
+    return lambda *operands: request.run(request.choose(op, engine), op, *operands)
 
 
 def _result_type(*operands: ShapedArray, op: RuledOperation, request: Request) -> ShapedArray:
