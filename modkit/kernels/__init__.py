@@ -1,6 +1,7 @@
 """Operation descriptors, and for each engine an ordered list of their implementations."""
 
-from modkit.kernels import cpu, registry, sparse
+from modkit.kernels import cpu, gpu, registry, sparse
+from modkit.kernels.attention import Attention, AttentionWeights
 from modkit.kernels.channels import channels_first, channels_last
 from modkit.kernels.convolution import Conv, ConvTranspose, ConvWeightGrad, conv, conv_transpose
 from modkit.kernels.cross_entropy import CrossEntropy
@@ -40,6 +41,8 @@ from modkit.kernels.settings import (
 )
 
 __all__ = [
+    "Attention",
+    "AttentionWeights",
     "Attributes",
     "Conv",
     "ConvTranspose",
@@ -84,4 +87,4 @@ __all__ = [
 ]
 
 registry.provide(*sparse.IMPLEMENTATIONS)
-registry.provide(*cpu.IMPLEMENTATIONS)
+registry.provide(*cpu.IMPLEMENTATIONS, *gpu.IMPLEMENTATIONS)

@@ -5,7 +5,15 @@ from typing import Any
 from jax import Array
 
 from modkit.kernels.channels import KeepLayout
-from modkit.kernels.cpu import convolution, cross_entropy, gelu, normalization, pooling, recurrent
+from modkit.kernels.cpu import (
+    attention,
+    convolution,
+    cross_entropy,
+    gelu,
+    normalization,
+    pooling,
+    recurrent,
+)
 from modkit.kernels.cpu.arrays import stored
 from modkit.kernels.registry import Implementation
 
@@ -15,6 +23,7 @@ def _keep_layout(op: KeepLayout, x: Array) -> Array:
 
 
 IMPLEMENTATIONS: list[Implementation[Any]] = [
+    *attention.IMPLEMENTATIONS,
     *convolution.IMPLEMENTATIONS,
     *cross_entropy.IMPLEMENTATIONS,
     *gelu.IMPLEMENTATIONS,
