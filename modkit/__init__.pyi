@@ -27,6 +27,7 @@ from .core.traits import return_type_of_forward as return_type_of_forward
 from .core.transforms import grad as grad
 from .core.transforms import value_and_grad as value_and_grad
 from .core.transforms import vmap as vmap
+from .core.vocabulary import Vocabulary as Vocabulary
 from .devices import device as device
 from .errors import ArgumentError as ArgumentError
 from .errors import ArgumentTypeError as ArgumentTypeError
@@ -48,4 +49,5 @@ from .tracing import trace as trace
 from .training.sharding import shard as shard
 from .training.trainer import Trainer as Trainer
 from .types import SelectedRows as SelectedRows
+from .types import TensorArray as TensorArray
 from .types import TensorType as TensorType

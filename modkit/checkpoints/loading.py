@@ -1,11 +1,12 @@
 """``mk.load``."""
 
 import json
+import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from modkit.checkpoints import contents, distributed, reading
+from modkit.checkpoints import contents, distributed, reading, vocabularies
 from modkit.checkpoints.contents import ASIDE_PREFIX, TRAINER_KEY, TRAINER_PREFIX, Target
 from modkit.core import state
 from modkit.core.cells import Buffer, Cell, as_array
@@ -59,6 +60,7 @@ def load(
             fitted, unmatched = state.fit(
                 cells | own, tensors, strict, type(target).__name__, consume=True
             )
+            words = vocabularies.fit(module, metadata, rename, strict, bool(unmatched.missing_keys))
         except CheckpointError as error:
             advice = "\nA Trainer needs the optimizer and the frozen layers that it was saved with."
             differs = trainer and strict and extra != own.keys()
@@ -69,7 +71,8 @@ def load(
             notes = json.loads(metadata[TRAINER_KEY]) if trained else notes
             trainer._restore(contents.Snapshot(arrays, aside, notes))
         state.write(fitted)
-    return unmatched
+        words.write()
+    return UnmatchedKeys(*map(operator.add, unmatched, words.unmatched))
 
 
 def _sources(

@@ -12,7 +12,7 @@ from jax.experimental import multihost_utils
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from modkit.checkpoints import contents, distributed
+from modkit.checkpoints import contents, distributed, vocabularies
 from modkit.checkpoints.contents import TRAINER_PREFIX, Contents, HostArray, Resumable, Target
 from modkit.checkpoints.reading import DTYPES
 from modkit.checkpoints.replacing import replacing
@@ -27,10 +27,12 @@ from modkit.errors import CheckpointError, StateError
 def save(target: Target, path: str | os.PathLike[str], *, orbax: bool = False) -> None:
     """Write a module, a holder or a Trainer to a safetensors file, which is replaced atomically.
 
-    A model's file has just its ``state_dict``, and PyTorch loads it as it is. If the last training
-    step failed, the state before that step is saved and then its error is raised. With several
-    processes, all call this and the first writes. With ``orbax``, ``path`` is a folder to which
-    each process writes its own shards, for weights that no one host can hold.
+    A model's file has its ``state_dict``, which PyTorch loads as it is, and in its metadata the
+    words of each ``Vocabulary``.
+
+    If the last training step failed, the state before that step is saved and then its error is
+    raised. With several processes, all call this and the first writes. With ``orbax``, ``path`` is
+    a folder to which each process writes its own shards, for weights that no one host can hold.
     """
     if not outside():
         raise StateError("save outside of any transform")
@@ -70,6 +72,7 @@ def _mention(failures: list[Exception], error: BaseException) -> None:
 
 def _gathered(module: Module, trainer: Resumable | None) -> Contents:
     metadata = {"format": "pt", contents.FORMAT_KEY: str(contents.FORMAT)}
+    metadata |= vocabularies.as_metadata(module)
     arrays = {name: cell._array for name, cell in saved_cells(module).items()}
     if trainer:
         if taken := [name for name in arrays if name.startswith(TRAINER_PREFIX)]:

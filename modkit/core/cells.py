@@ -23,7 +23,10 @@ from modkit.core.levels import (
     reaches,
 )
 from modkit.core.nodes import ARRAYS, Branch, Handle, fields
+from modkit.core.tensor_kinds import refuse_other_kinds
+from modkit.devices.storage import fetched, is_on_host, storage_properties
 from modkit.errors import ArgumentTypeError, IndexRangeError, ShapeError, StateError
+from modkit.types import DistTensor, type_of
 
 
 def _from_pytorch(name: str, cure: str) -> property:
@@ -63,17 +66,18 @@ class Cell:
     def value(self) -> jax.Array:
         """The array. A new one must have the same shape, and is cast to the same dtype."""
         scope = SCOPE.get()
-        if scope is not None or level() != TOP:
+        if transformed := scope is not None or level() != TOP:
             changes.note_use(self, self._owner)
             while scope is not None:
                 if self in scope.written:
-                    return scope.written[self]
+                    return fetched(scope.written[self])
                 if self in scope.values:
-                    return scope.values[self]
+                    return fetched(scope.values[self])
                 scope = scope.parent
         with LOCK:
-            self._shared = True
-            return self._array
+            self._shared, array = True, self._array
+        # Layers compute on it, which they cannot do in pinned host memory.
+        return fetched(array) if transformed or places.CALLERS.get() else array
 
     @value.setter
     def value(self, value: ArrayLike) -> None:
@@ -182,7 +186,9 @@ class Cell:
 
     def __repr__(self) -> str:
         array = self._array
-        held = f"{array.dtype}{list(array.shape)}" if hasattr(array, "dtype") else repr(array)
+        held = str(type_of(array)) if hasattr(array, "dtype") else repr(array)
+        if DistTensor.classof(array) or (is_on_host(array) and outside()):
+            held += f" {storage_properties(array)}"
         return f"{type(self).__name__}({held})"
 
 
@@ -260,17 +266,19 @@ def as_array(x: Operand) -> jax.Array:
             )
         if parts:  # a Trainer traces the floats of a list one by one
             return _strong(jnp.asarray(x))
-    return x.value if isinstance(x, Cell) else _own_array(x)
+    return fetched(x.value) if isinstance(x, Cell) else _own_array(x)
 
 
 def host_copy(value: object) -> np.ndarray[Any, Any]:
     """A private NumPy copy in JAX's dtype: on a CPU, JAX goes on reading the memory it is given."""
+    if type(value) is not np.ndarray or value.dtype.kind in "OSUT":
+        refuse_other_kinds(value)
     array = np.asarray(value)
     dtype = array.dtype
     if dtype.kind in "OSUMm" or dtype.names:
         got = type(value).__name__
         if dtype.kind in "SU":
-            got += " of strings. Map them to integer ids first."
+            got += " of strings. Map them to integer ids first, as mk.Vocabulary does."
         elif array.ndim or dtype.kind != "O":
             got += f" of {dtype}. Convert it with .astype(np.float32)."
         raise ArgumentTypeError(f"expected an array of numbers, got {got}")

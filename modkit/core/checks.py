@@ -16,6 +16,7 @@ import numpy as np
 from modkit.core import places
 from modkit.core.levels import SCOPE, level, staging
 from modkit.errors import IndexRangeError, ModkitError, Place
+from modkit.types.tensor_array import DEFERRERS
 
 DEFERRING: weakref.WeakSet[Any] = weakref.WeakSet()
 """The Trainers: each has a ``model``, and a ``check()`` that may have an error still to raise."""
@@ -79,9 +80,13 @@ def _raise_unless(make: Callable[..., Exception], place: Place | None, ok: Any, 
         raise error
 
 
-def _require(ok: jax.Array, make: Callable[..., Exception], *seen: jax.Array) -> None:
+def require(ok: jax.Array, make: Callable[..., Exception], *seen: jax.Array) -> None:
+    """``check`` with an error that is made from values of the device: ``make(*seen)``."""
     if isinstance(ok, jax.core.Tracer) or not ok:
         send(Report((ok, *seen), partial(_raise_unless, make, places.place()), is_check=True))
+
+
+DEFERRERS.append(require)
 
 
 def check(ok: jax.Array | bool, error: Exception) -> None:
@@ -89,7 +94,7 @@ def check(ok: jax.Array | bool, error: Exception) -> None:
 
     Under a ``jax.jit`` of the user's nobody can raise, so the caller must also yield NaN.
     """
-    _require(jnp.all(ok), partial(copy.copy, error))
+    require(jnp.all(ok), partial(copy.copy, error))
 
 
 def check_range(
@@ -104,5 +109,5 @@ def check_range(
     def error(offender: int) -> Exception:
         return IndexRangeError(f"takes {what} from 0 to {size - 1}, got {offender}", op=op or "it")
 
-    _require(valid.all(), error, jnp.max(ids, where=~valid, initial=limits.min))
+    require(valid.all(), error, jnp.max(ids, where=~valid, initial=limits.min))
     return valid

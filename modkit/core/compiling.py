@@ -15,7 +15,7 @@ from modkit.core import changes, habits, places, side_effects
 from modkit.core.attributes import check_attribute
 from modkit.core.cells import PARTS
 from modkit.core.checks import Report
-from modkit.core.levels import Trace, level
+from modkit.core.levels import LOCK, Trace, level
 from modkit.core.nodes import Branch, Handle
 from modkit.core.packing import ARRAY, Layout, Packer, unpack
 from modkit.core.randomness import Stream
@@ -23,6 +23,8 @@ from modkit.core.recompiles import RecompileLog
 from modkit.core.scopes import Crossing
 from modkit.core.sparse import Lookups
 from modkit.core.survey import Ignored, Survey
+from modkit.core.words import WordTable
+from modkit.devices.storage import stored_like
 from modkit.errors import StateError
 from modkit.tracing.recording import muted
 
@@ -120,7 +122,10 @@ class Binding(Generic[Extra]):
 
 
 def pack_call(
-    args: tuple[Any, ...], kwargs: dict[str, Any], trace_floats: bool = False
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    compiler: Compiler[Any] | None = None,
+    trace_floats: bool = False,
 ) -> tuple[Layout | None, Sequence[Any], Sequence[Any]]:
     """A call's layout, arrays and other objects. The layout is None for a call on arrays alone."""
     if not kwargs:
@@ -129,7 +134,7 @@ def pack_call(
                 break
         else:
             return None, args, ()
-    packer = Packer(trace_floats)
+    packer = Packer(trace_floats, compiler.tables if compiler else tuple)
     layout = packer.pack((args, kwargs))
     if not kwargs and layout[2][0][2] == (ARRAY,) * len(args):
         return None, tuple(packer.arrays), ()
@@ -158,6 +163,7 @@ class Compiler(Generic[Extra]):
         self._programs: dict[Hashable, dict[Hashable, Callable[..., Any]]] = {}
         self._reached: list[weakref.ref[Any]] = []
         self._ignored: dict[Any, Any] = {}
+        self._vocabularies: tuple[Survey, list[WordTable]] | None = None
         self.binding: Binding[Extra]
         """That of the call under way."""
 
@@ -175,6 +181,15 @@ class Compiler(Generic[Extra]):
             program = self._build(weakref.proxy(self), layout)
             _remember(binding.programs, layout, program, _MOST_SIGNATURES)
         return program
+
+    def tables(self) -> list[WordTable]:
+        """The words of each vocabulary that the function can reach."""
+        with LOCK:
+            if self._vocabularies is None or not self._vocabularies[0].current():
+                survey = self._survey(()).survey
+                found = (node for _, node in survey.opaque if isinstance(node, WordTable))
+                self._vocabularies = survey, list(dict.fromkeys(found))
+            return self._vocabularies[1]
 
     def _survey(self, objects: Sequence[Any]) -> Binding[Extra]:
         reached = [node for ref in self._reached if (node := ref()) is not None]
@@ -226,6 +241,8 @@ class Compiler(Generic[Extra]):
             self._learn(harmless, trace.reached.values())
         self.log.record(survey.fingerprint, args, kwargs)
 
+        for strings in packer.strings:
+            strings.refuse()
         numbers = {id(node): number for number, node in enumerate(binding.nodes)}
         objects = [numbers.get(id(node), node) for node in packer.objects]
         if any(isinstance(node, PARTS) for node in objects):
@@ -234,7 +251,8 @@ class Compiler(Generic[Extra]):
             )
         written = [numbers[id(cell)] for cell in scope.written]
         manifest = Manifest(result_layout, objects, written, stream.drawn, trace.inbox)
-        return Outcome(packer.arrays, list(scope.written.values()), scope.reports, manifest)
+        new = [stored_like(array, given[cell]) for cell, array in scope.written.items()]
+        return Outcome(packer.arrays, new, scope.reports, manifest)
 
     def _learn(self, harmless: Ignored, reached: Iterable[Any]) -> None:
         """Survey again, knowing what a trace changed and which other modules it used."""

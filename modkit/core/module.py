@@ -246,7 +246,7 @@ class Module(Branch, CallsForward):
             where, dtype = None, device
         if dtype is not None and not jnp.issubdtype(dtype, jnp.floating):
             raise ArgumentError(f"a module is cast to a floating dtype, got {jnp.dtype(dtype)}")
-        state.move(self, None if where is None else devices.device(where).jax_device, dtype)
+        state.move(self, None if where is None else devices.device(where), dtype)
         return self
 
     def state_dict(self) -> dict[str, jax.Array]:

@@ -10,10 +10,15 @@ import numpy as np
 
 from modkit.core.cells import PARTS, host_copy
 from modkit.core.nodes import ATOMS, fields, is_open
+from modkit.core.words import EncodedStrings, WordTable
+from modkit.types import StringTensor, Tensor, type_info
 
 Layout: TypeAlias = tuple[Any, ...]
 ARRAY: Layout = ("array",)
 OBJECT: Layout = ("object",)
+
+Tables: TypeAlias = Callable[[], Sequence[WordTable]]
+"""Gives the vocabularies in which to look up an array of strings, once one is met."""
 
 
 class Packer:
@@ -22,10 +27,11 @@ class Packer:
     Unlike JAX's flattening it keeps the order of dicts, and finds arrays in any dataclass.
     """
 
-    def __init__(self, trace_floats: bool = False) -> None:
+    def __init__(self, trace_floats: bool = False, tables: Tables = tuple) -> None:
         self.arrays: list[Any] = []
         self.objects: list[Any] = []
-        self._trace_floats = trace_floats
+        self.strings: list[EncodedStrings] = []
+        self._trace_floats, self._tables = trace_floats, tables
         self._inside: set[int] = set()
 
     def pack(self, node: Any) -> Layout:
@@ -44,9 +50,15 @@ class Packer:
         if isinstance(node, PARTS):
             self.objects.append(node)
             return OBJECT
-        if hasattr(kind, "__array__") and np.asarray(node).dtype.kind not in "OSU":
-            self.arrays.append(host_copy(node))
-            return ARRAY
+        if kind is EncodedStrings:
+            self.strings.append(node)
+        elif hasattr(kind, "__array__"):
+            array = np.asarray(node)
+            if array.dtype.kind not in "OSUT":
+                self.arrays.append(host_copy(node))
+                return ARRAY
+            if StringTensor.classof(array) and (tables := self._tables()):
+                return self.pack(EncodedStrings.of(array, tables))
         if layout := self._opened(node):
             return layout
         self.objects.append(node)
@@ -69,6 +81,25 @@ class Packer:
             return layout
         del self.objects[objects:]
         return None
+
+
+class TensorPacker(Packer):
+    """Takes a tensor of any kind as one array, though it may be a pytree of several."""
+
+    def pack(self, node: Any) -> Layout:
+        if isinstance(node, jax.ShapeDtypeStruct) or issubclass(
+            type_info(node).kind or object, Tensor
+        ):
+            self.arrays.append(node)
+            return ARRAY
+        return super().pack(node)
+
+
+def tensors_in(value: object) -> list[Any]:
+    """The tensors of every kind in a value."""
+    packer = TensorPacker()
+    packer.pack(value)
+    return packer.arrays
 
 
 def unpack(layout: Layout, arrays: Sequence[Any], objects: Sequence[Any]) -> Any:

@@ -18,17 +18,17 @@ from modkit.core.compiling import Compiler, Outcome, Retrace
 from modkit.core.holder import ModuleHolder, module_of
 from modkit.core.module import Module
 from modkit.core.nodes import Branch, Handle, owned_parts
-from modkit.core.packing import ARRAY, Layout, Packer, unpack
+from modkit.core.packing import ARRAY, Layout, Packer, Tables, TensorPacker, unpack
 from modkit.core.recompiles import RecompileLog
+from modkit.core.words import EncodedStrings
 from modkit.errors import ArgumentError, ArgumentTypeError, StateError
 from modkit.tracing.recording import muted
 from modkit.types import (
     DenseTensor,
     SparseCooTensor,
     SparseCsrTensor,
-    Tensor,
+    StringTensor,
     TensorType,
-    type_info,
     type_of,
 )
 
@@ -55,9 +55,9 @@ class Rehearsal:
     @property
     def result(self) -> Any:
         """The call's result, with a ``TensorType`` for each tensor."""
-        packer = _Typing()
+        packer = TensorPacker()
         layout = packer.pack(self.rebuild(self.outcome.arrays))
-        return unpack(layout, packer.arrays, packer.objects)
+        return unpack(layout, list(map(TensorType.of, packer.arrays)), packer.objects)
 
 
 def rehearse(
@@ -79,11 +79,11 @@ def rehearse(
         return lambda *arrays: compiler.trace(layout, *arrays, derivatives)
 
     def attempt(assumed: Assumptions) -> Rehearsal:
-        packer = _StandIns(jax.export.SymbolicScope(assumed))
-        layout = packer.pack((tuple(args), dict(kwargs)))
-        names[:] = packer.names
         log = RecompileLog(type(module).__name__, None)
         compiler = Compiler(module, function or operator.call, build, log, lambda _: None)
+        packer = _StandIns(jax.export.SymbolicScope(assumed), compiler.tables)
+        layout = packer.pack((tuple(args), dict(kwargs)))
+        names[:] = packer.names
         while True:
             program, cells = compiler.program(layout, packer.objects), compiler.binding.cells
             values = [jax.ShapeDtypeStruct(cell.shape, cell.dtype) for cell in cells]
@@ -117,8 +117,8 @@ def has_tensor_type(value: object) -> bool:
 class _StandIns(Packer):
     """Packs a ``ShapeDtypeStruct`` for every tensor, or type of one."""
 
-    def __init__(self, scope: jax.export.SymbolicScope) -> None:
-        super().__init__()
+    def __init__(self, scope: jax.export.SymbolicScope, tables: Tables) -> None:
+        super().__init__(tables=tables)
         self._scope = scope
         self.names: list[str] = []
 
@@ -139,6 +139,11 @@ class _StandIns(Packer):
         if tensor.shape is None or tensor.element.dtype is None:
             raise ArgumentError(f"a model needs a type with an element and a shape, got {tensor}")
         shape = tuple(map(self._size, tensor.shape))
+        if tensor.kind is StringTensor:
+            tables = tuple(self._tables())
+            if not tables:
+                raise ArgumentTypeError(f"only a model with an mk.Vocabulary takes a {tensor}")
+            return EncodedStrings((jax.ShapeDtypeStruct(shape, np.int32),) * len(tables), tables)
         dtype = jax.dtypes.canonicalize_dtype(tensor.element.dtype, allow_extended_dtype=True)
         if tensor.kind is DenseTensor:
             return jax.ShapeDtypeStruct(shape, dtype)
@@ -161,15 +166,3 @@ class _StandIns(Packer):
             ) from None
         self.names += [axis] if axis.isidentifier() else []
         return size
-
-
-class _Typing(Packer):
-    """Packs a ``TensorType`` for every tensor, taking a sparse one as a whole."""
-
-    def pack(self, node: Any) -> Layout:
-        if isinstance(node, jax.ShapeDtypeStruct) or issubclass(
-            type_info(node).kind or object, Tensor
-        ):
-            self.arrays.append(TensorType.of(node))
-            return ARRAY
-        return super().pack(node)

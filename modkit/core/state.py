@@ -121,6 +121,8 @@ def _converted(value: Any, cell: Cell, copy: bool) -> jax.Array:
         return cell._fitted(array)
     if not cell._pinned():
         return cell._fitted(jax.device_put(array))
+    if is_on_host(cell._array):  # by a callback, its type would not say so
+        return cell._fitted(jax.device_put(array, cell._array.sharding))
     # Each device gets only its own part: the whole may not fit on one.
     placed: jax.Array = jax.make_array_from_callback(
         array.shape, cell._array.sharding, array.__getitem__

@@ -30,6 +30,7 @@ from mypy.types import (
 from . import names
 from .forward import has_forward, result_of_forward
 from .members import ANY, checker_of, held_type, module_of
+from .tensor_types import traced_result
 
 
 class Subject(NamedTuple):
@@ -167,9 +168,13 @@ def _return_type_of_forward(ctx: FunctionContext) -> Type:
         return NoneType()
     if present is None or not all(kind in (ARG_POS, ARG_NAMED) for kind in call.arg_kinds):
         return ctx.default_return_type
+    module, keywords = module_of(subjects[0].type), call.arg_names[1:]
+    types = [get_proper_type(checker.get_expression_type(each)) for each in call.args[1:]]
+    traced = traced_result(checker, module, list(zip(keywords, types, strict=True)), call)
+    if traced is not None:
+        return traced
     arguments: list[tuple[str | None, Type]] = []
-    for keyword, expression in zip(call.arg_names[1:], call.args[1:], strict=True):
-        typ = get_proper_type(checker.get_expression_type(expression))
+    for keyword, expression, typ in zip(keywords, call.args[1:], types, strict=True):
         spelled = typ.item if isinstance(typ, TypeType) else spelled_type(checker, expression, typ)
         if spelled is None:
             if _is_plain_value(typ):
@@ -177,7 +182,7 @@ def _return_type_of_forward(ctx: FunctionContext) -> Type:
                 checker.fail(message, expression, code=errorcodes.ARG_TYPE)
             return ctx.default_return_type
         arguments.append((keyword, spelled))
-    result = result_of_forward(checker, module_of(subjects[0].type), arguments, call)
+    result = result_of_forward(checker, module, arguments, call)
     return TypeType.make_normalized(result)
 
 

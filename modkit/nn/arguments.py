@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 
 from modkit.core.module import DeviceLike, Module
 from modkit.errors import ArgumentError, ArgumentTypeError
+from modkit.types.tensor_type import is_symbolic
 
 Device: TypeAlias = DeviceLike | None
 DType: TypeAlias = DTypeLike | None
@@ -28,7 +29,7 @@ def place(layer: Module, device: Device, dtype: DType) -> None:
 
 def check_int(name: str, value: int, minimum: int | None = 1, *, op: str) -> None:
     """Refuse anything but an integer of at least ``minimum``."""
-    if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
+    if isinstance(value, bool) or not (isinstance(value, (int, np.integer)) or is_symbolic(value)):
         raise ArgumentTypeError(f"needs an integer for {name}, got {_shown(value)}", op=op)
     if minimum is not None and value < minimum:
         raise ArgumentError(f"needs {name} of at least {minimum}, got {value}", op=op)
@@ -74,4 +75,4 @@ def per_axis(
         raise ArgumentError(f"needs one integer or {rank} for {name}, got {value!r}", op=op)
     for each in values:
         check_int(name, each, minimum, op=op)
-    return tuple(int(each) for each in values)
+    return tuple(each if is_symbolic(each) else int(each) for each in values)

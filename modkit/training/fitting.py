@@ -152,7 +152,7 @@ class Run:
         try:
             for batch in self._remaining(position.batches):
                 loss = trainer.step(*spread(batch))
-                unread.append(({"loss": loss, **trainer.metrics}, examples_in(trainer._last_batch)))
+                unread.append(({"loss": loss, **trainer.metrics}, examples_in(batch)))
                 position.batches += 1
                 due = self._every is not None and (first_step + position.batches) % self._every == 0
                 if due:

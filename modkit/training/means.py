@@ -1,10 +1,13 @@
 """Means of a loss and its metrics over batches of different sizes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from modkit.core.nodes import ARRAYS
+from modkit.core.packing import tensors_in
 
 
 def spread(batch: Any) -> tuple[Any, ...]:
@@ -12,9 +15,15 @@ def spread(batch: Any) -> tuple[Any, ...]:
     return tuple(batch) if isinstance(batch, tuple | list) else (batch,)
 
 
-def examples_in(arrays: Sequence[Any]) -> int:
-    """The length of a batch's first array."""
-    return next((len(array) for array in arrays if np.ndim(array)), 1)
+def examples_in(batch: Any) -> int:
+    """The length of a batch's first tensor. A sparse one's is not that of its stored values."""
+    for item in spread(batch):
+        if isinstance(item, ARRAYS) and item.ndim:
+            return len(item)
+        for tensor in tensors_in(item):
+            if shape := np.shape(tensor):
+                return shape[0]
+    return 1
 
 
 @dataclass

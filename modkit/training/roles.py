@@ -15,6 +15,7 @@ from modkit.core.compiling import Binding
 from modkit.core.holder import module_of
 from modkit.core.module import Module
 from modkit.core.survey import Survey
+from modkit.devices.storage import is_on_host
 from modkit.errors import ArgumentError
 from modkit.training import sharding
 from modkit.training.optimizing import Optimization, label, owner
@@ -56,6 +57,11 @@ class Caster:
             raise ArgumentError(
                 f"{type(module).__name__} has nothing to train: it has no mk.Parameter, or all "
                 "are frozen"
+            )
+        if pinned := next((name for name, c in named.items() if is_on_host(c._array)), None):
+            raise ArgumentError(
+                f"{pinned} is in pinned host memory, where a model runs but is not trained. Move "
+                f"it with model.to({jax.default_backend()!r})."
             )
         if self._mesh is not None:
             sharding.replicate(named.values(), self._mesh)

@@ -97,7 +97,6 @@ class Trainer(Generic[Model]):
         self._ledger, self._progress = Ledger(), fitting.Position()
         self._workspace = Workspace()
         self._metrics: Metrics = {}
-        self._last_batch: Sequence[Any] = ()
         self._unfinished: object = None
         """The iterator that a run of ``fit`` stopped in, and which has kept its own place."""
         DEFERRING.add(self)
@@ -145,9 +144,8 @@ class Trainer(Generic[Model]):
     ) -> tuple[Layout | None, Sequence[Any], Sequence[Any]]:
         if not outside():
             raise StateError("a Trainer is compiled already: call it outside of any transform")
-        layout, arrays, objects = pack_call(batch, named, trace_floats=True)
-        self._last_batch = self._split(arrays) if self._split else arrays
-        return layout, self._last_batch, objects
+        layout, arrays, objects = pack_call(batch, named, self._stepper, trace_floats=True)
+        return layout, self._split(arrays) if self._split else arrays, objects
 
     def _dispatch(
         self, batch: tuple[Any, ...], named: dict[str, Any]
@@ -294,7 +292,7 @@ class Trainer(Generic[Model]):
                 key = seeds.integers(2**31, size=3, dtype=np.uint32)
                 result, _ = self._inspect(self._evaluator, spread(batch), {}, key)
                 loss, metrics = result if isinstance(result, tuple) else (result, {})
-                means.add({"loss": loss, **metrics}, examples_in(self._last_batch))
+                means.add({"loss": loss, **metrics}, examples_in(batch))
         if not means.weight:
             raise ArgumentError("there were no batches to evaluate")
         return means.values()

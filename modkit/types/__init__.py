@@ -3,6 +3,7 @@
 from modkit.types.elements import ElementType, Type, get_size, get_type
 from modkit.types.registry import Kind, Tag, TypeInfo, kind_named, kinds, register_kind, type_info
 from modkit.types.selected_rows import SelectedRows
+from modkit.types.tensor_array import TensorArray
 from modkit.types.tensor_type import ContainerType, TensorType, type_of
 from modkit.types.tensors import (
     DenseTensor,
@@ -28,6 +29,7 @@ __all__ = [
     "StringTensor",
     "Tag",
     "Tensor",
+    "TensorArray",
     "TensorType",
     "Type",
     "TypeId",

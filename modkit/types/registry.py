@@ -53,7 +53,8 @@ class Kind:
     @classmethod
     def classof(cls, value: object, /) -> TypeIs[Self]:
         """Whether ``value`` is of this kind, or of one derived from it. It narrows under mypy."""
-        return isinstance(value, cls)
+        is_base = cls in _registries
+        return _info_in(cls, value) is not UNKNOWN if is_base else isinstance(value, cls)
 
     @classmethod
     def matches(cls, value: object, /) -> bool:

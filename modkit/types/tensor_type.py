@@ -71,8 +71,13 @@ class TensorType(Type):
         return f"{kind}{self.element}[{axes}]"
 
 
+def is_symbolic(size: object) -> bool:
+    """Whether a traced array's size is a named axis, or derived from one."""
+    return bool(jax.export.is_symbolic_dim(size))  # type: ignore[arg-type]
+
+
 def _axis(axis: Any) -> Axis:
-    if isinstance(axis, str) or jax.export.is_symbolic_dim(axis):
+    if isinstance(axis, str) or is_symbolic(axis):
         if not str(axis).strip():
             raise ArgumentError("the name of an axis must not be empty")
         return str(axis)

@@ -321,6 +321,13 @@ TYPED = {
 
 # As above, with the plugin. Without it each is accepted, with a vaguer type.
 TYPED_BY_PLUGIN = {
+    "return_type_of_forward(nn.Linear(2, 3), mk.TensorType(float, ('n', 2)))": "mk.TensorType",
+    "return_type_of_forward(nn.GRU(2, 3, batch_first=True), mk.TensorType(float, (1, 'n', 2)))": (
+        "tuple[mk.TensorType, mk.TensorType]"
+    ),
+    "return_type_of_forward(nn.Identity(), x={'a': [mk.TensorType(float, ())]})": (
+        "dict[str, list[mk.TensorType]]"
+    ),
     "net.size": "int",
     "net.double": "int",
     "net.training": "bool",

@@ -1,17 +1,21 @@
 """Resampling of one axis: each output is a weighted sum of a few inputs, its taps.
 
-The tables of taps depend only on sizes, so NumPy makes them while tracing. Positions are rounded
-in float32, as PyTorch rounds them, because a nearest neighbour can depend on the last bit.
+The tables of taps depend only on sizes, so NumPy makes them while tracing, unless a size is
+symbolic. Positions are rounded in float32, as PyTorch rounds them, because a nearest neighbour can
+depend on the last bit.
 """
 
 from collections.abc import Callable
 from functools import reduce
 from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
+
+from modkit.types.tensor_type import is_symbolic
 
 Table: TypeAlias = NDArray[Any]
 
@@ -19,9 +23,18 @@ Table: TypeAlias = NDArray[Any]
 _MOST_SEPARATE_TAPS = 8
 
 
+def tables_for(*sizes: int) -> Any:
+    """The library that can make a table from these sizes: NumPy, or JAX if one is symbolic."""
+    return jnp if any(is_symbolic(size) for size in sizes) else np
+
+
+def _library_of(table: Table) -> Any:
+    return jnp if isinstance(table, Array) else np
+
+
 def weighted_taps(x: Array, axis: int, positions: Table, weights: Table) -> Array:
     """``sum(x[positions[i]] * weights[i])`` along ``axis``, for each row ``i`` of the tables."""
-    if positions.shape[1] > _MOST_SEPARATE_TAPS:
+    if is_symbolic(positions.shape[1]) or positions.shape[1] > _MOST_SEPARATE_TAPS:
         return _weighted(x, axis, positions, weights).sum(axis + 1)
     columns = zip(positions.T, weights.T, strict=True)
     return reduce(jnp.add, (_weighted(x, axis, *column) for column in columns))
@@ -31,7 +44,8 @@ def _weighted(x: Array, axis: int, positions: Table, weights: Table) -> Array:
     weights = weights.astype(x.dtype).reshape(weights.shape + (1,) * (x.ndim - axis - 1))
     terms: Array = jnp.take(x, positions, axis, mode="clip") * weights
     # An unused tap may lie on an infinity.
-    return terms if weights.all() else jnp.where(weights != 0, terms, 0)
+    all_used = _library_of(weights) is np and weights.all()
+    return terms if all_used else jnp.where(weights != 0, terms, 0)
 
 
 def resize_axis(
@@ -49,27 +63,32 @@ def resize_axis(
     if count == size and (mode != "bicubic" or antialias or factor in (None, 1)):
         return x
     real = np.float64 if x.dtype == np.float64 and not mode.startswith("nearest") else np.float32
+    xp = tables_for(size, count)
     if align_corners:
-        spacing = real(size - 1) / real(count - 1) if count > 1 else real(0)
+        spacing = xp.asarray(size - 1, real) / xp.maximum(xp.asarray(count - 1, real), 1)
+        spacing = xp.where(xp.asarray(count) > 1, spacing, real(0))
+    elif factor is None:
+        spacing = xp.asarray(size, real) / xp.asarray(count, real)
     else:
-        spacing = real(size) / real(count) if factor is None else real(1 / float(factor))
-    index: Table = np.arange(count, dtype=real)
+        spacing = real(1 / float(factor))
+    index: Table = xp.arange(count, dtype=real)
     if mode.startswith("nearest"):
         return _nearest(x, axis, (index if mode == "nearest" else index + 0.5) * spacing)
     if antialias:
         return weighted_taps(x, axis, *_stretched_taps(size, index, spacing, mode))
     centres = index * spacing if align_corners else (index + 0.5) * spacing - 0.5
     radius = 2 if mode == "bicubic" else 1
-    positions = np.floor(centres).astype(int)[:, None] + np.arange(1 - radius, 1 + radius)
-    distances = np.abs(positions - centres[:, None])
+    positions = xp.floor(centres).astype(int)[:, None] + np.arange(1 - radius, 1 + radius)
+    distances = abs(positions - centres[:, None])
     weights = _cubic(distances, -0.75) if mode == "bicubic" else _triangle(distances)
-    return weighted_taps(x, axis, np.clip(positions, 0, size - 1), weights)
+    return weighted_taps(x, axis, xp.clip(positions, 0, size - 1), weights)
 
 
 def _nearest(x: Array, axis: int, centres: Table) -> Array:
-    size, count = x.shape[axis], len(centres)
-    positions = np.minimum(centres.astype(int), size - 1)
-    if count % size == 0 and np.array_equal(positions, np.arange(count) // (count // size)):
+    size, count, xp = x.shape[axis], centres.shape[0], _library_of(centres)
+    positions = xp.minimum(centres.astype(int), size - 1)
+    whole = xp is np and count % size == 0
+    if whole and np.array_equal(positions, np.arange(count) // (count // size)):
         # A broadcast, whose gradient is a sum where that of a gather is a slow scatter.
         return jnp.repeat(x, count // size, axis)
     return jnp.take(x, positions, axis, mode="clip")
@@ -78,29 +97,36 @@ def _nearest(x: Array, axis: int, centres: Table) -> Array:
 def _stretched_taps(size: int, index: Table, spacing: Any, mode: str) -> tuple[Table, Table]:
     """Pillow's taps: the filter widens when shrinking, and is renormalised at the edges."""
     radius, shape = _ANTIALIASING_FILTERS[mode]
-    stretch = max(spacing, 1)
+    xp = _library_of(index)
+    stretch = xp.maximum(spacing, 1)
     centres = (index[:, None] + 0.5) * spacing
-    start = np.maximum((centres - radius * stretch + 0.5).astype(int), 0)
-    stop = np.minimum((centres + radius * stretch + 0.5).astype(int), size)
-    positions = start + np.arange(max((stop - start).max(), 1))
-    weights = shape(np.abs(positions + 0.5 - centres) / stretch) * (positions < stop)
+    start = xp.maximum((centres - radius * stretch + 0.5).astype(int), 0)
+    stop = xp.minimum((centres + radius * stretch + 0.5).astype(int), size)
+    if xp is np:
+        most = max((stop - start).max(), 1)
+    else:
+        most = 2 * radius * (size // jax.core.max_dim(index.shape[0] - 1, 1) + 1) + 1
+    positions = start + xp.arange(most)
+    weights = shape(abs(positions + 0.5 - centres) / stretch) * (positions < stop)
     totals = weights.sum(1, keepdims=True)
-    return positions, weights / np.where(totals == 0, 1, totals)
+    return positions, weights / xp.where(totals == 0, 1, totals)
 
 
 def _triangle(distance: Table) -> Table:
-    return np.where(distance < 1, 1 - distance, 0)
+    return _library_of(distance).where(distance < 1, 1 - distance, 0)
 
 
 def _cubic(distance: Table, a: float = -0.5) -> Table:
     """Keys's cubic convolution filter, whose slope at distance 1 is ``a``."""
     near = (a + 2) * distance**3 - (a + 3) * distance**2 + 1
     far = a * (distance - 1) * (distance - 2) ** 2
-    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+    xp = _library_of(distance)
+    return xp.where(distance <= 1, near, xp.where(distance < 2, far, 0))
 
 
 def _lanczos(distance: Table) -> Table:
-    return np.where(distance < 3, np.sinc(distance) * np.sinc(distance / 3), 0)
+    xp = _library_of(distance)
+    return xp.where(distance < 3, xp.sinc(distance) * xp.sinc(distance / 3), 0)
 
 
 _ANTIALIASING_FILTERS: dict[str, tuple[int, Callable[[Table], Table]]] = {

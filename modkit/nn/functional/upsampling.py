@@ -14,6 +14,7 @@ from modkit.nn.functional.average_pooling import adaptive_avg_pool_nd
 from modkit.nn.functional.resampling import resize_axis
 from modkit.nn.functional.windows import SPATIAL_NAMES, check_spatial
 from modkit.nn.inputs import floating, widened
+from modkit.types.tensor_type import is_symbolic
 
 Factors: TypeAlias = float | Sequence[float]
 
@@ -143,7 +144,18 @@ def _factors(scale_factor: Factors, rank: int) -> tuple[float, ...]:
 
 def _scaled(size: int, factor: float) -> int:
     # Integer arithmetic where it is exact, so that a symbolic size stays known.
-    return size * int(factor) if factor == int(factor) else math.floor(size * float(factor))
+    if factor == int(factor):
+        return size * int(factor)
+    if not is_symbolic(size):
+        return math.floor(size * float(factor))
+    numerator, denominator = float(factor).as_integer_ratio()
+    if denominator > 1024:
+        raise ShapeError(
+            f"cannot tell how {factor} times the named size {size} is rounded. Pass size=, or a "
+            "factor such as 1.5 or 0.25.",
+            op="interpolate",
+        )
+    return size * numerator // denominator
 
 
 def _check_image(x: Array, *, op: str) -> None:

@@ -31,7 +31,8 @@ core("check seed save load update", spread=True)(ignore)
 core("next_key")(lambda m: Array((), dtypes.KEY))
 core("host_generator")(lambda m: Receiver("numpy.random.Generator"))
 core("remat shard")(identity)
-core("is_sparse")(lambda m, value: False)  # Shapes follow the same rules as for a dense array.
+# Shapes follow the same rules as for a dense array of known sizes.
+core("is_sparse is_symbolic")(lambda m, value: False)
 
 
 @core("type_of")
