@@ -6,9 +6,10 @@ from jax import Array
 
 from modkit.core.cells import Operand, Parameter
 from modkit.core.module import Module
+from modkit.kernels.recurrent import Recurrence
 from modkit.nn.arguments import Device, DType, check_choice, check_int, check_number, place
 from modkit.nn.functional.recurrent import gru, lstm, rnn
-from modkit.nn.functional.recurrent_cells import CellWeights, Nonlinearity, Recurrence
+from modkit.nn.functional.recurrent_cells import CellWeights, Nonlinearity
 from modkit.nn.inputs import Lengths
 from modkit.nn.recurrent_cells import new_weights
 

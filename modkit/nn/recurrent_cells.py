@@ -5,12 +5,13 @@ from jax import Array
 from modkit.core.cells import Operand, Parameter
 from modkit.core.module import Module
 from modkit.errors import ArgumentError
+from modkit.kernels.recurrent import Recurrence
 from modkit.nn import init
 from modkit.nn.arguments import Device, DType, check_choice, check_int, place
 from modkit.nn.functional.recurrent_cells import (
     CellWeights,
     Nonlinearity,
-    Recurrence,
+    check_options,
     gru_cell,
     lstm_cell,
     rnn_cell,
@@ -37,7 +38,7 @@ def new_weights(
         raise ArgumentError(
             f"needs proj_size below hidden_size, {hidden_size}, got {proj_size}", op=op
         )
-    recurrence.check(proj_size > 0, op=op)
+    check_options(recurrence, proj_size > 0, op=op)
 
     def drawn(*shape: int) -> Parameter:
         return Parameter(init.fan_in_uniform(shape, hidden_size))

@@ -1,4 +1,8 @@
-"""Recurrent sweeps whose loops hold one small product a step, and nothing that can wait."""
+"""Recurrent sweeps whose loops hold one small product a step, and nothing that can wait.
+
+A loop that overwrites the array that it reads keeps what it read `stored`. Otherwise XLA fuses the
+read into later arithmetic, and then copies the whole array at every step.
+"""
 
 from functools import partial
 from typing import Any, TypeAlias
@@ -72,7 +76,7 @@ def _forward(
     def step(count: Array, carry: tuple[State, Gates, State]) -> tuple[State, Gates, State]:
         state, all_gates, states = carry
         time = steps - 1 - count if op.reverse else count
-        gates = cell.gates(state[0], _read(all_gates[0], time))
+        gates = stored(cell.gates(state[0], _read(all_gates[0], time)))
         state = where_live(_read(live, time), update(op.recurrence, gates, state), state)
         return state, _write(all_gates, gates, time), _write(states, state, time + shift)
 
@@ -91,7 +95,6 @@ def _backward(op: Sweep, saved: Saved, grads: Arrays) -> tuple[Array, State, Arr
     def step(count: Array, carry: tuple[State, Gates]) -> tuple[State, Gates]:
         (of_h, *of_rest), all_gates = carry
         time = count if op.reverse else steps - 1 - count
-        # Were the slices fused into their readers, XLA would copy all the gates at every step.
         gates, before, of_h = stored(
             (_read(all_gates, time), _read(states, time + shift), of_h + _read(grads[0], time))
         )

@@ -2,21 +2,19 @@
 
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from modkit import kernels
 from modkit.core.cells import Operand
 from modkit.core.checks import check_range
 from modkit.errors import ArgumentError, ShapeError
+from modkit.kernels.recurrent import Recurrence, State, Sweep
 from modkit.nn.arguments import check_number
 from modkit.nn.functional import dropouts
 from modkit.nn.functional.recurrent_cells import (
     CellWeights,
     Nonlinearity,
-    Recurrence,
-    State,
-    advance,
     check_features,
     read_state,
     read_weights,
@@ -117,19 +115,26 @@ def _run(
 
     # Half precision would round away small updates of the state, and of the weights' gradients.
     x = widened(x.astype(dtype))
+    if not batch:
+        x, initial = x[:, None], tuple(part[:, None] for part in initial)
+    if live is not None:
+        # Padding may hold anything, and a NaN there would reach the weights' gradients.
+        x = jnp.where(live, x, 0)
     finals = []
     for first in range(0, len(cells), directions):
         if first and dropout:
             x = dropouts.dropout(x, dropout)
         outputs = []
         for index in range(first, first + directions):
-            state = tuple(part[index] for part in initial)
-            final, output = _compiled_sweep(recurrence, index > first, cells[index], state, x, live)
+            sweep = Sweep(recurrence, x.shape, x.dtype, sizes, tuple(cells[index]), index > first)
+            state = tuple(part[index].astype(x.dtype) for part in initial)
+            arrays = tuple(array.astype(x.dtype) for array in cells[index].values())
+            output, *final = kernels.dispatch(sweep, x, state, arrays, live)
             finals.append(final)
-            outputs.append(jnp.reshape(output, (steps, *batch, sizes[0])))
+            outputs.append(output if live is None else jnp.where(live, output, 0))
         x = jnp.concatenate(outputs, axis=-1)
 
-    results = [x]
+    results = [x if batch else x[:, 0]]
     for part, shape in enumerate(shapes):
         results.append(jnp.reshape(jnp.stack([final[part] for final in finals]), shape))
     if valid is not None:
@@ -160,40 +165,8 @@ def _read_stack(
 def _read_lengths(
     lengths: Lengths, steps: int, batch: tuple[int, ...], op: str
 ) -> tuple[Array, Array]:
-    """Which ``(time, *batch, 1)`` inputs are not padding, and which lengths are in range."""
+    """Which ``(time, rows, 1)`` inputs are not padding, and which lengths are in range."""
     counts = lengths_of(lengths, "lengths", op=op)
     check_shape("lengths", counts, batch, op=op)
     valid = check_range(counts, steps + 1, "length", op=op)
-    times = jnp.arange(steps).reshape((steps,) + (1,) * len(batch))
-    return (times < counts)[..., None], valid
-
-
-def _sweep(
-    recurrence: Recurrence,
-    reverse: bool,
-    weights: dict[str, Array],
-    initial: State,
-    xs: Array,
-    live: Array | None,
-) -> tuple[State, Array]:
-    """One cell's last state and every output, computed in the dtype of ``xs``."""
-    weights = {name: weight.astype(xs.dtype) for name, weight in weights.items()}
-
-    def step(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, Array]:
-        x, real = inputs
-        if real is None:
-            state = advance(recurrence, weights, state, x)
-            return state, state[0]
-        # Padding may hold anything, and a NaN there would reach the weights' gradients.
-        after = advance(recurrence, weights, state, jnp.where(real, x, 0))
-        kept = tuple(jnp.where(real, new, old) for new, old in zip(after, state, strict=True))
-        return kept, jnp.where(real, after[0], 0)
-
-    # A scan's carry must be split over devices as its updates are, which is as the batch is.
-    like_batch = jnp.zeros_like(jnp.sum(xs, axis=(0, -1)))[..., None]
-    start = tuple(part.astype(xs.dtype) + like_batch for part in initial)
-    return jax.lax.scan(step, start, (xs, live), reverse=reverse)
-
-
-# An eager scan over a new closure would compile on every call.
-_compiled_sweep = jax.jit(_sweep, static_argnums=(0, 1))
+    return (jnp.arange(steps)[:, None] < counts)[..., None], valid
