@@ -160,8 +160,8 @@ def _in_jax(error: Exception) -> str:
         return "Compiled code cannot branch on an array: use jnp.where or jax.lax.cond."
     if isinstance(error, jax.errors.ConcretizationTypeError):
         return "Compiled code cannot read a value: keep the array, and use .item() on the result."
-    if isinstance(getattr(error, "obj", None), Cell):
-        return "A parameter or a buffer keeps its array in .value."
+    if isinstance(getattr(error, "obj", None), Cell) or f"'{Cell.__module__}." in str(error):
+        return "A parameter or a buffer is not an array: use its .value."
     failed = _failed_expression(error)
     if isinstance(failed, ast.Call):
         if ast.unparse(failed.func).startswith("torch."):

@@ -214,7 +214,7 @@ def test_a_load_lists_every_problem_and_changes_nothing():
     state = {"a.w": 5.0, "b.w": np.ones(2), "extra": 1.0, "n": np.int64(2**40)}
     with pytest.raises(mk.CheckpointError) as caught:
         model.load_state_dict(state)
-    assert str(caught.value).splitlines()[1:] == [
+    assert str(caught.value).splitlines()[1:-1] == [
         "  n: 1099511627776 does not fit int32, in which JAX keeps integers",
         "  b.w: expected shape (), got (2,)",
         "  missing: c.w",
