@@ -5,11 +5,11 @@ from typing import Any, TypeVar, overload
 
 import jax
 
-from modkit.core import hints
-from modkit.core.conformance import conforms
+from modkit.core.annotations import hints
+from modkit.core.annotations.conformance import conforms
+from modkit.core.annotations.signatures import Signature, signatures, written_type
 from modkit.core.holder import ModuleHolder
 from modkit.core.module import Module
-from modkit.core.signatures import Signature, signatures, written_type
 from modkit.core.traits import has_forward
 from modkit.errors import ArgumentTypeError
 

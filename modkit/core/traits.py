@@ -18,19 +18,19 @@ from typing import (
 
 from typing_extensions import TypeAliasType, TypeIs
 
-from modkit.core import hints
-from modkit.core.hints import Hint
-from modkit.core.holder import ModuleHolder, held_type
-from modkit.core.module import Module
-from modkit.core.rehearsal import has_tensor_type, rehearse
-from modkit.core.signatures import (
+from modkit.core.annotations import hints
+from modkit.core.annotations.hints import Hint
+from modkit.core.annotations.signatures import (
     Signature,
     Unresolved,
     defining_class,
     signatures,
     type_of,
 )
-from modkit.core.subtyping import is_same
+from modkit.core.annotations.subtyping import is_same
+from modkit.core.holder import ModuleHolder, held_type
+from modkit.core.module import Module
+from modkit.core.rehearsal import has_tensor_type, rehearse
 from modkit.errors import ArgumentTypeError
 
 M = TypeVar("M", bound=Module)

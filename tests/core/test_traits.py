@@ -6,7 +6,7 @@ import pytest
 from typing_extensions import TypeAliasType
 
 import modkit as mk
-from modkit.core.conformance import conforms
+from modkit.core.annotations.conformance import conforms
 from tests.core import trait_cases as cases
 from tests.core import zoo
 

@@ -7,9 +7,16 @@ import jax
 import numpy as np
 from typing_extensions import is_protocol, is_typeddict
 
-from modkit.core import hints
-from modkit.core.hints import Hint
-from modkit.core.subtyping import PROMOTIONS, fields, has_methods, is_standard, is_subtype, widest
+from modkit.core.annotations import hints
+from modkit.core.annotations.hints import Hint
+from modkit.core.annotations.subtyping import (
+    PROMOTIONS,
+    fields,
+    has_methods,
+    is_standard,
+    is_subtype,
+    widest,
+)
 
 # A compiled call turns NumPy's arrays into JAX's, so the eager call takes them as well.
 _ALSO_ACCEPTED: dict[Hint, tuple[type, ...]] = {**PROMOTIONS, jax.Array: (np.ndarray, np.generic)}

@@ -6,9 +6,15 @@ from functools import reduce
 from types import NoneType
 from typing import Any, Generic, ParamSpec, TypeVar, TypeVarTuple, Union
 
-from modkit.core import hints
-from modkit.core.hints import Hint, alternatives, split
-from modkit.core.subtyping import CALLABLE, arguments_as, is_subtype, tuple_pairs, widest
+from modkit.core.annotations import hints
+from modkit.core.annotations.hints import Hint, alternatives, split
+from modkit.core.annotations.subtyping import (
+    CALLABLE,
+    arguments_as,
+    is_subtype,
+    tuple_pairs,
+    widest,
+)
 
 
 def solve(variables: Iterable[Any], pairs: Iterable[tuple[Hint, Hint]]) -> dict[Any, Hint] | None:

@@ -17,8 +17,8 @@ from typing import (
 
 from typing_extensions import get_protocol_members, get_type_hints, is_protocol, is_typeddict
 
-from modkit.core import hints
-from modkit.core.hints import Hint, alternatives, split
+from modkit.core.annotations import hints
+from modkit.core.annotations.hints import Hint, alternatives, split
 
 PROMOTIONS: dict[Hint, tuple[type, ...]] = {float: (int,), complex: (int, float)}
 """The classes that are accepted for another, though they do not derive from it."""

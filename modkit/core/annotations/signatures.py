@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from inspect import Parameter
 from typing import Any, NamedTuple, Self, TypeVar, TypeVarTuple
 
-from modkit.core import hints
-from modkit.core.conformance import conforms
-from modkit.core.hints import Hint
-from modkit.core.inference import solve
-from modkit.core.subtyping import arguments_as, is_subtype
+from modkit.core.annotations import hints
+from modkit.core.annotations.conformance import conforms
+from modkit.core.annotations.hints import Hint
+from modkit.core.annotations.inference import solve
+from modkit.core.annotations.subtyping import arguments_as, is_subtype
 
 
 class Unresolved(NamedTuple):
