@@ -1,7 +1,6 @@
 """Types for arrays where the declared ones say too little: NumPy inputs, and Optax's pytrees."""
 
 from mypy.checker import TypeChecker
-from mypy.nodes import TypeInfo
 from mypy.plugin import FunctionContext
 from mypy.typeops import make_simplified_union
 from mypy.types import (
@@ -15,7 +14,7 @@ from mypy.types import (
     get_proper_type,
 )
 
-from .members import ANY
+from .members import library_class
 
 
 def taking_numpy(checker: TypeChecker, callee: Type) -> Type:
@@ -46,14 +45,7 @@ def apply_updates(ctx: FunctionContext) -> Type:
 
 
 def _array_types(checker: TypeChecker) -> tuple[Type, Type]:
-    return _class(checker, "jax", "Array"), _class(checker, "numpy", "ndarray")
-
-
-def _class(checker: TypeChecker, module: str, name: str) -> Type:
-    """A library's class, or ``Any`` where mypy does not read that library."""
-    symbol = checker.modules[module].names.get(name) if module in checker.modules else None
-    info = symbol.node if symbol else None
-    return Instance(info, [ANY] * len(info.type_vars)) if isinstance(info, TypeInfo) else ANY
+    return library_class(checker, "jax", "Array"), library_class(checker, "numpy", "ndarray")
 
 
 def _swapped(typ: Type, old: Type, new: Type) -> Type:

@@ -35,6 +35,13 @@ def upper_bound(typ: Type) -> ProperType:
     return upper_bound(typ.upper_bound) if isinstance(typ, TypeVarType) else typ
 
 
+def library_class(checker: TypeChecker, module: str, name: str) -> ProperType:
+    """A library's class, or ``Any`` where mypy does not read that library."""
+    symbol = checker.modules[module].names.get(name) if module in checker.modules else None
+    info = symbol.node if symbol else None
+    return Instance(info, [ANY] * len(info.type_vars)) if isinstance(info, TypeInfo) else ANY
+
+
 def held_type(typ: Type) -> ProperType | None:
     """``M`` if ``typ`` is a ``ModuleHolder[M]`` or a subclass of one, else None."""
     holder = upper_bound(typ)

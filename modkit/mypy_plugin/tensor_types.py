@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from mypy.checker import TypeChecker
-from mypy.nodes import Context, TypeInfo
+from mypy.nodes import Context
 from mypy.type_visitor import TypeTranslator
 from mypy.types import Instance, TupleType, Type, TypeAliasType, get_proper_type
 
 from .forward import result_of_forward
-from .members import ANY
+from .members import ANY, library_class
 
 _TENSOR_TYPE = "modkit.types.tensor_type.TensorType"
 _PLAIN = ("builtins.", "collections.", "typing.")
@@ -46,10 +46,9 @@ def traced_result(
     where: Context,
 ) -> Type | None:
     """``forward``'s result with a ``TensorType`` for each array; None if no argument has one."""
-    symbol = checker.modules["jax"].names.get("Array") if "jax" in checker.modules else None
-    if symbol is None or not isinstance(symbol.node, TypeInfo):
+    array = library_class(checker, "jax", "Array")
+    if not isinstance(array, Instance):
         return None
-    array = Instance(symbol.node, [])
     inwards = _Swap(_TENSOR_TYPE, array)
     given = [(keyword, typ.accept(inwards)) for keyword, typ in arguments]
     if inwards.found is None:
