@@ -33,7 +33,7 @@ def _from_pytorch(name: str, cure: str) -> property:
     def refuse(cell: object, *value: object) -> None:
         raise AttributeError(f"a {type(cell).__name__} has no .{name}: {cure}")
 
-    return property(refuse, refuse, doc=f"PyTorch's name, which raises an error: {cure}.")
+    return property(refuse, refuse, doc="PyTorch's name. Its error says what to use here.")
 
 
 def _not_an_array(cell: object, *operands: object, **options: object) -> NoReturn:
