@@ -43,7 +43,7 @@ class CompiledCall:
         return self._function(self._module, *args, **kwargs)
 
     def dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        layout, arrays, objects = pack_call(args, kwargs)
+        layout, arrays, objects = pack_call(args, kwargs, self._compiler)
         compiler, stream = self._compiler, SOURCE.get().stream
         with LOCK:
             if recorder := RECORDER.get():
