@@ -32,7 +32,7 @@ class Attention(Operation):
     """Whether query ``i`` sees only keys 0 to ``i``."""
     mask_shapes: tuple[Shape, ...] = ()
     dropout: float = 0.0
-    """The share of the weights that is dropped, below 1."""
+    """The share of the weights that is dropped."""
     grouped: bool = False
     """Whether each head (axis −3) of the keys and values serves a run of query heads."""
 

@@ -21,7 +21,6 @@ class Dropout(Operation):
     shape: Shape
     dtype: DType
     rate: float
-    """From 0 to 1, both excluded."""
     mask_shape: Shape
     """Broadcasts to ``shape``. Along an axis of size 1, elements are dropped together."""
 
@@ -41,7 +40,7 @@ def drop(x: Array, keep: Array, rate: float) -> Array:
     """``x / (1 - rate)`` where ``keep`` is true, and 0 elsewhere."""
     # In bfloat16 the scale itself would be off by up to 0.4%, and so would every mean.
     wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
-    return jnp.where(keep, wide * (1 / (1 - rate)), 0).astype(x.dtype)
+    return jnp.where(keep, wide * (1 / (1 - rate) if rate < 1 else 0), 0).astype(x.dtype)
 
 
 def words_of(key: Array) -> Array:

@@ -121,8 +121,10 @@ class MultiheadAttention(Module):
         is_causal: bool = False,
     ) -> tuple[Array, Array | None]:
         q, k, v = self._project(query, key, value)
-        output, weights = self._attend(q, k, v, key_padding_mask, attn_mask, is_causal)
-        return output, multi_head.reported_weights(weights, need_weights, average_attn_weights)
+        output, weights = self._attend(
+            q, k, v, key_padding_mask, attn_mask, is_causal, need_weights
+        )
+        return output, multi_head.reported_weights(weights, average_attn_weights)
 
     def new_cache(self, batch_size: int | None, capacity: int) -> KVCache:
         """An empty cache for :meth:`forward_cached`, in this layer's dtype."""
@@ -141,16 +143,21 @@ class MultiheadAttention(Module):
         hidden = ~cache.causal_mask(q.shape[-2])
         cache = cache.append(k, v)
         k, v = cache.keys.astype(k.dtype), cache.values.astype(v.dtype)
-        output, _ = self._attend(q, k, v, key_padding_mask, hidden, is_causal=False)
+        output, _ = self._attend(
+            q, k, v, key_padding_mask, hidden, is_causal=False, need_weights=False
+        )
         return output, cache
 
     def _project(self, query: Operand, key: Operand, value: Operand) -> list[Array]:
         separate = (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)
-        projections = multi_head.read_projections(
-            self.embed_dim, self.in_proj_weight, separate, self.in_proj_bias
-        )
         return multi_head.project_heads(
-            (query, key, value), projections, self.num_heads, self.batch_first
+            (query, key, value),
+            self.embed_dim,
+            self.in_proj_weight,
+            separate,
+            self.in_proj_bias,
+            self.num_heads,
+            self.batch_first,
         )
 
     def _attend(
@@ -161,7 +168,8 @@ class MultiheadAttention(Module):
         key_padding_mask: Operand | None,
         attn_mask: Operand | None,
         is_causal: bool,
-    ) -> tuple[Array, Array]:
+        need_weights: bool,
+    ) -> tuple[Array, Array | None]:
         heads, weights = multi_head.attend_heads(
             q,
             k,
@@ -173,5 +181,6 @@ class MultiheadAttention(Module):
             attn_mask=attn_mask,
             is_causal=is_causal,
             dropout_p=self.dropout if self.training else 0.0,
+            need_weights=need_weights,
         )
         return self.out_proj(multi_head.merge_heads(heads, self.batch_first)), weights

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from modkit import kernels
 from modkit.core.cells import Operand, as_array
+from modkit.core.randomness import next_key
 from modkit.errors import ShapeError
 from modkit.nn.arguments import check_number
-from modkit.nn.functional.dropouts import dropout
 from modkit.nn.inputs import floating, widened
 
 
@@ -39,9 +39,9 @@ def scaled_dot_product_attention(
     value = floating(value, "value", op=op)
     shape = scores_shape(query, key, value, enable_gqa, op=op)
     masks = [] if attn_mask is None else [broadcastable_mask(attn_mask, shape, op=op)]
-    if is_causal:
-        masks.append(jnp.tri(shape[-2], shape[-1], dtype=bool))
-    return attend(query, key, value, masks, dropout_p, scale, enable_gqa, op=op)[0]
+    return attend(
+        query, key, value, masks, dropout_p, scale, enable_gqa, is_causal=is_causal, op=op
+    )[0]
 
 
 def scores_shape(
@@ -96,44 +96,35 @@ def attend(
     scale: float | None = None,
     grouped: bool = False,
     *,
+    is_causal: bool = False,
+    need_weights: bool = False,
     op: str,
-) -> tuple[Array, Array]:
-    """The output and the attention weights, for arrays and masks that are known to fit."""
+) -> tuple[Array, Array | None]:
+    """The output, and the weights if needed, for arrays and masks that are known to fit."""
     check_number("dropout_p", dropout_p, 0, 1, op=op)
     dtype = jnp.result_type(query, key, value)
     if scale is None:
         scale = 1 / math.sqrt(max(query.shape[-1], 1))
     elif jnp.ndim(scale) != 0:
         raise ShapeError(f"takes one number as its scale, got shape {jnp.shape(scale)}", op=op)
-    # Scaling the scores would fuse with the softmax's subtraction and skip a rounding. A huge score
-    # less itself is then far from 0, and the row NaN.
-    scaled = (widened(query) * scale).astype(dtype)
-    scores = _product(scaled, jnp.swapaxes(key, -1, -2), grouped)
-    for mask in masks:
-        scores = jnp.where(mask, scores, -jnp.inf) if mask.dtype == jnp.bool_ else scores + mask
-    weights = _softmax_or_zeros(scores)
-    if dropout_p:
-        weights = dropout(weights, dropout_p)
-    weights = weights.astype(dtype)
-    return _product(weights, value, grouped).astype(dtype), weights
-
-
-def _product(left: Array, right: Array, grouped: bool) -> Array:
-    """``left @ right`` in float32 or wider; if ``grouped``, ``right`` has fewer heads."""
-    wide = jnp.promote_types(jnp.result_type(left, right), jnp.float32)
-    if not grouped:
-        return jnp.matmul(left, right, preferred_element_type=wide)
-    # A group's heads become extra rows, so that keys and values are never copied.
-    heads, rows, width = left.shape[-3:]
-    groups = right.shape[-3]
-    folded = left.reshape((*left.shape[:-3], groups, heads // groups * rows, width))
-    product = jnp.matmul(folded, right, preferred_element_type=wide)
-    return product.reshape((*product.shape[:-3], heads, rows, right.shape[-1]))
-
-
-def _softmax_or_zeros(scores: Array) -> Array:
-    """Softmax, but a row of −inf gives zeros, with no NaN in it or in any derivative."""
-    peak = jnp.max(jax.lax.stop_gradient(scores), axis=-1, keepdims=True, initial=-jnp.inf)
-    empty = peak == -jnp.inf
-    powers = jnp.exp(scores - jnp.where(empty, 0, peak))
-    return powers / jnp.where(empty, 1, jnp.sum(powers, axis=-1, keepdims=True))
+    elif not isinstance(scale, (int, float)):  # it may be traced, and a descriptor is static
+        query, scale = (widened(query) * scale).astype(dtype), 1.0
+    descriptor = kernels.Attention(
+        query.shape,
+        key.shape,
+        value.shape,
+        dtype,
+        float(scale),
+        bool(is_causal),
+        tuple(mask.shape for mask in masks),
+        float(dropout_p),
+        bool(grouped),
+    )
+    rng = next_key() if dropout_p else None
+    output: Array = kernels.dispatch(descriptor, query, key, value, tuple(masks), rng)
+    if not need_weights:
+        return output, None
+    # Weights are the default and are mostly ignored. Computed apart, they are then compiled away.
+    return output, kernels.dispatch(
+        kernels.AttentionWeights(descriptor), query, key, tuple(masks), rng
+    )

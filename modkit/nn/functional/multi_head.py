@@ -50,13 +50,15 @@ def multi_head_attention_forward(
     check_heads(embed_dim_to_check, num_heads, op=_OP)
     if bias_k is not None and (static_k is not None or static_v is not None):
         raise ArgumentError("cannot add bias_k and bias_v to static keys or values", op=_OP)
-    projections = read_projections(
+    q, k, v = project_heads(
+        (query, key, value),
         embed_dim_to_check,
         None if use_separate_proj_weight else in_proj_weight,
         (q_proj_weight, k_proj_weight, v_proj_weight),
         in_proj_bias,
+        num_heads,
+        batch_first=False,
     )
-    q, k, v = project_heads((query, key, value), projections, num_heads, batch_first=False)
     heads, weights = attend_heads(
         q,
         k if static_k is None else _static_heads(static_k, "static_k", q),
@@ -68,9 +70,10 @@ def multi_head_attention_forward(
         attn_mask=attn_mask,
         is_causal=is_causal,
         dropout_p=dropout_p if training else 0.0,
+        need_weights=need_weights,
     )
     output = linear(merge_heads(heads, batch_first=False), out_proj_weight, out_proj_bias)
-    return output, reported_weights(weights, need_weights, average_attn_weights)
+    return output, reported_weights(weights, average_attn_weights)
 
 
 def check_heads(embed_dim: int, num_heads: int, *, op: str) -> None:
@@ -81,7 +84,7 @@ def check_heads(embed_dim: int, num_heads: int, *, op: str) -> None:
         raise ArgumentError(f"cannot split {embed_dim} features into {num_heads} heads", op=op)
 
 
-def read_projections(
+def _read_projections(
     embed_dim: int, packed: Operand | None, separate: Sequence[Operand | None], bias: Operand | None
 ) -> list[tuple[Array, Array | None]]:
     """The weight and bias for the queries, the keys and the values."""
@@ -105,14 +108,17 @@ def read_projections(
 
 def project_heads(
     inputs: Sequence[Operand],
-    projections: Sequence[tuple[Array, Array | None]],
+    embed_dim: int,
+    packed: Operand | None,
+    separate: Sequence[Operand | None],
+    bias: Operand | None,
     num_heads: int,
     batch_first: bool,
 ) -> list[Array]:
     """The query, key and value as ``(batch, heads, time, head_dim)``, or without the batch."""
-    heads: list[Array] = []
+    projections = _read_projections(embed_dim, packed, separate, bias)
     names = ("query", "key", "value")
-    for name, given, (weight, bias) in zip(names, inputs, projections, strict=True):
+    for name, given, (weight, _) in zip(names, inputs, projections, strict=True):
         x = floating(given, name, op=_OP)
         if x.ndim not in (2, 3):
             axes = "batch, time" if batch_first else "time, batch"
@@ -123,17 +129,23 @@ def project_heads(
             raise ShapeError(
                 f"takes {weight.shape[1]} {name} features, got {x.shape[-1]} in {x.shape}", op=_OP
             )
-        projected = linear(x, weight, bias)
-        split = projected.reshape((*x.shape[:-1], num_heads, weight.shape[0] // num_heads))
-        heads.append(jnp.moveaxis(split, _time_axis(x.ndim == 3, batch_first), -2))
-    q, k, v = heads
+    if packed is not None and inputs[0] is inputs[1] and inputs[0] is inputs[2]:
+        projected = jnp.split(linear(inputs[0], packed, bias), 3, axis=-1)
+    else:
+        projected = [linear(each, *pair) for each, pair in zip(inputs, projections, strict=True)]
+    q, k, v = [_split_heads(each, num_heads, batch_first) for each in projected]
     if q.shape[:-2] != k.shape[:-2] or k.shape[:-1] != v.shape[:-1]:
         raise ShapeError(
             f"takes one batch size and one value for each key, with batch_first={batch_first}, "
             f"got query {inputs[0].shape}, key {inputs[1].shape} and value {inputs[2].shape}",
             op=_OP,
         )
-    return heads
+    return [q, k, v]
+
+
+def _split_heads(x: Array, count: int, batch_first: bool) -> Array:
+    split = x.reshape((*x.shape[:-1], count, x.shape[-1] // count))
+    return jnp.moveaxis(split, _time_axis(x.ndim == 3, batch_first), -2)
 
 
 def merge_heads(heads: Array, batch_first: bool) -> Array:
@@ -154,12 +166,14 @@ def attend_heads(
     attn_mask: Operand | None,
     is_causal: bool,
     dropout_p: float,
-) -> tuple[Array, Array]:
+    need_weights: bool,
+) -> tuple[Array, Array | None]:
     """Each head's output and weights. Here a boolean mask is true where attention is forbidden."""
     shape = scores_shape(q, k, v, False, op=_OP)
     masks = _read_masks(key_padding_mask, attn_mask, shape)
-    if is_causal:
+    if is_causal and (bias_k is not None or add_zero_attn):
         masks.append(~jnp.tri(shape[-2], shape[-1], dtype=bool))
+        is_causal = False
     if bias_k is not None and bias_v is not None:
         k, v = _with_learnt_token(k, bias_k, "bias_k"), _with_learnt_token(v, bias_v, "bias_v")
     elif bias_k is not None or bias_v is not None:
@@ -169,12 +183,12 @@ def attend_heads(
     # Every query may see the added tokens: both kinds of mask say so with a zero.
     masks = [_pad_end(mask, -1, k.shape[-2] - shape[-1]) for mask in masks]
     masks = [~mask if mask.dtype == jnp.bool_ else mask for mask in masks]
-    return attend(q, k, v, masks, dropout_p, op=_OP)
+    return attend(q, k, v, masks, dropout_p, is_causal=is_causal, need_weights=need_weights, op=_OP)
 
 
-def reported_weights(weights: Array, need_weights: bool, average: bool) -> Array | None:
+def reported_weights(weights: Array | None, average: bool) -> Array | None:
     """The attention weights as the caller asked for them: by head, averaged, or not at all."""
-    if not need_weights:
+    if weights is None:
         return None
     return jnp.mean(weights, axis=-3) if average else weights
 
