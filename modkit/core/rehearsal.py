@@ -76,7 +76,7 @@ def rehearse(
     names: list[str] = []
 
     def build(compiler: Compiler[None], layout: Layout | None) -> Callable[..., Outcome]:
-        return lambda *arrays: compiler.trace(layout, *arrays, derivatives)
+        return partial(compiler.trace, layout, derivatives=derivatives)
 
     def attempt(assumed: Assumptions) -> Rehearsal:
         log = RecompileLog(type(module).__name__, None)
@@ -144,7 +144,7 @@ class _StandIns(Packer):
             if not tables:
                 raise ArgumentTypeError(f"only a model with an mk.Vocabulary takes a {tensor}")
             return EncodedStrings((jax.ShapeDtypeStruct(shape, np.int32),) * len(tables), tables)
-        dtype = jax.dtypes.canonicalize_dtype(tensor.element.dtype, allow_extended_dtype=True)
+        dtype: Any = jax.dtypes.canonicalize_dtype(tensor.element.dtype, allow_extended_dtype=True)
         if tensor.kind is DenseTensor:
             return jax.ShapeDtypeStruct(shape, dtype)
         if tensor.kind in (SparseCooTensor, SparseCsrTensor):

@@ -38,9 +38,8 @@ class DeviceContext(Kind, base=True):
     @property
     def sharding(self) -> Sharding:
         """What ``jax.device_put`` takes to put an array here."""
-        return jax.sharding.make_single_device_sharding(
-            self.jax_device, memory_kind=self.memory_kind
-        )
+        single: Sharding = jax.sharding.make_single_device_sharding(self.jax_device)
+        return single.with_memory_kind(self.memory_kind)
 
     def __str__(self) -> str:
         pinned = "_pinned" if self.memory_kind == PINNED else ""

@@ -1,9 +1,11 @@
 """Storage properties: how an array lies in memory, and where."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.experimental.layout import Layout
 from jax.sharding import Sharding
 
@@ -31,7 +33,7 @@ class StorageProperties(Kind, base=True):
     def contexts(self) -> tuple[DeviceContext, ...]:
         """Those of this process that hold some of the array."""
         context = GPUPinnedContext if self.memory_kind == PINNED else device
-        return tuple(map(context, sorted(self.sharding.addressable_devices, key=lambda d: d.id)))
+        return tuple(map(context, sorted(self.sharding.addressable_devices, key=attrgetter("id"))))
 
 
 @register_kind
@@ -62,7 +64,7 @@ def storage_properties(array: jax.Array) -> StorageProperties:
         raise ArgumentTypeError(
             f"only a concrete JAX array has storage properties, got a {what} ({type_of(array)})"
         )
-    is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
     stored: Any = jax.random.key_data(array) if is_key else array
     if DistTensor.classof(array):
         part = array.sharding.shard_shape(array.shape)

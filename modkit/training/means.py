@@ -22,7 +22,7 @@ def examples_in(batch: Any) -> int:
             return len(item)
         for tensor in tensors_in(item):
             if shape := np.shape(tensor):
-                return shape[0]
+                return int(shape[0])
     return 1
 
 

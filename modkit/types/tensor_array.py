@@ -78,7 +78,7 @@ class TensorArray(Tensor):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[jax.Array]:
-        return iter(self.stack())
+        yield from self.stack()
 
     def __repr__(self) -> str:
         return str(type_of(self))
@@ -94,7 +94,7 @@ class TensorArray(Tensor):
         wide = jnp.asarray(given, np.int32 if known or given.dtype.itemsize < 4 else None)
         valid = (wide >= 0) & (wide < size)
         # Clipped, since cutting off the upper half of an int64 could leave a 0.
-        seen = jnp.clip(wide, max(jnp.iinfo(wide.dtype).min, -(2**31)), 2**31 - 1).astype(np.int32)
+        seen = jnp.clip(wide, max(np.iinfo(wide.dtype).min, -(2**31)), 2**31 - 1).astype(np.int32)
         bad_index = jnp.where(valid | (self._bad_index != _FINE), self._bad_index, seen)
         return jnp.where(valid, wide, size), bad_index
 
@@ -116,7 +116,7 @@ def _out_of_range(size: int, index: object) -> Exception:
 
 
 def _poison(dtype: np.dtype[Any]) -> jax.Array:
-    if jnp.issubdtype(dtype, jnp.integer):
-        limits = jnp.iinfo(dtype)
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
         return jnp.asarray(limits.min or limits.max, dtype)
     return jnp.asarray(np.nan, dtype)

@@ -15,6 +15,8 @@ from tests.mypy_plugin.statements import WITH_PLUGIN, ZOO, assert_agreement, pro
 SCOPES = """
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, assert_type
+from jax import Array
+from jax.experimental.sparse import BCOO
 import modkit as mk
 from modkit import nn
 from tests.core.zoo import Cell, First, Itself, Multi, Net, Pair, Scale, early
@@ -33,6 +35,20 @@ def narrowing(either: Scale | Net, anything: object) -> None:
         assert_type(anything.size, int)
     elif mk.is_module_holder(anything):
         assert_type(anything, mk.ModuleHolder[Any])
+
+def kinds(tensor: Array | BCOO, anything: object) -> None:
+    if mk.types.SparseCooTensor.classof(tensor):
+        assert_type(tensor, BCOO)
+    else:
+        assert_type(tensor, Array)
+    nn.Linear(2, 2)(tensor)
+    nn.ReLU()(tensor)  # type: ignore[arg-type]
+    if mk.types.DistTensor.classof(anything):
+        assert_type(anything, Array)
+    elif mk.types.TensorArray.classof(anything):
+        assert_type(anything, mk.types.TensorArray)
+    elif mk.devices.GPUContext.classof(anything):
+        assert_type(anything, mk.devices.GPUContext)
 
 def undecided(module: M, kind: type[M], holder: mk.ModuleHolder[M], base: type[mk.Module]) -> None:
     assert_type(mk.is_module(module), bool)

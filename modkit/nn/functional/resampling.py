@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
 from modkit.types.tensor_type import is_symbolic
 
-Table: TypeAlias = NDArray[Any]
+Table: TypeAlias = Any
+"""A NumPy array, or a JAX array where a size is symbolic."""
 
 # A gather for each tap runs over twice as fast on a CPU as one for all, but many compile slowly.
 _MOST_SEPARATE_TAPS = 8
