@@ -53,7 +53,7 @@ class Cell:
         requires_grad = _from_pytorch("requires_grad", "use .frozen, or the module's freeze()")
         detach = _from_pytorch("detach", "use .value")
         numel = _from_pytorch("numel", "use .size")
-        __array__ = __jax_array__ = __getitem__ = __setitem__ = __neg__ = _not_an_array
+        __array__ = __getitem__ = __setitem__ = __neg__ = _not_an_array
         __add__ = __sub__ = __mul__ = __matmul__ = __truediv__ = __pow__ = _not_an_array
         __radd__ = __rsub__ = __rmul__ = __rmatmul__ = __rtruediv__ = __rpow__ = _not_an_array
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.shapes.checking import expect
+from tests.shapes.checking import check, expect, program
 
 MLP = """
     class MLP(mk.Module):
@@ -257,3 +257,15 @@ def test_a_lost_shape_is_reported_only_on_request_and_only_where_it_is_lost():
     """
     expect(text, unknown=True)
     expect(text.replace("# shape-unknown", "#"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "ending"),
+    [
+        ("2 8 8 3", "(2, 8, 8, 3). If the channels are last, use jnp.moveaxis(x, -1, 1)"),
+        ("2 8 8 width", "(2, 8, 8, width)"),
+    ],
+)
+def test_a_cure_is_given_only_where_it_surely_applies(shape, ending):
+    (finding,) = check(program(f"def f(x: Annotated[Array, {shape!r}]): nn.Conv2d(3, 4, 1)(x)"))
+    assert finding.message == f"Conv2d takes 3 channels, got 8 in {ending}"

@@ -50,11 +50,8 @@ def _check_features(shape: tuple[int, ...], count: int, what: str, *, op: str) -
     if len(shape) == 0:
         raise ShapeError(f"takes {count} {what}, got a scalar", op=op)
     if shape[-1] != count:
-        cure = (
-            ". Put nn.Flatten() before it"
-            if len(shape) > 2 and math.prod(shape[1:]) == count
-            else ""
-        )
+        unflattened = len(shape) > 2 and math.prod(shape[1:]) == count
+        cure = ". Put nn.Flatten() before it" if unflattened else ""
         raise ShapeError(f"takes {count} {what}, got {shape[-1]} in {shape}{cure}", op=op)
 
 

@@ -27,6 +27,7 @@ from modkit.shapes.interpreter.objects import (
     Text,
     row,
 )
+from modkit.shapes.interpreter.showing import display
 from modkit.shapes.values import UNKNOWN, External, Scalar, Value
 
 _MOST_OPTIONS, _DEEPEST = 8, 8
@@ -96,7 +97,7 @@ class Joiner:
             return self._size(a, b)
         if (scalar := _scalar_kind(a, b)) is not None:
             # A flag that remembers its comparison is not covered by another one.
-            fresh = Maybe() if scalar is bool else Text() if scalar is str else Scalar(scalar)
+            fresh = Maybe() if scalar is bool else _text(a, b) if scalar is str else Scalar(scalar)
             return fresh if isinstance(a, Scalar) else self._wider(fresh)
         if kind is not type(b) or (kind in _MUTABLE and self._may_be_aliased(a, b)):
             return ABSENT
@@ -274,6 +275,11 @@ def _renewed(value: Value) -> Value:
 
 def _is_run(item: Value) -> bool:
     return type(item) in RUNS
+
+
+def _text(a: Value, b: Value) -> Text:
+    """One of two strings. A message leaves out what only some paths add to it, such as a cure."""
+    return Text("") if "" in (display(a), display(b)) else Text()
 
 
 def _scalar_kind(a: Value, b: Value) -> type | None:
