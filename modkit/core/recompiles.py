@@ -39,11 +39,19 @@ class RecompileLog:
         self._arguments: dict[str, _Argument] = {}
         self._fingerprint: Fingerprint | None = None
         self._causes: Counter[str] | None = Counter()
+        self._abandoned = False
+
+    def abandon(self) -> None:
+        """The trace just recorded is thrown away, so the next is part of the same compilation."""
+        self._abandoned = True
 
     def record(
         self, fingerprint: Fingerprint, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
         if rehearsing():
+            return
+        if self._abandoned:
+            self._abandoned = False
             return
         names = [*self._parameters, *map(str, range(len(self._parameters), len(args)))]
         given = (*zip(names, args, strict=False), *kwargs.items())

@@ -20,7 +20,6 @@ from modkit.inspection.tables import Cells, Table
 from modkit.kernels.registry import engine_of
 from modkit.kernels.requests import Request
 from modkit.tracing import Call, Kernel
-from modkit.types import TensorType
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,8 @@ class Choices(Table):
             answers = row.explanation
             refusals = [f"{name}: {why}" for name, why in answers.refusals.items() if why] or [""]
             chosen = (answers.chosen or "none") + (f" (forward: {row.hint})" if row.hint else "")
-            lines.append((row.layer, _described(answers.op), chosen, refusals[0]))
+            operation = f"{type(answers.op).__name__} -> {answers.op.out_type}"
+            lines.append((row.layer, operation, chosen, refusals[0]))
             lines += [("", "", "", refusal) for refusal in refusals[1:]]
         return lines
 
@@ -119,10 +119,3 @@ def _choice(call: Call, op: kernels.Operation, request: Request, engine: str) ->
             blocks.enter_context(kernels.forcing(*forced))
         explanation = kernels.explain(op, request.attrs, engine, hint)
     return Choice(call.name, explanation, hint.name if hint else None)
-
-
-def _described(op: kernels.Operation) -> str:
-    dtype: Any = op.out_dtype
-    shape: Any = op.out_shape
-    results = zip(dtype, shape, strict=True) if isinstance(dtype, tuple) else [(dtype, shape)]
-    return f"{type(op).__name__} -> {', '.join(str(TensorType(*each)) for each in results)}"

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from modkit import kernels
 from modkit.core import places
 from modkit.core.holder import ModuleHolder, module_of
 from modkit.core.levels import level
@@ -22,8 +23,13 @@ from modkit.errors import ArgumentError, ArgumentTypeError, StateError
 from modkit.tracing import text
 from modkit.tracing.recording import recording
 from modkit.types import DenseTensor, TensorType, type_of
+from modkit.types.tensor_type import is_symbolic
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+_NO_BATCH = (
+    "mk.export takes the first axis of an array for the batch. If it is not, pass an mk.TensorType "
+    "in the array's place, with a name for each axis that may vary."
+)
 
 
 def export(
@@ -44,9 +50,15 @@ def export(
     if isinstance(platforms, str) or not platforms or not set(platforms) <= set(_PLATFORMS):
         raise ArgumentError(f"takes platforms out of {_PLATFORMS}, got {platforms!r}", op="export")
     module, signature = module_of(model), _Signature()
-    with recording(None):
+    # jax.export refuses cuDNN's calls, which a later release may not understand.
+    with recording(None), kernels.forcing("reference", kernels.Attention):
         inputs, named = _with_batch_axis((inputs, named))
-        rehearsal = rehearse(module, inputs, named, signature.learn)
+        try:
+            rehearsal = rehearse(module, inputs, named, signature.learn)
+        except (TypeError, ValueError) as error:
+            if "batch" in str(error):
+                error.add_note(_NO_BATCH)
+            raise
         _refuse_effects(module, rehearsal)
         # On the host, a weight is tied to no device of this process.
         weights = {cell: _on_host(cell.value) for cell in rehearsal.cells}
@@ -142,7 +154,7 @@ def _built_in(value: Any, other: Callable[[Any], Any]) -> Any:
 
 def _as_output(value: Any) -> jax.Array:
     number = isinstance(value, int | float | complex | np.ndarray | np.generic)
-    if not (number or jax.export.is_symbolic_dim(value)):
+    if not (number or is_symbolic(value)):
         raise ArgumentTypeError(
             f"can return only arrays and numbers, got {text(value)}", op="export"
         )

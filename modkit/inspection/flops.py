@@ -34,6 +34,8 @@ def _flops_in(equation: JaxprEqn) -> dict[str, Any]:
     if name == "conv_general_dilated":
         weight = _shape(equation.invars[1])
         return _products(equation, [weight[a] for a in params["dimension_numbers"].rhs_spec[1:]])
+    if params.get("name") == kernels.AttentionWeights.__name__:
+        return {}  # the scores were counted with the attention that they belong to
     if isinstance(op := params.get("op"), kernels.ConvTranspose):
         # Its reference also multiplies the zeros that it puts between the inputs.
         return {_WHOLE: 2 * math.prod((*op.input_shape, *op.weight_shape[1:]))}

@@ -4,19 +4,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-
 from modkit import kernels
 from modkit.core import naming
 from modkit.core.cells import Buffer, Cell, Parameter
 from modkit.core.holder import ModuleHolder, module_of
 from modkit.core.module import Module
 from modkit.core.observing import scope_of
-from modkit.errors import ArgumentError
+from modkit.errors import ArgumentError, Place
 from modkit.inspection.flops import flops_by_scope
 from modkit.inspection.programs import Program, program_of
 from modkit.inspection.tables import Cells, Table
 from modkit.tracing import Call
+from modkit.types.tensor_type import is_symbolic
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Summary(Table):
     def _body(self) -> Sequence[Cells]:
         return [
             (
-                "  " * row.depth + (f"{row.path} ({row.kind})" if row.path else row.kind),
+                "  " * row.depth + str(Place(row.path, row.kind, built_in=False)),
                 "not called" if row.output is None else row.output,
                 _sharing(row) + _number(row.parameters or ""),
                 _number(row.nbytes or ""),
@@ -113,7 +112,7 @@ def _rows(model: Module, program: Program) -> Iterator[Row]:
             _parameters(cells),
             _parameters(counted.intersection(cells)),
             _nbytes(cells),
-            str(count) if jax.export.is_symbolic_dim(count) else int(count),
+            str(count) if is_symbolic(count) else int(count),
         )
 
     def visit(call: Call, depth: int) -> Iterator[Row]:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from time import perf_counter
 
+from modkit.errors import Place
+
 
 @dataclass(eq=False, kw_only=True)
 class Event:
@@ -41,7 +43,7 @@ class Call(Event):
     @property
     def name(self) -> str:
         """The layer as errors name it: ``blocks.0.fc (Linear)``."""
-        return f"{self.path} ({self.kind})" if self.path else self.kind
+        return str(Place(self.path, self.kind, built_in=False))
 
     def __str__(self) -> str:
         line = f"{self.path}: " if self.path else ""

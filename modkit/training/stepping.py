@@ -103,6 +103,7 @@ class Objective:
             if key not in self._plans:  # only a trace tells how many rows are looked up
                 self._plans[key] = sparsity.plan(optimization, lookups, self.findings.warned)
                 if self._plans[key]:
+                    self.compiler.log.abandon()
                     raise Retrace
             return value, (outcome, {name: lookups.ids[cells[name]] for name in probes})
 
@@ -188,6 +189,7 @@ def _step_function(objective: Objective, failing: Status) -> Callable[..., Any]:
         roles = binding.extra
         if manifest.inbox is not None and not objective.findings.checked_on_host:
             objective.findings.checked_on_host = True
+            objective.compiler.log.abandon()
             raise Retrace
         status = _status(outcome, grads, blocked=previous >= np.int32(failing))
         ok = status == np.int32(Status.OK)
