@@ -96,6 +96,7 @@ class ModuleHolder(Handle, StandsFor[M]):
         return cls.__new__(cls)
 
     def is_empty(self) -> bool:
+        """Whether it holds no module."""
         return self._module is None
 
     def __bool__(self) -> bool:

@@ -20,6 +20,7 @@ class Hook:
         self._module: Callable[[], Any] = weakref.ref(module)
 
     def remove(self) -> None:
+        """Take the hook off its module. Doing it again does nothing."""
         if (module := self._module()) is not None:
             module._hooks = tuple(hook for hook in module._hooks if hook is not self)
 

@@ -103,6 +103,7 @@ class Trainer(Generic[Model]):
 
     @property
     def model(self) -> Model:
+        """The module or the holder that it was given."""
         return self._model
 
     @property
