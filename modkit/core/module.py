@@ -194,6 +194,7 @@ class Module(Branch, CallsForward):
         return naming.named_modules(self)
 
     def modules(self) -> Iterator[Module]:
+        """This module and every module under it, once each."""
         return (module for _, module in self.named_modules())
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
@@ -205,6 +206,7 @@ class Module(Branch, CallsForward):
                 yield name, member
 
     def children(self) -> Iterator[Module]:
+        """The modules directly under this one, without their names."""
         return (child for _, child in self.named_children())
 
     def named_parameters(self, recurse: bool = True) -> Iterator[tuple[str, Parameter]]:
@@ -213,6 +215,7 @@ class Module(Branch, CallsForward):
         return ((name, cell) for name, cell in cells if isinstance(cell, Parameter))
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Every parameter, frozen or not, once each."""
         return (parameter for _, parameter in self.named_parameters(recurse))
 
     def named_buffers(self, recurse: bool = True) -> Iterator[tuple[str, Buffer]]:
@@ -221,6 +224,7 @@ class Module(Branch, CallsForward):
         return ((name, cell) for name, cell in cells if isinstance(cell, Buffer))
 
     def buffers(self, recurse: bool = True) -> Iterator[Buffer]:
+        """Every buffer, persistent or not, once each."""
         return (buffer for _, buffer in self.named_buffers(recurse))
 
     def apply(self, function: Callable[[Module], object]) -> Self:

@@ -35,7 +35,7 @@ class Choice:
 
 
 class Choices(Table):
-    """What :func:`explain` returns: a table for ``print``, ``rich.print`` or a notebook."""
+    """What :func:`~modkit.explain` returns: a table for ``print``, ``rich.print`` or a notebook."""
 
     _headings = ("Layer", "Operation", "Chosen", "Refusals")
 

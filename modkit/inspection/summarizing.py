@@ -37,7 +37,7 @@ class Row:
 
 
 class Summary(Table):
-    """What :func:`summary` returns: a table for ``print``, ``rich.print`` or a notebook.
+    """What :func:`~modkit.summary` returns: a table for ``print``, ``rich.print`` or a notebook.
 
     The totals count a tied weight once, and every call of a layer.
     """
