@@ -87,7 +87,8 @@ def test_missing_extra_and_misshapen_tensors_are_all_listed(path):
     del state["0.bias"], state["1.running_var"]
     save_file(state | {"3.weight": np.ones((5, 3)), "3.bias": np.ones(1), "more": X}, path)
     listed = (
-        r"3.weight: expected shape \(3, 5\), got \(5, 3\)\s+3.bias: expected shape \(3,\).*"
+        r"3.weight: expected shape \(3, 5\), got \(5, 3\), its transpose\s+"
+        r"3.bias: expected shape \(3,\).*"
         r"\s+missing: 0.bias, 1.running_var\s+unexpected: more"
     )
     assert_refused(classifier(), path, listed)

@@ -50,8 +50,12 @@ def _check_features(shape: tuple[int, ...], count: int, what: str, *, op: str) -
     if len(shape) == 0:
         raise ShapeError(f"takes {count} {what}, got a scalar", op=op)
     if shape[-1] != count:
-        unflattened = len(shape) > 2 and math.prod(shape[1:]) == count
-        cure = ". Put nn.Flatten() before it" if unflattened else ""
+        # Asking for the rank here would make the shape checker try each rank, and learn less.
+        cure = ""
+        if math.prod(shape[1:]) == count:
+            cure = (
+                ". Add that axis with x[:, None]" if count == 1 else ". Put nn.Flatten() before it"
+            )
         raise ShapeError(f"takes {count} {what}, got {shape[-1]} in {shape}{cure}", op=op)
 
 
