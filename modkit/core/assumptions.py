@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import TypeAlias, TypeVar
 
-from jax.errors import InconclusiveDimensionOperation
+from jax.errors import InconclusiveDimensionOperation, JAXTypeError
 
 from modkit.errors import ShapeError
 
@@ -40,9 +40,9 @@ def settle(attempt: Callable[[Assumptions], T], outcome: Callable[[T], object]) 
         for answer in answers:
             try:
                 results.append(explore((*assumed, answer)))
-            except _Ambiguous:
-                raise
             except Exception as error:
+                if isinstance(error, _Ambiguous) or _needs_a_number(error):
+                    raise
                 errors.append(error)
         if not results:
             raise min(errors, key=lambda error: _is_guard(error, question))
@@ -76,6 +76,12 @@ def _answers(error: Exception) -> Assumptions:
     # `table[:time]` has `min(time, 1024)` rows, which fit `time` only if the table is long enough.
     clipped = _CLIPPED.search(str(error))
     return (f"{clipped[1] or clipped[4]} <= {clipped[2] or clipped[3]}",) if clipped else ()
+
+
+def _needs_a_number(error: Exception) -> bool:
+    """Whether the code may be right for these sizes, and fails only because they have names."""
+    untraceable = isinstance(error, InconclusiveDimensionOperation | JAXTypeError)
+    return untraceable or (isinstance(error, TypeError) and "_DimExpr" in str(error))
 
 
 def _plus(size: str, step: int) -> str:

@@ -17,6 +17,7 @@ from modkit.core import places
 from modkit.core.levels import SCOPE, level, staging
 from modkit.errors import IndexRangeError, ModkitError, Place
 from modkit.types.tensor_array import DEFERRERS
+from modkit.types.tensor_type import is_symbolic
 
 DEFERRING: weakref.WeakSet[Any] = weakref.WeakSet()
 """The Trainers: each has a ``model``, and a ``check()`` that may have an error still to raise."""
@@ -102,7 +103,10 @@ def check_range(
 ) -> jax.Array:
     """``check`` that each id is in ``[0, size)`` or is ``ignore``; return which of them are."""
     limits = np.iinfo(ids.dtype)  # a bound that the dtype cannot hold would wrap around
-    valid = (ids >= 0) & (ids <= np.asarray(min(size - 1, limits.max)).astype(ids.dtype))
+    if is_symbolic(size):
+        valid = (ids >= 0) & (ids < jnp.asarray(size, np.int32))
+    else:
+        valid = (ids >= 0) & (ids <= np.asarray(min(size - 1, limits.max)).astype(ids.dtype))
     if ignore is not None and limits.min <= ignore <= limits.max:
         valid |= ids == ignore
 

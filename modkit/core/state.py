@@ -17,6 +17,7 @@ from modkit.core.nodes import Branch
 from modkit.devices import DeviceContext, GPUPinnedContext
 from modkit.devices.storage import fetched, is_on_host, stored_like
 from modkit.errors import ArgumentTypeError, CheckpointError, ModkitError, StateError
+from modkit.types.elements import is_key_dtype
 
 _PARTIAL_LOADS = (
     "\nTo load only a part, as for a new head, pass strict=False and leave out what differs "
@@ -95,7 +96,7 @@ def write(fitted: Mapping[Cell, jax.Array]) -> None:
 
 
 def is_key(array: Cell | jax.Array) -> bool:
-    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return is_key_dtype(array.dtype)
 
 
 def _same(a: jax.Array, b: jax.Array) -> bool:

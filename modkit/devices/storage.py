@@ -5,13 +5,13 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 from jax.experimental.layout import Layout
 from jax.sharding import Sharding
 
 from modkit.devices.contexts import PINNED, DeviceContext, GPUPinnedContext, device
 from modkit.errors import ArgumentTypeError
 from modkit.types import DistTensor, Kind, register_kind, type_of
+from modkit.types.elements import is_key_dtype
 
 T = TypeVar("T")
 
@@ -64,8 +64,7 @@ def storage_properties(array: jax.Array) -> StorageProperties:
         raise ArgumentTypeError(
             f"only a concrete JAX array has storage properties, got a {what} ({type_of(array)})"
         )
-    is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
-    stored: Any = jax.random.key_data(array) if is_key else array
+    stored: Any = jax.random.key_data(array) if is_key_dtype(array.dtype) else array
     if DistTensor.classof(array):
         part = array.sharding.shard_shape(array.shape)
         return ShardedProperties(stored.format.layout, array.sharding, part)

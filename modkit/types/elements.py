@@ -84,19 +84,20 @@ def element_type(element: ElementLike) -> ElementType:
         return _of_dtype(jax.dtypes.canonicalize_dtype(given))
     if given is not None and not isinstance(given, Type | jax.Array):
         try:
-            return _of_dtype(given if _is_key(given) else np.dtype(given))
+            return _of_dtype(given if is_key_dtype(given) else np.dtype(given))
         except (TypeError, ValueError):
             pass
     raise ArgumentTypeError(f"an element is a number type or a dtype, got {given!r}")
 
 
-def _is_key(dtype: Any) -> bool:
+def is_key_dtype(dtype: Any) -> bool:
+    """Whether this is the dtype of JAX's random keys."""
     return jnp.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 @cache
 def _of_dtype(dtype: np.dtype[Any]) -> ElementType:
-    if _is_key(dtype):
+    if is_key_dtype(dtype):
         return ElementType(TypeId.KEY, dtype)
     if dtype.kind in "SUT":
         return _SHARED[TypeId.STRING]

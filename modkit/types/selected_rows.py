@@ -33,11 +33,14 @@ class SelectedRows(Tensor):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """That of the dense matrix."""
         return self.height, *self.values.shape[1:]
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """That of the values."""
         return self.values.dtype
 
     def to_dense(self) -> jax.Array:
+        """The whole matrix."""
         return jnp.zeros(self.shape, self.values.dtype).at[self.rows].set(self.values, mode="drop")

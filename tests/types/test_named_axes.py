@@ -89,6 +89,12 @@ def test_a_result_that_depends_on_a_comparison_is_refused():
         return_type_of_forward(Of(lambda x: x[:4] if x.shape[0] > 4 else x), floats("n"))
 
 
+def test_a_branch_that_cannot_be_traced_is_not_taken_for_a_guard():
+    looping = Of(lambda x: x if x.shape[0] > 4 else [x[i] for i in range(x.shape[0])])
+    with pytest.raises((TypeError, jax.errors.InconclusiveDimensionOperation)):
+        return_type_of_forward(looping, floats("n"))
+
+
 def test_the_error_is_the_mistake_and_not_a_guard_before_it():
     model = nn.Sequential(nn.Conv1d(3, 4, 3), nn.Conv1d(5, 4, 3))
     with pytest.raises(mk.ShapeError, match=r"1 \(Conv1d\) takes 5 channels, got 4 in \(b, 4, t"):
@@ -128,6 +134,9 @@ TABLES = {
     "adaptive average": lambda x: F.adaptive_avg_pool2d(x, (3, None)),
     "adaptive max": lambda x: F.adaptive_max_pool2d(x, (3, 1), return_indices=True),
     "global max": lambda x: F.adaptive_max_pool2d(x, 1),
+    "reflect": lambda x: F.pad(x, (0, 1, 2, -1), "reflect"),
+    "circular": lambda x: F.pad(x, (1, 0, -1, 2), "circular"),
+    "by a named amount": lambda x: F.pad(x, (0, 0, 0, x.shape[2])),
     "nearest": lambda x: F.interpolate(x, scale_factor=1.5),
     "to a named size": lambda x: F.interpolate(x[:, :, :2], x.shape[2:], None, "bilinear", True),
     "antialias": lambda x: F.interpolate(x, (2, 3), mode="bicubic", antialias=True),

@@ -3,7 +3,6 @@
 import math
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from modkit import kernels
@@ -12,7 +11,7 @@ from modkit.errors import ArgumentError
 from modkit.nn.arguments import IntOrInts, check_int, check_number
 from modkit.nn.functional.distances import magnitude
 from modkit.nn.functional.max_pooling import max_pool_nd
-from modkit.nn.functional.resampling import weighted_taps
+from modkit.nn.functional.resampling import tables_for, weighted_taps
 from modkit.nn.functional.windows import (
     OutputSize,
     adaptive_sizes,
@@ -144,9 +143,10 @@ def avg_pool_nd(
         for axis in range(-rank, 0):
             # The overhang of ceil_mode never counts, even where the padding does.
             counted = margins[axis] if count_include_pad else 0
-            starts = np.arange(sums.shape[axis]) * steps[axis] - margins[axis]
-            stops = np.minimum(starts + window[axis], x.shape[axis] + counted)
-            lengths = stops - np.maximum(starts, -counted)
+            xp = tables_for(x.shape[axis])
+            starts = xp.arange(sums.shape[axis]) * steps[axis] - margins[axis]
+            stops = xp.minimum(starts + window[axis], x.shape[axis] + counted)
+            lengths = stops - xp.maximum(starts, -counted)
             y /= lengths.astype(sums.dtype).reshape(-1, *(1,) * -axis)
         y = jnp.reshape(jnp.moveaxis(y, -1, 1), sums.shape)
     return batched_like(y.astype(x.dtype), x)

@@ -12,6 +12,7 @@ from modkit import kernels
 from modkit.core.cells import Operand, as_array
 from modkit.errors import ShapeError
 from modkit.nn.arguments import IntOrInts, per_axis
+from modkit.nn.functional.resampling import tables_for
 from modkit.nn.functional.windows import (
     OutputSize,
     adaptive_sizes,
@@ -22,6 +23,8 @@ from modkit.nn.functional.windows import (
     pool_padding,
     with_batch,
 )
+from modkit.types import type_of
+from modkit.types.tensor_type import is_symbolic
 
 
 @overload
@@ -238,7 +241,9 @@ def max_pool_nd(
         return y
     windows = []
     for axis in range(-rank, 0):
-        starts = np.arange(y.shape[axis])[:, None] * steps[axis] - margins[axis]
+        starts = (
+            tables_for(x.shape[axis]).arange(y.shape[axis])[:, None] * steps[axis] - margins[axis]
+        )
         positions = starts + np.arange(window[axis]) * gaps[axis]
         windows.append((positions, (positions >= 0) & (positions < x.shape[axis])))
     return y, jnp.reshape(_places_of_maxima(x, windows), y.shape).astype(jnp.int32)
@@ -253,7 +258,7 @@ def adaptive_max_pool_nd(
     counts = adaptive_sizes(x, output_size, rank, op=op)
     axes = list(zip(x.shape[-rank:], counts, strict=True))
     leading, shape = x.shape[:-rank], (*x.shape[:-rank], *counts)
-    if all(size % count == 0 for size, count in axes):
+    if all(size % count == 0 and not is_symbolic(size) for size, count in axes):
         window = tuple(size // count for size, count in axes)
         pooled = max_pool_nd(rank, x, window, window, 0, 1, False, return_indices)
         if isinstance(pooled, tuple):
@@ -269,7 +274,7 @@ def adaptive_max_pool_nd(
 def _ordered(x: Operand, *, op: str) -> Array:
     array = as_array(x)
     if not (jnp.issubdtype(array.dtype, jnp.floating) or jnp.issubdtype(array.dtype, jnp.integer)):
-        raise ShapeError(f"takes floating-point numbers or integers, got {array.dtype}", op=op)
+        raise ShapeError(f"takes floating-point numbers or integers, got {type_of(array)}", op=op)
     return array
 
 
@@ -287,9 +292,10 @@ def _places_of_maxima(
     places = jnp.broadcast_to(jnp.arange(math.prod(sizes)).reshape(sizes), x.shape)
     for axis, (positions, real) in zip(range(x.ndim)[::-1], reversed(windows), strict=False):
         # A position that is not real repeats the nearest real one, which changes no winner.
-        first = np.where(real, positions, x.shape[axis] - 1).min(1, keepdims=True)
-        last = np.where(real, positions, first).max(1, keepdims=True)
-        taps = np.clip(positions, first, last)
+        xp = tables_for(x.shape[axis])
+        first = xp.where(real, positions, x.shape[axis] - 1).min(1, keepdims=True)
+        last = xp.where(real, positions, first).max(1, keepdims=True)
+        taps = xp.clip(positions, first, last)
         best, places = jnp.take(best, taps, axis), jnp.take(places, taps, axis)
         order = lax.broadcasted_iota(np.int32, best.shape, axis + 1)
         last_nan = jnp.where(jnp.isnan(best), order, -1).max(axis + 1, keepdims=True)

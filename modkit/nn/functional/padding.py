@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from numpy.typing import NDArray
 
 from modkit.core.cells import Operand, as_array
 from modkit.errors import ArgumentError, ShapeError
-from modkit.nn.arguments import check_choice, check_int
+from modkit.nn.arguments import check_choice, per_axis
+from modkit.nn.functional.resampling import Table, tables_for
 from modkit.nn.functional.windows import Pairs, check_spatial
 from modkit.nn.inputs import held_by
 
@@ -28,10 +27,8 @@ def pad(
     check_choice("mode", mode, ("constant", "reflect", "replicate", "circular"), op="pad")
     if not isinstance(pad, Sequence) or len(pad) % 2:
         raise ArgumentError(f"needs two amounts for each axis, got {pad!r}", op="pad")
-    for amount in pad:
-        check_int("pad", amount, None, op="pad")
-    rank = len(pad) // 2
-    pairs = tuple((int(pad[2 * i]), int(pad[2 * i + 1])) for i in reversed(range(rank)))
+    amounts, rank = per_axis("pad", pad, len(pad), None, op="pad"), len(pad) // 2
+    pairs = tuple((amounts[2 * i], amounts[2 * i + 1]) for i in reversed(range(rank)))
     if mode == "constant":
         return _pad_with_constant(array, pairs, 0 if value is None else value)
     if value:
@@ -65,13 +62,14 @@ def pad_from_input(x: Array, pairs: Pairs, mode: str, *, op: str) -> Array:
     return jnp.reshape(jnp.moveaxis(y, -1, -rank - 1), (*x.shape[:-rank], *sizes)).astype(x.dtype)
 
 
-def _sources(size: int, before: int, after: int, mode: str) -> NDArray[np.int64]:
+def _sources(size: int, before: int, after: int, mode: str) -> Table:
     """For each position of a padded axis, the position of the input that it copies."""
-    positions: NDArray[np.int64] = np.arange(-before, size + after)
+    xp = tables_for(size, before, after)
+    positions = xp.arange(before + size + after) - before
     if mode == "replicate":
-        return np.clip(positions, 0, size - 1)
+        return xp.clip(positions, 0, size - 1)
     if mode == "reflect":
-        return np.where(positions < size, np.abs(positions), 2 * (size - 1) - positions)
+        return xp.where(positions < size, abs(positions), 2 * (size - 1) - positions)
     start, stop = max(-before, 0), size + min(after, 0)
     return start + (positions - start) % (stop - start)
 

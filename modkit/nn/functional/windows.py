@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from modkit.errors import ArgumentError, ShapeError
 from modkit.nn.arguments import IntOrInts, check_int, per_axis
+from modkit.nn.functional.resampling import tables_for
+from modkit.types.tensor_type import is_symbolic
 
 PerAxis: TypeAlias = tuple[int, ...]
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
@@ -105,7 +107,9 @@ def pool_padding(
         x.shape[-len(window) :], window, stride, margins, dilation, strict=True
     ):
         overhang = 0
-        if ceil_mode:
+        if ceil_mode and is_symbolic(size):  # the most that any size needs adds no other window
+            overhang = min(step - 1, d * (k - 1) - margin)
+        elif ceil_mode:
             last_start = size + 2 * margin - (d * (k - 1) + 1)
             overhang = -last_start % step
             if last_start + overhang >= size + margin or last_start + overhang < 0:
@@ -143,7 +147,8 @@ def adaptive_windows(size: int, count: int) -> tuple[NDArray[np.int64], NDArray[
     Window ``i`` runs from ``floor(i * size / count)`` to ``ceil((i + 1) * size / count)``, so
     windows can overlap, and rows shorter than the longest are filled out.
     """
-    index = np.arange(count)[:, None]
+    xp = tables_for(size, count)
+    index = xp.arange(count)[:, None]
     start, stop = index * size // count, -(-(index + 1) * size // count)
-    positions = start + np.arange((stop - start).max())
+    positions = start + xp.arange((stop - start).max() if xp is np else size // count + 2)
     return positions, positions < stop
