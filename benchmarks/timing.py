@@ -13,7 +13,7 @@ Timer = Callable[[int], float]
 """Makes that many calls, and gives the mean seconds of one."""
 
 SLOW = 0.25
-"""A call of more seconds than this gets no warm-up in each round, and three rounds at most."""
+"""A call of more seconds than this is timed only three times."""
 
 
 def wait_for_jax(result: object) -> None:
@@ -42,15 +42,14 @@ def in_turns(timers: Mapping[str, Timer], rounds: int, burst: float) -> dict[str
     Whatever needs compiling must have run before.
     """
     rough = {name: timer(1) for name, timer in timers.items()}
-    samples: dict[str, list[float]] = {name: [] for name in timers}
+    samples = {name: [first] if first > SLOW else [] for name, first in rough.items()}
     order = random.Random(0)
     for _ in range(rounds):
         for name in order.sample(list(timers), len(timers)):
-            slow = rough[name] > SLOW
-            if slow and len(samples[name]) == 3:
+            if rough[name] > SLOW and len(samples[name]) == 3:
                 continue
             time.sleep(0.02)  # PyTorch's threads spin for a while after their work
-            if not slow:  # refill the caches
+            if rough[name] < burst / 2:  # refill the caches
                 rough[name] = timers[name](1 + int(burst / 4 / rough[name]))
             samples[name].append(timers[name](max(1, round(burst / rough[name]))))
     return {name: statistics.median(times) for name, times in samples.items()}

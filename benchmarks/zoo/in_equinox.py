@@ -18,7 +18,7 @@ Model = tuple[nn.Sequential, nn.State]
 
 
 def build(case: Case) -> Model:
-    keys = map(partial(jax.random.fold_in, jax.random.key(0)), count())
+    keys = map(partial(jax.random.fold_in, jax_calls.initialising_key()), count())
     return nn.make_with_state(getattr(equinox_networks, case.family))(keys, **case.sizes)
 
 

@@ -13,7 +13,8 @@ from benchmarks.zoo.cases import Case
 
 
 def build(case: Case) -> Any:
-    return getattr(flax_networks, case.family)(nnx.Rngs(0), **case.sizes)
+    rngs = nnx.Rngs(jax_calls.initialising_key(), dropout=0)
+    return getattr(flax_networks, case.family)(rngs, **case.sizes)
 
 
 def _paired(layer: Any, arrays: Iterator[np.ndarray]) -> Iterator[tuple[Any, np.ndarray]]:

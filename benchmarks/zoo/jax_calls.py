@@ -15,6 +15,14 @@ from benchmarks.zoo.cases import RATE
 ADAM = optax.adam(RATE)
 
 
+def initialising_key() -> jax.Array:
+    """Initialisers compile for each shape, several times faster with this generator.
+
+    Dropout keeps the default one, which runs faster.
+    """
+    return jax.random.key(0, impl="rbg")
+
+
 def cross_entropy(logits: jax.Array, labels: jax.Array, axis: int = -1) -> jax.Array:
     return optax.softmax_cross_entropy_with_integer_labels(logits, labels, axis).mean()
 
