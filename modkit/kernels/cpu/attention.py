@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from modkit.kernels.attention import Attention
 from modkit.kernels.cpu.arrays import refuse_shapes, working_dtype
-from modkit.kernels.cpu.attention_block import Corner, Operands, Weights, gradients, weigh
+from modkit.kernels.cpu.attention_block import Corner, Operands, Weights, gradients, mix, weigh
 from modkit.kernels.dropout import words_of
 from modkit.kernels.registry import Hint, Implementation
 from modkit.kernels.settings import Attributes
@@ -86,7 +86,7 @@ def _band_forward(
     op: Attention, corner: Corner, block: Operands, words: Array | None
 ) -> tuple[Array, tuple[Operands, Weights]]:
     weights = weigh(op, block, corner, words)
-    return weights.dropped @ block.value, (block, weights)
+    return mix(weights, block.value), (block, weights)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))

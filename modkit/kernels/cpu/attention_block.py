@@ -26,8 +26,12 @@ class Operands(NamedTuple):
 
 
 class Weights(NamedTuple):
-    whole: Array
+    """A softmax that is not yet divided by each row's total: the result is narrower to divide."""
+
+    powers: Array
     dropped: Array
+    """The powers after dropout."""
+    total: Array
 
 
 Corner = tuple[Array | int, Array | int, Array | int]
@@ -35,7 +39,7 @@ Corner = tuple[Array | int, Array | int, Array | int]
 
 
 def weigh(op: Attention, block: Operands, corner: Corner, words: Array | None) -> Weights:
-    """The softmax of the masked scores, before and after dropout."""
+    """The softmax of the masked scores."""
     scores = _by_rows(block.query, block.key)
     masks = block.masks
     if op.causal:
@@ -46,23 +50,33 @@ def weigh(op: Attention, block: Operands, corner: Corner, words: Array | None) -
             scores = jnp.minimum(scores, jnp.where(mask, jnp.inf, -jnp.inf).astype(scores.dtype))
         else:
             scores = scores + mask
-    # The floors act only on a row of −inf, and make it zeros.
-    peak = jnp.maximum(scores.max(-1, keepdims=True), jnp.finfo(scores.dtype).min)
-    powers = jnp.exp(scores - peak)
-    whole = powers / jnp.maximum(powers.sum(-1, keepdims=True), 1)
+    # The initial values act only on a row of −inf, and make it zeros.
+    limits = jnp.finfo(scores.dtype)
+    powers = jnp.exp(scores - lax.reduce(scores, limits.min, lax.max, [3])[..., None])
+    total = lax.reduce(powers, np.sqrt(limits.tiny), lax.add, [3])[..., None]
     if words is None:
-        return Weights(whole, whole)
-    keep = kept(words, _positions(op, whole.shape, corner), op.dropout)
-    return Weights(whole, drop(whole, keep, op.dropout))
+        return Weights(powers, powers, total)
+    keep = kept(words, _positions(op, powers.shape, corner), op.dropout)
+    return Weights(powers, drop(powers, keep, op.dropout), total)
+
+
+def mix(weights: Weights, value: Array) -> Array:
+    """The block's result."""
+    return _product(weights.dropped, value) / weights.total
 
 
 def gradients(block: Operands, weights: Weights, grad: Array) -> Operands:
     """Those of the block's operands, given that of its result. A boolean mask's is None."""
+    grad = grad / weights.total
     shares = weights.dropped * _by_rows(grad, block.value)
-    scores = shares - weights.whole * shares.sum(-1, keepdims=True)
+    scores = shares - weights.powers / weights.total * shares.sum(-1, keepdims=True)
     masks = [None if mask.dtype == jnp.bool_ else _summed_to(mask, scores) for mask in block.masks]
     key, value = _by_columns(scores, block.query), _by_columns(weights.dropped, grad)
-    return Operands(scores @ block.key, key, value, tuple(masks))  # type: ignore[arg-type]
+    return Operands(_product(scores, block.key), key, value, tuple(masks))  # type: ignore[arg-type]
+
+
+def _product(left: Array, right: Array) -> Array:
+    return jnp.einsum("bhls,bhse->bhle", left, right)
 
 
 def _by_rows(left: Array, right: Array) -> Array:
