@@ -26,6 +26,8 @@ from modkit.types import SelectedRows
 
 Arrays = Sequence[jax.Array]
 
+_SMALL = 2**15
+
 
 def _loss_of(result: Any) -> jax.Array:
     """Check what a loss function returned: a loss, or a loss and a dict of metrics."""
@@ -134,14 +136,14 @@ def build_evaluation(objective: Objective) -> Callable[..., Any]:
 def all_finite(arrays: Arrays) -> jax.Array:
     """Whether every element is finite.
 
-    A reduction costs far more than an elementwise pass, so arrays of one shape share one. It is
-    a sum of floats, the only kind for which XLA has a fast CPU kernel.
+    ``x - x`` is 0 if ``x`` is finite and NaN if not, and a sum of floats is the only reduction for
+    which XLA has a fast CPU kernel. Starting one costs more than a pass over a small array, so
+    small arrays of one shape share one.
     """
     alike = defaultdict(list)
-    for array in arrays:
-        alike[array.shape].append(jnp.isfinite(array))
-    flaws = ((~reduce(jnp.logical_and, group)).astype(np.float32).sum() for group in alike.values())
-    return reduce(jnp.add, flaws) == 0
+    for index, array in enumerate(arrays):
+        alike[array.shape if array.size <= _SMALL else index].append(array - array)
+    return reduce(jnp.add, (reduce(jnp.add, group).sum() for group in alike.values())) == 0
 
 
 def _status(outcome: Outcome, grads: Sequence[Any], blocked: jax.Array) -> jax.Array:

@@ -19,7 +19,8 @@ Sizes = tuple[int, ...]
 
 _SMALLEST = 2**17
 _LEFT_TO_MALLOC = 2**24
-"""Half of the most that glibc serves without ``mmap``, since our sizes are estimates."""
+"""Well under what glibc keeps between calls, since our sizes are estimates."""
+_CACHED = 2**21
 _MOST = 2**30
 
 
@@ -71,4 +72,8 @@ def _slots(arrays: list[Temporary]) -> list[int]:
 def overwritten(spare: Sequence[jax.Array], last: jax.Array) -> list[jax.Array]:
     """Outputs to take the place of ``spare``, which cannot be written before ``last`` is."""
     mark = jnp.any(last.ravel()[:1] != 0).astype(np.float32)
-    return [jnp.full(array.shape, mark) for array in spare]
+    # XLA fills one of several equal arrays and copies it. That saves code, and time if it is small.
+    return [
+        jnp.full(array.shape, mark + index if array.nbytes > _CACHED else mark)
+        for index, array in enumerate(spare)
+    ]

@@ -6,7 +6,7 @@ from modkit.kernels import options
 
 
 def test_the_installed_compiler_knows_every_tuned_option():
-    assert options.OPTIONS.items() <= kernels.compiler_options().items()
+    assert options.known_options(options.OPTIONS) == options.OPTIONS
 
 
 def test_an_unknown_option_or_value_is_dropped_and_the_rest_kept():

@@ -1,0 +1,86 @@
+"""A dense linear layer whose gradients are the products that XLA runs fastest on a CPU."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from modkit.kernels.cpu.arrays import refuse_shapes, stored, transposed_product
+from modkit.kernels.linear import Linear
+from modkit.kernels.registry import Hint, Implementation
+from modkit.kernels.settings import Attributes
+from modkit.types import DenseTensor
+
+_FEWEST_ROWS = 256
+
+
+def _refuse_operands(op: Linear) -> str | None:
+    if op.kind is not DenseTensor or len(op.weight_shape) != 2 or op.dtype != np.float32:
+        return "takes dense float32 input and a weight of two axes"
+    if reason := refuse_shapes(op.shape, op.weight_shape):
+        return reason
+    rows = math.prod(op.shape[:-1])
+    return f"is faster from {_FEWEST_ROWS} rows, got {rows}" if rows < _FEWEST_ROWS else None
+
+
+def _refuse_products(op: Linear, attrs: Attributes, hint: Hint) -> str | None:
+    if attrs.derivatives == "none":
+        return "is faster only in a backward pass"
+    return _refuse_operands(op)
+
+
+def _refuse_rounded(op: Linear, attrs: Attributes, hint: Hint) -> str | None:
+    if attrs.precision != "bfloat16":
+        return "rounds its operands, so needs precision='bfloat16'"
+    return _refuse_operands(op)
+
+
+@jax.custom_vjp
+def _affine(rows: Array, weight: Array, bias: Array) -> Array:
+    return rows @ weight.T + bias
+
+
+def _backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array, Array]:
+    rows, weight = saved
+    column_sums = jnp.ones((1, len(grad)), grad.dtype) @ grad
+    return grad @ weight, transposed_product(grad, rows), column_sums[0]
+
+
+_affine.defvjp(lambda *operands: (_affine(*operands), operands[:2]), _backward)
+
+
+def _rounded_product(a: Array, b: Array) -> Array:
+    narrow = stored(a.astype(jnp.bfloat16)), stored(b.astype(jnp.bfloat16))
+    return jnp.matmul(*narrow, preferred_element_type=np.float32)
+
+
+@jax.custom_vjp
+def _rounded(rows: Array, weight: Array, bias: Array) -> Array:
+    return _rounded_product(rows, weight.T) + bias
+
+
+def _rounded_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array, Array]:
+    rows, weight = saved
+    return _rounded_product(grad, weight), _rounded_product(grad.T, rows), grad.sum(0)
+
+
+_rounded.defvjp(lambda *operands: (_rounded(*operands), operands[:2]), _rounded_backward)
+
+
+def _run(
+    affine: Callable[..., Array], op: Linear, x: Array, weight: Array, bias: Array | None
+) -> Array:
+    offset = jnp.broadcast_to(0 if bias is None else bias, op.weight_shape[:1])
+    operands = (each.astype(op.dtype) for each in (x.reshape(-1, op.shape[-1]), weight, offset))
+    return affine(*operands).reshape(op.out_shape)
+
+
+IMPLEMENTATIONS: list[Implementation[Any]] = [
+    Implementation("bfloat16", Linear, partial(_run, _rounded), _refuse_rounded, "cpu", "reverse"),
+    Implementation("products", Linear, partial(_run, _affine), _refuse_products, "cpu", "reverse"),
+]
