@@ -54,6 +54,11 @@ class LikeFlax(mk.Module):
         return self.fc(x)
 
 
+class Derived(Net):
+    def __init__(self):
+        self.head = nn.Linear(3, 3)
+
+
 def cnn():
     return nn.Sequential(nn.Conv2d(3, 2, 3), nn.BatchNorm2d(2), nn.Flatten(), nn.Linear(18, 3))
 
@@ -135,6 +140,7 @@ def test_an_input_that_is_not_a_jax_array_gives_the_right_result(call, x):
         "no eval for one example": (lambda: nn.BatchNorm1d(4), X[:1], "one value|.eval()"),
         "a misspelt forward": (Misspelt, X, "no forward|'foward'"),
         "a misspelt __init__": (Unbuilt, X, "no 'fc'|__init__|__int__"),
+        "no super().__init__": (Derived, X, "no 'run'|Net.__init__|super().__init__"),
         "Flax's setup": (LikeFlax, X, "no 'fc'|__init__|setup"),
     },
 )
@@ -176,6 +182,7 @@ def test_a_wrong_forward(call, forward, words):
         "NumPy": (lambda m, x: np.tanh(m.fc(x)), "NumPy|jax.numpy"),
         "a branch": (lambda m, x: x if x.sum() > 0 else -x, "branch|jnp.where"),
         "item": (lambda m, x: x * x.sum().item(), "read a value|keep the array"),
+        "a mask": (lambda m, x: x[x > 0], "select by a mask|jnp.where"),
         "a new layer": (lambda m, x: nn.Linear(4, 3)(x), "initialised|in __init__"),
         "np.random": (lambda m, x: x * np.random.rand(), "'np.random.rand'|mk.next_key()"),
         "random": (lambda m, x: x * random.random(), "'random.random'|mk.next_key()"),
@@ -219,6 +226,16 @@ def test_a_layer_built_in_forward_has_its_callers_mode(call):
         "requires_grad": (lambda: setattr(Net().gain, "requires_grad", False), "use .frozen"),
         "a layer's requires_grad": (lambda: Net(requires_grad=False), "no effect|.freeze()"),
         "Keras's trainable": (lambda: setattr(cnn(), "trainable", False), "no effect|.freeze()"),
+        "a method's name": (lambda: Net(modules=[nn.ReLU()]), "hide the method|another name"),
+        "train = False": (lambda: Net(train=False), "hide the method train()"),
+        "a generator": (lambda: Net(layers=(nn.ReLU() for _ in X)), "Net.layers|make it a list"),
+        "a holder with a forward": (
+            lambda: type("Held", (mk.ModuleHolder,), {"forward": Net.forward}),
+            "Held is a holder|mk.Module",
+        ),
+        "a method by name": (lambda: mk.ModuleHolder(Net()).compiled("forward"), "of the class"),
+        "a shape for an input": (lambda: mk.summary(Net(), (2, 4)), "mk.TensorType"),
+        "no input": (lambda: mk.summary(Net()), "argument: 'x'|mk.TensorType"),
         "a bare array": (lambda: Net(mask=X), "Net.mask|mk.Buffer"),
         "a layer on the class": (
             lambda: type("Shared", (mk.Module,), {"fc": nn.Linear(4, 3)}),
@@ -298,7 +315,7 @@ def test_a_frozen_batch_norm_warns_once_unless_it_is_in_evaluation_mode():
     model = nn.Sequential(nn.Identity(), nn.BatchNorm1d(4), nn.Linear(4, 3))
     model[:2].freeze()
     training = trainer(model=model)
-    with pytest.warns(UserWarning, match=r"1 \(BatchNorm2d\) is frozen .* call \.eval\(\)"):
+    with pytest.warns(UserWarning, match=r"1 \(BatchNorm1d\) is frozen .* call \.eval\(\)"):
         training.step(X, Y)
     training.step(X.astype(np.float16), Y)  # which is traced anew
     before = model[:2].eval().state_dict()

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from modkit import kernels
-from modkit.core import changes, habits, places, side_effects
+from modkit.core import changes, places, side_effects, spellings
 from modkit.core.attributes import check_attribute
 from modkit.core.cells import PARTS
 from modkit.core.checks import Report
@@ -231,7 +231,7 @@ class Compiler(Generic[Extra]):
         with (
             side_effects.refused(survey, (args, kwargs)) as harmless,
             places.calling(self.module),
-            habits.advising(),
+            spellings.advising(),
             muted(),  # a trace has seen the replay
             Crossing.from_top(derivatives).scope(given, stream=stream, trace=trace) as scope,
         ):

@@ -1,18 +1,11 @@
 """What to tell someone who writes PyTorch, Keras or Flax where modkit expects its own way."""
 
-import ast
 import difflib
 import inspect
-import linecache
-import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from types import FunctionType
 
-import jax
-
-from modkit.core.cells import PARTS, Cell
 from modkit.core.nodes import ARRAYS, origin
-from modkit.errors import ArgumentTypeError, ModkitError
 
 _TRAINER = "mk.Trainer(model, optimizer, loss_fn)"
 _MODULE_METHODS = {
@@ -36,31 +29,6 @@ _MODULE_METHODS = {
     "zero_grad": f"{_TRAINER}.step(*batch) computes fresh gradients and applies them",
 }
 
-_TENSOR_METHODS = {
-    "backward": "nothing: return the loss, and mk.Trainer or mk.grad differentiates it",
-    "clamp": "x.clip(low, high)",
-    "chunk": "jnp.split(x, pieces, axis)",
-    "contiguous": "nothing: an array has no strides",
-    "detach": "jax.lax.stop_gradient(x)",
-    "dim": "x.ndim",
-    "expand": "jnp.broadcast_to(x, shape)",
-    "flatten": "nn.functional.flatten(x, start_dim)",
-    "float": "x.astype(jnp.float32)",
-    "long": "x.astype(jnp.int32)",
-    "masked_fill": "jnp.where(mask, value, x)",
-    "numel": "x.size",
-    "permute": "x.transpose(*axes)",
-    "pow": "x ** exponent",
-    "repeat": "jnp.tile(x, counts)",
-    "size": "x.shape[axis]",
-    "softmax": "jax.nn.softmax(x, axis)",
-    "t": "x.T",
-    "to": "x.astype(dtype), and nothing for a device",
-    "transpose": "x.swapaxes(a, b) for two axes; x.transpose takes them all",
-    "unsqueeze": "jnp.expand_dims(x, axis)",
-    "view": "x.reshape(*shape)",
-}
-_TENSOR_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
 _LAYER_LIBRARIES = {"torch": "PyTorch", "flax": "Flax", "keras": "Keras"}
 
 
@@ -69,7 +37,12 @@ def lacking(module: object, name: str) -> str:
     if name in _MODULE_METHODS:
         return f": {_MODULE_METHODS[name]}"
     kind = type(module)
-    if kind.__init__ is object.__init__ and not (name.startswith("_") or hasattr(kind, name)):
+    if name.startswith("_") or hasattr(kind, name):
+        return ""
+    setters = [method for method in methods_naming(kind, name) if method.__name__ == "__init__"]
+    if setters and inspect.unwrap(kind.__init__) not in setters:
+        return f": {setters[0].__qualname__} may set it, so call super().__init__(...)"
+    if kind.__init__ is object.__init__:
         near = difflib.get_close_matches("__init__", [*vars(kind)], cutoff=0.8)
         if near := near or sorted(vars(kind).keys() & {"build", "init", "setup"}):
             return f": layers are made in __init__, and {kind.__name__} has only {near[0]}"
@@ -111,81 +84,9 @@ def build_first(layer: str, *given: object) -> str:
     return f". Build a layer first, and then call it: {layer}(...)(x)"
 
 
-def check_class(kind: type) -> None:
-    """Refuse a layer in a class's body. An annotated one is a dataclass's field, or a ClassVar."""
-    for name, value in vars(kind).items():
-        if isinstance(value, PARTS) and name not in inspect.get_annotations(kind):
-            raise ArgumentTypeError(
-                f"{kind.__name__}.{name} is set on the class, so it would be neither trained nor "
-                f"saved. Set self.{name} in __init__, or annotate it as a ClassVar on purpose."
-            )
-
-
-def check_switch(module: object, name: str) -> None:
-    """Refuse another library's switch for freezing, unless the module's own code knows the name."""
-    if name not in ("frozen", "requires_grad", "trainable") or hasattr(module, name):
-        return
-    for kind in type(module).__mro__:
-        if origin(kind.__module__) != "trusted":
-            for member in vars(kind).values():
-                code = getattr(inspect.unwrap(member), "__code__", None)
-                if code is not None and name in code.co_names:
-                    return
-    raise ArgumentTypeError(
-        f"setting {type(module).__name__}.{name} would have no effect: use .freeze() or .unfreeze()"
-    )
-
-
-def advise(error: Exception) -> None:
-    """Add a note on how JAX spells what raised ``error``, if that was PyTorch's spelling."""
-    cure = "" if isinstance(error, ModkitError) else _in_jax(error)
-    if cure and cure not in getattr(error, "__notes__", ()):
-        error.add_note(cure)
-
-
-@contextmanager
-def advising() -> Iterator[None]:
-    """``advise`` on an error of the block."""
-    try:
-        yield
-    except Exception as error:
-        advise(error)
-        raise
-
-
-def _in_jax(error: Exception) -> str:
-    if isinstance(error, jax.errors.TracerArrayConversionError):
-        return "Compiled code cannot call NumPy on its arrays: use jax.numpy."
-    if isinstance(error, jax.errors.TracerBoolConversionError):
-        return "Compiled code cannot branch on an array: use jnp.where or jax.lax.cond."
-    if isinstance(error, jax.errors.ConcretizationTypeError):
-        return "Compiled code cannot read a value: keep the array, and use .item() on the result."
-    if isinstance(getattr(error, "obj", None), Cell) or f"'{Cell.__module__}." in str(error):
-        return "A parameter or a buffer is not an array: use its .value."
-    failed = _failed_expression(error)
-    if isinstance(failed, ast.Call):
-        if ast.unparse(failed.func).startswith("torch."):
-            return "PyTorch's functions take no JAX arrays: use jax.numpy or nn.functional."
-        for name in (keyword.arg for keyword in failed.keywords):
-            if name in _TENSOR_KEYWORDS and repr(name) in str(error):
-                return f"For PyTorch's {name}=, JAX has {_TENSOR_KEYWORDS[name]}=."
-        failed = failed.func
-    if isinstance(failed, ast.Attribute) and failed.attr in _TENSOR_METHODS:
-        owner = getattr(error, "obj", None)
-        if owner is None or isinstance(owner, jax.Array):
-            return f"For PyTorch's x.{failed.attr}(...), write {_TENSOR_METHODS[failed.attr]}."
-    return ""
-
-
-def _failed_expression(error: Exception) -> ast.expr | None:
-    """The user's innermost expression that failed. The error of ``x.size(0)`` names nothing."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    places = zip(frames, traceback.extract_tb(error.__traceback__), strict=False)
-    own = [place for frame, place in places if origin(frame.f_globals.get("__name__")) == "own"]
-    if not own or own[-1].lineno is None or own[-1].lineno != own[-1].end_lineno:
-        return None
-    line = linecache.getline(own[-1].filename, own[-1].lineno).encode()
-    try:
-        return ast.parse(line[own[-1].colno : own[-1].end_colno], mode="eval").body
-    except SyntaxError:  # it was a statement, or the file has changed
-        return None
+def methods_naming(kind: type, name: str) -> Iterator[FunctionType]:
+    """The user's methods of a class, inherited ones too, that read or set an attribute."""
+    for base in kind.__mro__:
+        if origin(base.__module__) != "trusted":
+            methods = (inspect.unwrap(m) for m in vars(base).values() if inspect.isfunction(m))
+            yield from (m for m in methods if inspect.isfunction(m) and name in m.__code__.co_names)

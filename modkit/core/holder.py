@@ -66,6 +66,11 @@ class ModuleHolder(Handle, StandsFor[M]):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        if "forward" in vars(cls):
+            raise ArgumentTypeError(
+                f"{cls.__name__} is a holder, whose call would ignore its forward. Derive it from "
+                "mk.Module, or move forward to the module that it holds."
+            )
         pytree.register(cls)
 
     @overload
@@ -127,6 +132,10 @@ class ModuleHolder(Handle, StandsFor[M]):
 
     def compiled(self, method: Callable[Concatenate[M, P], R]) -> Callable[P, R]:
         """Another method, or any function of the module, compiled as ``forward`` is."""
+        if not callable(method):
+            raise ArgumentTypeError(
+                f"pass the method of the class, as in MLP.encode, got {method!r}"
+            )
         if isinstance(method, MethodType) and method.__self__ is self.get():
             raise ArgumentTypeError(f"pass the method of the class: {method.__qualname__}")
 

@@ -17,8 +17,8 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from modkit import devices
-from modkit.core import changes, habits, naming, places, pytree, state
-from modkit.core.attributes import check_attribute
+from modkit.core import changes, habits, naming, places, pytree, spellings, state
+from modkit.core.attributes import check_attribute, check_class, check_name
 from modkit.core.cells import Buffer, Parameter
 from modkit.core.copying import copy_graph
 from modkit.core.hooks import Hook, observe
@@ -61,7 +61,7 @@ class Module(Branch, CallsForward):
             for slot in vars(b).values()
         ):
             raise ArgumentTypeError(f"{cls.__name__} has __slots__, which a module cannot track")
-        habits.check_class(cls)
+        check_class(cls)
         pytree.register(cls)
 
     @classmethod
@@ -92,7 +92,7 @@ class Module(Branch, CallsForward):
             return self._call(args, kwargs)
 
         def __setattr__(self, name, value):
-            habits.check_switch(self, name)
+            check_name(self, name, value)
             self._set(name, value)
 
         def __delattr__(self, name):
@@ -331,7 +331,7 @@ def _locate(error: Exception) -> None:
         error.place = error.place or places.place()
     elif not any(note.startswith("in layer ") for note in getattr(error, "__notes__", ())):
         error.add_note(f"in layer {places.place()}")
-        habits.advise(error)
+        spellings.advise(error)
 
 
 def _with_contents(module: Module, replaced: object) -> Iterator[object]:

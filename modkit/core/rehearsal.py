@@ -97,7 +97,9 @@ def rehearse(
     try:
         return settle(attempt, lambda found: type_of(found.outcome.arrays))
     except Exception as error:
-        if names and not isinstance(error, ArgumentError | StateError):
+        if all(type(leaf) is int for leaf in jax.tree.leaves((args, kwargs))):
+            error.add_note("An input is an array, or a type: mk.TensorType(jnp.float32, shape).")
+        elif names and not isinstance(error, ArgumentError | StateError):
             error.add_note(
                 f"A named axis stands for every size. If it must be a multiple, say so, as in "
                 f"'16*{names[-1]}'; if it must have one size, give that."

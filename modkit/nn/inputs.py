@@ -33,7 +33,9 @@ def floating_or_sparse(x: Operand | Sparse, *, op: str) -> Array | Sparse:
 def check_floating(x: Array | Sparse, name: str, *, op: str) -> None:
     """Refuse ``x`` unless it holds floating-point numbers."""
     if not jnp.issubdtype(x.dtype, jnp.floating):
-        cure = "Scale pixels with x / 255" if x.dtype == jnp.uint8 else "Use .astype(jnp.float32)"
+        cure = "Use .astype(jnp.float32), or nn.Embedding for ids"
+        if x.dtype == jnp.uint8:
+            cure = "Scale pixels with x / 255"
         raise ShapeError(f"takes a floating-point {name}, got {type_of(x)}. {cure}", op=op)
 
 

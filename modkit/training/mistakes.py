@@ -21,7 +21,7 @@ def check_optimizer(optimizer: object) -> None:
     ):
         name = getattr(optimizer, "__name__", None)
         uncalled = name and str(getattr(optimizer, "__module__", "")).startswith("optax.")
-        got = f"optax.{name} itself: call it" if uncalled else repr(optimizer).splitlines()[0]
+        got = f"optax.{name} itself: call it" if uncalled else f"{optimizer!r:.60}".split("\n")[0]
         raise ArgumentTypeError(
             f"a Trainer takes an Optax optimizer, such as optax.adam(1e-3), got {got}"
         )
