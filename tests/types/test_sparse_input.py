@@ -77,7 +77,7 @@ def test_the_dense_input_is_never_made():
 
 
 def test_half_precision_is_summed_in_float32():
-    x = BCOO.fromdense(jnp.ones((1, 1024), jnp.bfloat16))
+    x = BCOO((jnp.ones(1024, jnp.bfloat16), jnp.arange(1024)[:, None]), shape=(1024,))
     y = nn.functional.linear(x, jnp.ones((1, 1024), jnp.bfloat16))
     assert (y.dtype, y.item()) == (jnp.bfloat16, 1024)
 

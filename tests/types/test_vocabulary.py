@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import optax
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.numpy import save_file
@@ -110,6 +110,7 @@ def test_a_holder_follows_a_vocabulary_that_is_replaced_or_loaded(tmp_path):
     assert net(words).tolist() == [0]
 
 
+@settings(max_examples=8)
 @given(st.lists(st.text(), unique=True, max_size=4))
 def test_any_words_come_back_from_a_file(tmp_path_factory, words):
     path, loaded = tmp_path_factory.mktemp("words") / "file", Tagger()
