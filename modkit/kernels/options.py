@@ -13,8 +13,6 @@ OPTIONS: Mapping[str, str | int] = {
     ),
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_cpu_prefer_vector_width": 512,
-    # glibc maps a block of 32 MB or more anew on every call, and its pages fault in one by one.
-    "xla_multiheap_size_constraint_per_heap": 30 << 20,
 }
 
 
@@ -29,9 +27,8 @@ def jit(
 
 @cache
 def compiler_options() -> dict[str, str | int]:
-    """Those of the tuned options that the installed compiler knows, and that suit its devices."""
-    on_cpu = jax.default_backend() == "cpu"
-    return known_options({k: v for k, v in OPTIONS.items() if on_cpu or k.startswith("xla_cpu")})
+    """Those of the tuned options that the installed compiler knows."""
+    return known_options(OPTIONS)
 
 
 def known_options(options: Mapping[str, str | int]) -> dict[str, str | int]:

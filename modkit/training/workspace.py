@@ -19,7 +19,7 @@ Sizes = tuple[int, ...]
 
 _SMALLEST = 2**17
 _LEFT_TO_MALLOC = 2**24
-"""Well under what glibc keeps between calls, since our sizes are estimates."""
+"""Half of the most that glibc serves without ``mmap``, since our sizes are estimates."""
 _CACHED = 2**21
 _MOST = 2**30
 
