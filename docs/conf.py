@@ -87,7 +87,12 @@ def cover_other_exports(app, what, name, module, options, lines):
 
 
 def require_a_docstring(app, what, name, obj, options, lines):
-    if what in ("module", "class", "exception", "function") and not (obj.__doc__ and any(lines)):
+    """A method may inherit one, and ``forward`` and ``reference`` are described by their class."""
+    if what in ("method", "property"):
+        missing = not (any(lines) or name.endswith((".forward", ".reference")))
+    else:
+        missing = what != "attribute" and not (obj.__doc__ and any(lines))
+    if missing:
         _log.warning("%s is public and has no docstring", name)
 
 
