@@ -17,7 +17,7 @@ from modkit.tracing.recording import note
 
 class Epoch:
     structure = 0
-    """Moves when any module's attributes or mode change."""
+    """Moves when the attributes or the mode of any module that was ever surveyed change."""
     borrowed = 0
     """Moves when a JAX cache may have kept what belongs to one scope alone."""
 

@@ -44,10 +44,12 @@ class Module(Branch, CallsForward):
     stand in lists, tuples, dicts and dataclasses.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_flat", "_owner")
+    __slots__ = ("__dict__", "__weakref__", "_flat", "_owner", "_surveyed")
 
     training: bool
     _owner: Level
+    _surveyed: bool
+    """Whether a survey has seen it. Until then, no compiled code depends on it."""
     _hooks: tuple[Hook, ...] = ()
     _unnamed: ClassVar[tuple[str, ...]] = ()
     """The attributes that add no level to the names of what they hold."""
@@ -69,6 +71,7 @@ class Module(Branch, CallsForward):
         module = object.__new__(cls)
         object.__setattr__(module, "_owner", owner)
         object.__setattr__(module, "_flat", None)
+        object.__setattr__(module, "_surveyed", False)
         vars(module)["training"] = True
         return module
 
@@ -144,7 +147,8 @@ class Module(Branch, CallsForward):
             else:
                 object.__setattr__(self, name, value)
             if self._owner is TOP and old is not value and outside():
-                changes.Epoch.structure += 1
+                if self._surveyed:
+                    changes.Epoch.structure += 1
                 if changes.captured:
                     changes.release(_with_contents(self, old))
 

@@ -188,6 +188,7 @@ class Survey:
 
     def _visit_module(self, path: str, module: Any) -> None:
         self.modules.append(module)
+        object.__setattr__(module, "_surveyed", True)
         attributes = dict(vars(module))
         # A compiled call looks its hooks up afresh, and gives them the module itself.
         if self._follow and attributes.pop("_hooks", ()):

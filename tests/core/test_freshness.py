@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import modkit as mk
+from modkit.core.survey import Survey
 from tests.core.models import Config, Configured, Counter, Scale, call
 
 ONE = jnp.float32(1)
@@ -409,3 +410,12 @@ def test_a_hook_registered_for_each_call_compiles_once():
         with holder.register_forward_hook(lambda *_, number=number: seen.append(number)):
             run(ONE)
     assert (seen, traces) == ([0, 1, 2], [1])
+
+
+def test_building_another_module_makes_no_holder_walk_its_own_again():
+    model = Scale(2.0)
+    survey = Survey([("", model)], follow=True)
+    Scale(3.0).eval()
+    assert survey.current()
+    model.eval()
+    assert not survey.current()
