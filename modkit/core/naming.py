@@ -4,24 +4,26 @@ from collections.abc import Iterator
 from typing import Any
 
 from modkit.core.cells import Buffer, Cell
-from modkit.core.nodes import Branch, join, owned_parts
+from modkit.core.nodes import ATOMS, Branch, join, owned_parts
 from modkit.errors import ArgumentError
 
 
-def members(module: Branch) -> Iterator[tuple[str, Any]]:
+def members(module: Branch) -> list[tuple[str, Any]]:
     """The module's own cells and children, through containers and holders."""
-    inside: set[int] = set()
+    found: list[tuple[str, Any]] = []
+    _search("", module, found, ())
+    return found
 
-    def search(path: str, node: object) -> Iterator[tuple[str, Any]]:
-        inside.add(id(node))
-        for key, part in owned_parts(node):
-            if isinstance(part, Branch | Cell):
-                yield join(path, key), part
-            elif id(part) not in inside:
-                yield from search(join(path, key), part)
-        inside.remove(id(node))
 
-    return search("", module)
+def _search(path: str, node: object, found: list[tuple[str, Any]], above: tuple[int, ...]) -> None:
+    above = (*above, id(node))
+    for key, part in owned_parts(node):
+        if type(part) in ATOMS:
+            continue
+        if isinstance(part, (Branch, Cell)):
+            found.append((join(path, key), part))
+        elif id(part) not in above:
+            _search(join(path, key), part, found, above)
 
 
 def named_modules(root: Branch, repeats: bool = False) -> Iterator[tuple[str, Any]]:

@@ -5,7 +5,7 @@ import dataclasses
 import sys
 from collections import deque
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import PurePath
 from types import MemberDescriptorType, NoneType, SimpleNamespace
 from typing import Any, Literal
@@ -62,10 +62,15 @@ def fields(node: object) -> dict[str, Any]:
     found = dict(getattr(node, "__dict__", ()))
     for kind in type(node).__mro__:
         if "__slots__" in vars(kind):
-            for name, slot in vars(kind).items():
-                if isinstance(slot, MemberDescriptorType) and hasattr(node, name):
+            for name, slot in _slots(kind):
+                if hasattr(node, name):
                     found[name] = slot.__get__(node)
     return found
+
+
+@lru_cache(maxsize=256)
+def _slots(kind: type) -> list[tuple[str, MemberDescriptorType]]:
+    return [item for item in vars(kind).items() if isinstance(item[1], MemberDescriptorType)]
 
 
 def owned_parts(node: object) -> Iterable[tuple[Any, Any]]:

@@ -20,10 +20,14 @@ from modkit.nn.inputs import axis_of, floating, held_by, widened
 
 Approximation: TypeAlias = Literal["none", "tanh"]
 
+# Outside of a jit, its custom derivative costs more Python time than a small layer's arithmetic.
+_relu = jax.jit(jax.nn.relu, inline=True)
+
 
 def relu(input: Operand, inplace: bool = False) -> Array:
     """``max(x, 0)``."""
-    return jax.nn.relu(as_array(input))
+    y: Array = _relu(as_array(input))
+    return y
 
 
 def threshold(input: Operand, threshold: float, value: float, inplace: bool = False) -> Array:
