@@ -32,6 +32,7 @@ from modkit.kernels.registry import (
     register,
     unregister,
 )
+from modkit.kernels.resampling import Resample, ResampleGrad
 from modkit.kernels.settings import (
     Attributes,
     Derivatives,
@@ -61,6 +62,8 @@ __all__ = [
     "Norm",
     "Operation",
     "Recurrence",
+    "Resample",
+    "ResampleGrad",
     "RuledOperation",
     "SumPool",
     "SumPoolGrad",

@@ -14,6 +14,7 @@ from modkit.kernels.cpu import (
     normalization,
     pooling,
     recurrent,
+    resampling,
 )
 from modkit.kernels.cpu.arrays import stored
 from modkit.kernels.registry import Implementation
@@ -32,5 +33,6 @@ IMPLEMENTATIONS: list[Implementation[Any]] = [
     *normalization.IMPLEMENTATIONS,
     *pooling.IMPLEMENTATIONS,
     *recurrent.IMPLEMENTATIONS,
+    *resampling.IMPLEMENTATIONS,
     Implementation("barrier", KeepLayout, _keep_layout, engine="cpu"),
 ]
