@@ -7,9 +7,10 @@ from jax import Array, lax
 
 from modkit.core.cells import Operand, as_array
 from modkit.errors import ArgumentError, ShapeError
+from modkit.kernels.resampling import Table
 from modkit.nn.arguments import check_choice, per_axis
-from modkit.nn.functional.resampling import Table, tables_for
-from modkit.nn.functional.windows import Pairs, check_spatial
+from modkit.nn.functional.resampling import copied, tables_for
+from modkit.nn.functional.windows import Pairs, check_spatial, with_batch
 from modkit.nn.inputs import held_by
 
 
@@ -54,12 +55,12 @@ def pad_from_input(x: Array, pairs: Pairs, mode: str, *, op: str) -> Array:
             )
     # Between channels-last kernels, these gathers cost far less than jnp.pad's concatenations.
     rank = len(pairs)
-    y, sizes = jnp.moveaxis(x, -rank - 1, -1), []
-    for axis, (before, after) in enumerate(pairs, x.ndim - rank):
-        sizes.append(x.shape[axis] + before + after)
+    y, sizes = jnp.moveaxis(with_batch(x, rank), 1, -1), []
+    for axis, (size, (before, after)) in enumerate(zip(x.shape[-rank:], pairs, strict=True), 1):
+        sizes.append(size + before + after)
         if before != 0 or after != 0:
-            y = jnp.take(y, _sources(x.shape[axis], before, after, mode), axis - 1, mode="clip")
-    return jnp.reshape(jnp.moveaxis(y, -1, -rank - 1), (*x.shape[:-rank], *sizes)).astype(x.dtype)
+            y = copied(y, axis, _sources(size, before, after, mode))
+    return jnp.reshape(jnp.moveaxis(y, -1, 1), (*x.shape[:-rank], *sizes)).astype(x.dtype)
 
 
 def _sources(size: int, before: int, after: int, mode: str) -> Table:

@@ -6,21 +6,16 @@ depend on the last bit.
 """
 
 from collections.abc import Callable
-from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from modkit import kernels
+from modkit.kernels.resampling import Table, sum_of_taps
 from modkit.types.tensor_type import is_symbolic
-
-Table: TypeAlias = Any
-"""A NumPy array, or a JAX array where a size is symbolic."""
-
-# A gather for each tap runs over twice as fast on a CPU as one for all, but many compile slowly.
-_MOST_SEPARATE_TAPS = 8
 
 
 def tables_for(*sizes: int) -> Any:
@@ -33,19 +28,20 @@ def _library_of(table: Table) -> Any:
 
 
 def weighted_taps(x: Array, axis: int, positions: Table, weights: Table) -> Array:
-    """``sum(x[positions[i]] * weights[i])`` along ``axis``, for each row ``i`` of the tables."""
-    if is_symbolic(positions.shape[1]) or positions.shape[1] > _MOST_SEPARATE_TAPS:
-        return _weighted(x, axis, positions, weights).sum(axis + 1)
-    columns = zip(positions.T, weights.T, strict=True)
-    return reduce(jnp.add, (_weighted(x, axis, *column) for column in columns))
+    """``sum(x[positions[i]] * weights[i])`` along ``axis``, for each row ``i`` of the tables.
+
+    The first axis of ``x`` is the batch.
+    """
+    if _library_of(positions) is not np:
+        return sum_of_taps(x, axis, positions, weights)
+    tables = positions.astype(np.int64).tobytes(), weights.astype(np.float64).tobytes()
+    return kernels.dispatch(kernels.Resample(x.shape, x.dtype, axis, positions.shape, *tables), x)
 
 
-def _weighted(x: Array, axis: int, positions: Table, weights: Table) -> Array:
-    weights = weights.astype(x.dtype).reshape(weights.shape + (1,) * (x.ndim - axis - 1))
-    terms: Array = jnp.take(x, positions, axis, mode="clip") * weights
-    # An unused tap may lie on an infinity.
-    all_used = _library_of(weights) is np and weights.all()
-    return terms if all_used else jnp.where(weights != 0, terms, 0)
+def copied(x: Array, axis: int, positions: Table) -> Array:
+    """``x[positions]`` along ``axis``. The first axis of ``x`` is the batch."""
+    column = positions[:, None]
+    return weighted_taps(x, axis, column, _library_of(column).ones(column.shape))
 
 
 def resize_axis(
@@ -91,7 +87,7 @@ def _nearest(x: Array, axis: int, centres: Table) -> Array:
     if whole and np.array_equal(positions, np.arange(count) // (count // size)):
         # A broadcast, whose gradient is a sum where that of a gather is a slow scatter.
         return jnp.repeat(x, count // size, axis)
-    return jnp.take(x, positions, axis, mode="clip")
+    return copied(x, axis, positions)
 
 
 def _stretched_taps(size: int, index: Table, spacing: Any, mode: str) -> tuple[Table, Table]:
