@@ -14,6 +14,12 @@ from tests.kernels.oracles import assert_close, normal
 NAMES = ["in_place", "reference"]
 
 
+@pytest.fixture(autouse=True, scope="module")
+def on_cpu():
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
 def losses(name, logits, labels):
     with kernels.forcing(name, kernels.CrossEntropy):
         return functional.cross_entropy(logits, labels, reduction="none")
@@ -58,7 +64,6 @@ def test_a_head_and_its_loss_hold_the_logits_once():
         return functional.cross_entropy(x @ weight.T + bias, labels)
 
     arrays = normal((1000, 8)), normal(1000), normal((512, 8)), np.zeros(512, np.int32)
-    on_cpu = jax.device_put(arrays, jax.devices("cpu")[0])
-    compiled = kernels.jit(jax.grad(loss, (0, 1))).lower(*on_cpu).compile()
+    compiled = kernels.jit(jax.grad(loss, (0, 1))).lower(*arrays).compile()
     logits = jnp.zeros((512, 1000))
     assert compiled.memory_analysis().temp_size_in_bytes < 1.5 * logits.nbytes
