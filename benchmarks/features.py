@@ -2,6 +2,7 @@
 
 The usual model is an MLP of 10 layers of 128. The others have ten times its layers, or ten times
 its parameters in as many layers. A time that grows more than tenfold grows faster than its job.
+benchmarks.typing_time does the same for mypy.
 """
 
 import argparse

@@ -5,8 +5,6 @@ memory, as they are between two layers. Words pick the cases whose names contain
 """
 
 import argparse
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,144 +13,71 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+import modkit as mk
+from benchmarks import tables
+from benchmarks.kernel_cases import CASES, Case, Function
 from benchmarks.timing import interleaved
 from modkit import kernels
 from modkit.nn import functional
 
-Function = Callable[..., Any]
+
+def _moved(library: Any, x: Any, source: int, destination: int) -> Any:
+    return library.moveaxis(x, source, destination) if x.ndim else x
 
 
-@dataclass(frozen=True)
-class Case:
-    function: str
-    """Its name in ``modkit.nn.functional`` and in ``torch.nn.functional``."""
-    options: dict[str, int]
-    stock: Function
-    """The same in plain JAX, channels-last."""
-    shapes: tuple[tuple[int, ...], ...]
-    repeats: int = 0
-    """If positive, it is applied this often, by JAX in a scan."""
-
-
-def _axes(rank: int) -> tuple[str, str, str]:
-    spatial = "DHW"[-rank:]
-    return f"N{spatial}C", f"OI{spatial}", f"N{spatial}C"
-
-
-def conv(
-    x: tuple[int, ...], outputs: int, size: int, stride: int = 1, groups: int = 1, repeats: int = 0
-) -> Case:
-    rank = len(x) - 2
-    stock = partial(
-        lax.conv_general_dilated,
-        window_strides=(stride,) * rank,
-        padding=[(size // 2, size // 2)] * rank,
-        dimension_numbers=_axes(rank),
-        feature_group_count=groups,
-    )
-    options = {"stride": stride, "padding": size // 2, "groups": groups}
-    weight = (outputs, x[1] // groups, *[size] * rank)
-    return Case(f"conv{rank}d", options, stock, (x, weight), repeats)
-
-
-def upsampling_conv(x: tuple[int, ...], outputs: int) -> Case:
-    rank = len(x) - 2
-    stock = partial(
-        lax.conv_transpose,
-        strides=(2,) * rank,
-        padding="SAME",
-        dimension_numbers=_axes(rank),
-        transpose_kernel=True,
-    )
-    weight = (x[1], outputs, *[4] * rank)
-    return Case(f"conv_transpose{rank}d", {"stride": 2, "padding": 1}, stock, (x, weight))
-
-
-def pool(kind: str, x: tuple[int, ...], size: int, padding: int = 0) -> Case:
-    def stock(x: jax.Array) -> Any:
-        windows = (1, size, size, 1), (1, 2, 2, 1), [(0, 0), *[(padding, padding)] * 2, (0, 0)]
-        if kind == "max":
-            return lax.reduce_window(x, -np.inf, lax.max, *windows)
-        return lax.reduce_window(x, 0.0, lax.add, *windows) / size**2
-
-    return Case(
-        f"{kind}_pool2d", {"kernel_size": size, "stride": 2, "padding": padding}, stock, (x,)
-    )
-
-
-MAPS = (16, 64, 32, 32)
-CASES = {
-    "3x3 on an image": conv((32, 3, 32, 32), 32, 3),
-    "3x3, 32 channels": conv((32, 32, 16, 16), 32, 3),
-    "3x3, 128 channels": conv((32, 128, 16, 16), 128, 3),
-    "3x3, 128 channels, batch 1": conv((1, 128, 28, 28), 128, 3),
-    "3x3, stride 2": conv(MAPS, 64, 3, stride=2),
-    "3x3, twice in a scan": conv((8, 32, 16, 16), 32, 3, repeats=2),
-    "1x1": conv(MAPS, 128, 1),
-    "grouped, 4 of 16 channels": conv((16, 64, 16, 16), 64, 3, groups=4),
-    "grouped, 32 of 4 channels": conv((4, 128, 16, 16), 128, 3, groups=32),
-    "depthwise 3x3": conv(MAPS, 64, 3, groups=64),
-    "depthwise 5x5, stride 2": conv(MAPS, 64, 5, stride=2, groups=64),
-    "depthwise 7x7": conv((8, 96, 14, 14), 96, 7, groups=96),
-    "depthwise 1-D, 15 wide": conv((8, 128, 512), 128, 15, groups=128),
-    "transposed 4x4, stride 2": upsampling_conv((16, 64, 16, 16), 64),
-    "3x3x3": conv((2, 16, 16, 16, 16), 32, 3),
-    "3x3x3, stride 2": conv((2, 16, 16, 16, 16), 32, 3, stride=2),
-    "max pool 2x2": pool("max", MAPS, 2),
-    "max pool 3x3, stride 2": pool("max", MAPS, 3, padding=1),
-    "average pool 2x2": pool("avg", MAPS, 2),
-}
-
-
-def _in_jax(case: Case, function: Function, jit: Function, arrays: list[Any]) -> list[Function]:
+def _in_jax(case: Case, function: Function, jit: Function, arrays: list[Any]) -> list[Any]:
     """The forward pass, and both passes. ``arrays`` are the result's gradient and the operands."""
 
-    def forward(x: jax.Array, *weight: jax.Array) -> Any:
+    def forward(key: jax.Array, x: jax.Array, *rest: jax.Array) -> Any:
         if case.repeats:
-            return lax.fori_loop(0, case.repeats, lambda _, x: function(x, *weight), x)
-        return function(x, *weight)
+            return lax.fori_loop(0, case.repeats, lambda _, x: function(x, *rest), x)
+        with mk.rng(key):
+            return function(x, *rest)
 
-    def both(grad: jax.Array, *operands: jax.Array) -> Any:
-        y, pull = jax.vjp(forward, *operands)
+    def both(key: jax.Array, grad: jax.Array, *operands: jax.Array) -> Any:
+        y, pull = jax.vjp(partial(forward, key), *operands)
         return y, *pull(grad)
 
-    infer, train = jit(forward), jit(both)
-    return [lambda: infer(*arrays[1:]), lambda: jax.block_until_ready(train(*arrays))]
+    # These are the kernels that a holder's call and a Trainer's step get.
+    infer = jit(kernels.attributes(derivatives="none")(forward))
+    train = jit(kernels.attributes(derivatives="reverse")(both))
+    key = jax.random.key(0)
+    return [partial(infer, key, *arrays[1:]), partial(train, key, *arrays)]
 
 
 def _in_torch(case: Case, arrays: list[Any]) -> list[Function]:
     import torch
 
-    grad, x, *weight = (torch.tensor(np.asarray(each)) for each in arrays)
-    operands = [each.requires_grad_() for each in (x.movedim(-1, 1), *weight)]
-    function = partial(getattr(torch.nn.functional, case.function), **case.options)
+    axis = case.channel_axis
+    grad, x, *rest = (torch.tensor(np.asarray(each)) for each in arrays)
+    operands = [each.requires_grad_() for each in (x.movedim(-1, axis), *rest)]
 
     def forward() -> Any:
         y = operands[0]
         for _ in range(case.repeats or 1):
-            y = function(y, *operands[1:])
-        return y.movedim(1, -1)
+            y = case.call(torch.nn.functional, y, *operands[1:])
+        return _moved(torch, y, axis, -1)
 
     def both() -> Any:
         y = forward()
         first, *rest = torch.autograd.grad(y, operands, grad)
-        return y.detach(), first.movedim(1, -1), *rest
+        return y.detach(), first.movedim(axis, -1), *rest
 
     return [torch.no_grad()(forward), both]
 
 
-def rivals(case: Case, with_torch: bool) -> dict[str, list[Function]]:
+def rivals(case: Case, with_torch: bool) -> dict[str, list[Any]]:
     """Each library's forward pass and both passes, checked to give the same numbers."""
+    axis = case.channel_axis
 
-    def ours(x: jax.Array, *weight: jax.Array) -> jax.Array:
-        function = getattr(functional, case.function)
-        return jnp.moveaxis(function(jnp.moveaxis(x, -1, 1), *weight, **case.options), 1, -1)
+    def ours(x: jax.Array, *rest: jax.Array) -> jax.Array:
+        return _moved(jnp, case.call(functional, jnp.moveaxis(x, -1, axis), *rest), axis, -1)
 
     normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
-    x, *weight = map(normal, case.shapes)
-    operands = np.moveaxis(x, 1, -1), *weight
-    grad = normal(jax.eval_shape(case.stock, *operands).shape)
-    arrays = [jax.device_put(np.ascontiguousarray(each)) for each in (grad, *operands)]
+    x, *rest = map(normal, case.shapes)
+    operands = np.moveaxis(x, axis, -1), *rest
+    like = operands[0] if case.random else jax.eval_shape(case.stock, *operands)
+    arrays = [jax.device_put(np.array(each, order="C")) for each in (normal(like.shape), *operands)]
     calls = {
         "stock": _in_jax(case, case.stock, jax.jit, arrays),
         "modkit": _in_jax(case, ours, kernels.jit, arrays),
@@ -160,10 +85,15 @@ def rivals(case: Case, with_torch: bool) -> dict[str, list[Function]]:
     if with_torch:
         calls["PyTorch"] = _in_torch(case, arrays)
     wanted, *others = ([np.asarray(each) for each in both()] for _, both in calls.values())
-    for results in others:
+    for results in () if case.random else others:
         for got, want in zip(results, wanted, strict=True):
             assert np.abs(got - want).max() <= 1e-4 * np.abs(want).max(), f"{case} disagrees"
     return calls
+
+
+def _temporaries(call: partial[Any]) -> int:
+    jitted: Any = call.func
+    return jitted.lower(*call.args).compile().memory_analysis().temp_size_in_bytes
 
 
 def main() -> None:
@@ -172,16 +102,21 @@ def main() -> None:
     parser.add_argument("--no-torch", action="store_true", help="leave PyTorch out")
     arguments = parser.parse_args()
     names = "stock / modkit" if arguments.no_torch else "stock / modkit / PyTorch"
-    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}; ms as {names}\n")
-    print("| operation | input | forward | forward and backward |\n|---|---|---|---|")
+    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}.\n")
+    passes = ["forward, ms", "and backward, ms", "its temporaries, MiB"]
+    print(tables.markdown([names, "input", *passes], []))
     for title, case in CASES.items():
         if any(word in title for word in arguments.words):
-            calls, cells = rivals(case, not arguments.no_torch), []
-            for passes in zip(*calls.values(), strict=True):
-                times = interleaved(dict(zip(calls, passes, strict=True)), rounds=5, burst=0.02)
-                cells.append(" / ".join(f"{1e3 * seconds:.2f}" for seconds in times.values()))
+            calls, figures = rivals(case, not arguments.no_torch), []
+            for alike in zip(*calls.values(), strict=True):
+                named = dict(zip(calls, alike, strict=True))
+                times = interleaved(named, rounds=5, burst=0.02, wait=jax.block_until_ready)
+                figures.append([f"{1e3 * seconds:.2f}" for seconds in times.values()])
+            figures.append(
+                [f"{_temporaries(calls[n][1]) / 2**20:.1f}" for n in ("stock", "modkit")]
+            )
             size = "x".join(map(str, case.shapes[0]))
-            print(f"| {title} | {size} | {' | '.join(cells)} |", flush=True)
+            print(tables.row([title, size, *map(" / ".join, figures)]), flush=True)
 
 
 if __name__ == "__main__":

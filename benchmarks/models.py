@@ -37,7 +37,9 @@ def check_agreement(results: dict[str, dict[str, np.ndarray]], tolerance: float)
                 raise AssertionError(f"{library} differs by {error.max():.2g} in {task!r}")
 
 
-def measure(case: Case, libraries: list[str], rounds: int) -> dict[str, dict[str, float]]:
+def measure(
+    case: Case, libraries: list[str], rounds: int, first_step: bool
+) -> dict[str, dict[str, float]]:
     """Each figure, for each library."""
     weights, gpu = zoo.runner("modkit").weights(case), jax.default_backend() == "gpu"
     with ExitStack() as stack:
@@ -49,9 +51,12 @@ def measure(case: Case, libraries: list[str], rounds: int) -> dict[str, dict[str
 
         for remote in remotes.values():
             remote.started.result()
-        figures = {
-            "first step": {n: r.ask(Contender.first_step).result() for n, r in remotes.items()}
-        }
+        figures = {}
+        if first_step:
+            in_turn = {n: r.ask(Contender.first_step).result() for n, r in remotes.items()}
+            figures["first step"] = in_turn
+        else:
+            together(Contender.first_step)
         peaks = together(Contender.peak_bytes)
         if not gpu:
             figures["memory"] = peaks
@@ -68,6 +73,12 @@ def main() -> int:
     parser.add_argument("words", nargs="*", default=[""], help="only cases named with one of these")
     parser.add_argument("--peers", nargs="*", choices=PACKAGES, default=list(PACKAGES))
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--no-first-step",
+        dest="first_step",
+        action="store_false",
+        help="leave that figure out, so that the libraries can compile at the same time",
+    )
     parser.add_argument(
         "--output",
         type=Path,
@@ -86,7 +97,7 @@ def main() -> int:
     options.output.parent.mkdir(parents=True, exist_ok=True)
     for name in names:
         try:
-            cases[name] = measure(CASES[name], libraries, options.rounds)
+            cases[name] = measure(CASES[name], libraries, options.rounds, options.first_step)
         except Exception:  # the other cases are still worth their time
             print(f"{name} failed:\n{traceback.format_exc()}", file=sys.stderr)
         else:

@@ -6,9 +6,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks.zoo.cases import CASES
+
 Figures = dict[str, dict[str, float]]
 """Of one case: for each measure, each library's value."""
+Column = tuple[str, dict[str, str]]
+"""A heading, and the cells by their rows' names."""
 
+MEAN = "geometric mean"
 UNITS = {
     "step": ("training step, ms", 1e3),
     "batch 1": ("batch 1, ms", 1e3),
@@ -44,30 +49,36 @@ def _leads(values: dict[str, float]) -> dict[str, float]:
     return {kind: min(theirs) / values["modkit"] for kind, theirs in found.items() if theirs}
 
 
-def _columns(measure: str, cases: dict[str, Figures], joined: bool) -> list[list[str]]:
-    """Each with its heading and its last row. ``joined`` puts the libraries in one column."""
-    (title, scale), rows = UNITS[measure], [figures[measure] for figures in cases.values()]
-    cells = {name: [number(scale * each[name]) for each in rows] for name in rows[0]}
-    if joined:
-        cells = {title: [" / ".join(each) for each in zip(*cells.values(), strict=True)]}
-    columns = [[heading, *column, ""] for heading, column in cells.items()]
-    for kind in _leads(rows[0]):
-        leads = [_leads(each)[kind] for each in rows]
-        columns.append([f"vs {kind}", *map(ratio, leads), ratio(geometric_mean(leads))])
+def _columns(measure: str, cases: dict[str, Figures], joined: bool) -> list[Column]:
+    """``joined`` puts the libraries in one column."""
+    title, scale = UNITS[measure]
+    rows = {name: figures[measure] for name, figures in cases.items() if measure in figures}
+    if not rows:
+        return []
+    first = next(iter(rows.values()))
+    groups = {title: list(first)} if joined else {library: [library] for library in first}
+    columns = [
+        (heading, {n: " / ".join(number(scale * v[k]) for k in group) for n, v in rows.items()})
+        for heading, group in groups.items()
+    ]
+    for kind in _leads(first):
+        leads = {name: _leads(values)[kind] for name, values in rows.items()}
+        leads[MEAN] = geometric_mean(leads.values())
+        columns.append((f"vs {kind}", {name: ratio(lead) for name, lead in leads.items()}))
     return columns
 
 
-def _table(corner: str, cases: dict[str, Figures], columns: list[list[str]]) -> str:
-    header, *rows = zip([corner, *cases, "geometric mean"], *columns, strict=True)
-    return markdown(header, rows)
+def _table(corner: str, cases: dict[str, Figures], columns: list[Column]) -> str:
+    rows = ([name, *(cells.get(name, "") for _, cells in columns)] for name in (*cases, MEAN))
+    return markdown([corner, *(heading for heading, _ in columns)], rows)
 
 
 def report(setting: str, cases: dict[str, Figures]) -> str:
-    first = next(iter(cases.values()))
-    parts = [f"{setting}.", _table(UNITS["step"][0], cases, _columns("step", cases, False))]
+    libraries = " / ".join(next(iter(cases.values()))["step"])
+    parts = [f"{setting}.", _table(UNITS["step"][0], cases, _columns("step", cases, joined=False))]
     for measures in JOINED:
-        columns = [c for each in measures if each in first for c in _columns(each, cases, True)]
-        parts.append(_table(" / ".join(first["step"]), cases, columns))
+        if columns := [c for each in measures for c in _columns(each, cases, joined=True)]:
+            parts.append(_table(libraries, cases, columns))
     return "\n\n".join(parts)
 
 
@@ -90,7 +101,8 @@ def main() -> None:
     settings = {run["setting"] for run in runs}
     if len(settings) > 1:
         parser.error(f"the files come from different settings: {sorted(settings)}")
-    print(report(settings.pop(), {name: c for run in runs for name, c in run["cases"].items()}))
+    found = {name: figures for run in runs for name, figures in run["cases"].items()}
+    print(report(settings.pop(), {name: found[name] for name in CASES if name in found}))
 
 
 if __name__ == "__main__":

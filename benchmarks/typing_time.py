@@ -52,6 +52,8 @@ class Net(mk.ModuleHolder[CNN]): ...
 
 Net(10)(jnp.ones(({edit} + 1, 3, 32, 32)))
 """
+_BLOCKS = "".join(f"Block({width}, {width + 1}), " for width in range(16, 36))
+DEEP_MODEL = MODEL.replace("Block(16, 32),", f"{_BLOCKS}Block(36, 512),")
 
 
 class Project:
@@ -106,6 +108,10 @@ def main() -> int:
             "warm": (lambda: None, arguments.runs),
             "the model edited": (lambda: project.edit("model.py", MODEL), arguments.runs),
             "a body in another file": (lambda: project.edit("sizes.py", SIZES), arguments.runs),
+            "10x the layers, edited": (
+                lambda: project.edit("model.py", DEEP_MODEL),
+                arguments.runs,
+            ),
         }
         print(f"{'':24}{'plain':>8}{'plugin':>8}{'ratio':>7}{'extra':>8}")
         missed = False
