@@ -93,3 +93,9 @@ def test_sparse_input_has_the_guards_of_dense_input():
 def test_the_result_of_a_sparse_type_is_dense(kind):
     result = mk.return_type_of_forward(nn.Linear(6, 3), mk.TensorType(float, ("batch", 6), kind))
     assert result == mk.TensorType(float, ("batch", 3))
+
+
+def test_a_mean_over_batches_counts_rows_and_not_stored_values():
+    trainer = mk.Trainer(nn.Linear(6, 3), optax.sgd(0.1), lambda m, x, loss: jnp.asarray(loss))
+    batches = [(FORMS["padded coo"](), 7.0), (FORMS["repeats"](), 0.0)]
+    assert trainer.evaluate(batches)["loss"] == pytest.approx(7 * 4 / (4 + 3))
