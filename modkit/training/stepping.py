@@ -172,7 +172,7 @@ class Step:
             params, *rest = traced(*inputs)
             return workspace.overwritten(spare, params[-1]), params, *rest
 
-        self.run = kernels.jit(step, donate_argnums=(0, 1, 2), keep_unused=True)
+        self.run = kernels.jit(step, donate_argnums=(0, 1, 2))
 
 
 def _step_function(objective: Objective, failing: Status) -> Callable[..., Any]:

@@ -72,6 +72,8 @@ def _slots(arrays: list[Temporary]) -> list[int]:
 def overwritten(spare: Sequence[jax.Array], last: jax.Array) -> list[jax.Array]:
     """Outputs to take the place of ``spare``, which cannot be written before ``last`` is."""
     mark = jnp.any(last.ravel()[:1] != 0).astype(np.float32)
+    for array in spare:  # JAX would drop an argument that is not read; XLA drops an empty read
+        mark += jax.lax.slice(array, (0,), (0,)).sum()
     # XLA fills one of several equal arrays and copies it. That saves code, and time if it is small.
     return [
         jnp.full(array.shape, mark + index if array.nbytes > _CACHED else mark)

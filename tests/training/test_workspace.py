@@ -44,8 +44,10 @@ def test_xla_moves_most_of_its_temporaries_into_the_spare_arrays():
     def temporary_bytes(sizes):
         spare = [jax.ShapeDtypeStruct((size // 4,), np.float32) for size in sizes]
         with jax.default_device(jax.devices("cpu")[0]):
-            lowered = kernels.jit(step, 0, keep_unused=True).lower(spare, WEIGHTS, ROWS)
-        return lowered.compile().memory_analysis().temp_size_in_bytes
+            lowered = kernels.jit(step, 0).lower(spare, WEIGHTS, ROWS)
+        memory = lowered.compile().memory_analysis()
+        assert memory.alias_size_in_bytes == sum(sizes)
+        return memory.temp_size_in_bytes
 
     sizes = workspace.Workspace().reserve(gradient, WEIGHTS, ROWS)
     without = temporary_bytes(())
