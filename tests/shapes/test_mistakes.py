@@ -152,6 +152,14 @@ CASES = {
 
     Twice(Config(4, 5))
     """,
+    "heads are followed through modkit's own attention": """
+    def attend(x: Annotated[Array, "batch time 48"]) -> Array:
+        batch, time, width = x.shape
+        q = x.reshape(batch, time, 4, -1).swapaxes(1, 2)
+        y = nn.Dropout()(nn.functional.scaled_dot_product_attention(q, q, q))
+        y.swapaxes(1, 2).reshape(batch, time, width)
+        return y.reshape(batch, time, width)  # shape-suspect: mixes positions with heads
+    """,
     "both spellings of a contract": """
     def scores(q: Float[Array, "n d"], k: Annotated[Array, "m d"]) -> Float[Array, "n m"]:
         return k @ q.T  # shape: scores promises "n m"

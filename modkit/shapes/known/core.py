@@ -131,7 +131,12 @@ def _dispatch(m: Machine, op: Value, /, *operands: Value) -> Value:
     shape, dtype = attributes.get(m, op, "out_shape"), attributes.get(m, op, "out_dtype")
 
     def result(*form: Value) -> Value:
-        return outside.call_external(m, "jax.numpy.empty", list(form), {})
+        made = outside.call_external(m, "jax.numpy.empty", list(form), {})
+        first = operands[0] if operands else None
+        # Attention, dropout and the norms leave the heads where they were.
+        if type(made) is Array and type(first) is Array and made.shape[:-1] == first.shape[:-1]:
+            return Array(made.shape, made.dtype, heads=first.heads)
+        return made
 
     if isinstance(shape, tuple) and isinstance(dtype, tuple):
         return tuple(map(result, shape, dtype))
