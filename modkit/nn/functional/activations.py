@@ -5,6 +5,7 @@ them. Each comparison is turned so that NaN passes through.
 """
 
 import warnings
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import jax
@@ -200,7 +201,7 @@ def glu(input: Operand, dim: int = -1) -> Array:
 def softmax(input: Operand, dim: int | None = None, *, dtype: DType = None) -> Array:
     """``exp(x)``, scaled to sum to 1 along ``dim``. ``dtype`` casts the input first."""
     x, axis = _scores(input, dim, dtype, op="softmax")
-    return jax.nn.softmax(widened(x), axis).astype(x.dtype)
+    return _along(jax.nn.softmax, x, axis)
 
 
 def softmin(input: Operand, dim: int | None = None, *, dtype: DType = None) -> Array:
@@ -212,7 +213,7 @@ def softmin(input: Operand, dim: int | None = None, *, dtype: DType = None) -> A
 def log_softmax(input: Operand, dim: int | None = None, *, dtype: DType = None) -> Array:
     """``log(softmax(x))``, without underflow."""
     x, axis = _scores(input, dim, dtype, op="log_softmax")
-    return jax.nn.log_softmax(widened(x), axis).astype(x.dtype)
+    return _along(jax.nn.log_softmax, x, axis)
 
 
 def check_divisor(name: str, value: float, *, op: str) -> None:
@@ -220,6 +221,12 @@ def check_divisor(name: str, value: float, *, op: str) -> None:
     check_number(name, value, op=op)
     if value == 0:
         raise ArgumentError(f"divides by {name}, which is 0", op=op)
+
+
+def _along(function: Callable[[Array, int], Array], x: Array, axis: int) -> Array:
+    if axis == 1 and x.ndim >= 4:  # The kernels around it keep an image's channels last.
+        return jnp.moveaxis(function(widened(jnp.moveaxis(x, 1, -1)), -1), -1, 1).astype(x.dtype)
+    return function(widened(x), axis).astype(x.dtype)
 
 
 def _leak(x: Array, slope: Array | float) -> Array:

@@ -26,6 +26,9 @@ from modkit.nn.functional.windows import (
 from modkit.types import type_of
 from modkit.types.tensor_type import is_symbolic
 
+# Beyond this, finding each maximum's place and gathering it is faster than the pooling kernels.
+_LARGEST_FIXED_WINDOW = 49
+
 
 @overload
 def max_pool1d(
@@ -246,7 +249,8 @@ def max_pool_nd(
         )
         positions = starts + np.arange(window[axis]) * gaps[axis]
         windows.append((positions, (positions >= 0) & (positions < x.shape[axis])))
-    return y, jnp.reshape(_places_of_maxima(x, windows), y.shape).astype(jnp.int32)
+    places = _places_of_maxima(jnp.moveaxis(with_batch(x, rank), 1, -1), windows)
+    return y, jnp.reshape(jnp.moveaxis(places, -1, 1), y.shape).astype(jnp.int32)
 
 
 def adaptive_max_pool_nd(
@@ -257,18 +261,21 @@ def adaptive_max_pool_nd(
     x = _ordered(x, op=op)
     counts = adaptive_sizes(x, output_size, rank, op=op)
     axes = list(zip(x.shape[-rank:], counts, strict=True))
-    leading, shape = x.shape[:-rank], (*x.shape[:-rank], *counts)
-    if all(size % count == 0 and not is_symbolic(size) for size, count in axes):
-        window = tuple(size // count for size, count in axes)
+    shape = (*x.shape[:-rank], *counts)
+    even = all(size % count == 0 and not is_symbolic(size) for size, count in axes)
+    window = tuple(size // count for size, count in axes)
+    if even and math.prod(window) <= _LARGEST_FIXED_WINDOW:
         pooled = max_pool_nd(rank, x, window, window, 0, 1, False, return_indices)
         if isinstance(pooled, tuple):
             return pooled[0].reshape(shape), pooled[1].reshape(shape)
         return pooled.reshape(shape)
-    places = _places_of_maxima(x, [adaptive_windows(size, count) for size, count in axes])
-    rows = x.reshape(*leading, math.prod(x.shape[-rank:]))
-    y = jnp.take_along_axis(rows, jnp.reshape(places, (*leading, math.prod(counts))), -1)
-    y = jnp.reshape(y, shape).astype(x.dtype)
-    return (y, jnp.reshape(places, shape).astype(jnp.int32)) if return_indices else y
+    last = jnp.moveaxis(with_batch(x, rank), 1, -1)
+    places = _places_of_maxima(last, [adaptive_windows(size, count) for size, count in axes])
+    y = jnp.take_along_axis(lax.collapse(last, 1, -1), lax.collapse(places, 1, -1), 1, mode="clip")
+    y = jnp.reshape(jnp.moveaxis(y, -1, 1), shape).astype(x.dtype)
+    if not return_indices:
+        return y
+    return y, jnp.reshape(jnp.moveaxis(places, -1, 1), shape).astype(jnp.int32)
 
 
 def _ordered(x: Operand, *, op: str) -> Array:
@@ -283,23 +290,33 @@ def _places_of_maxima(
 ) -> Array:
     """Each window's maximum, as an index into its channel's flattened spatial axes.
 
-    ``windows`` has, for each spatial axis, every window's positions and which of them are real.
-    As in PyTorch, the last NaN wins, or else the first of the largest values in row-major order.
-    Going from the last axis to the first keeps that order.
+    ``x`` and the result are ``(N, *spatial, C)``. ``windows`` has, for each spatial axis, every
+    window's positions and which of them are real. As in PyTorch, the last NaN wins, or else the
+    first of the largest values in row-major order. Going from the last axis keeps that order.
     """
-    sizes = x.shape[-len(windows) :]
+    sizes = x.shape[1:-1]
     best = lax.stop_gradient(x)
-    places = jnp.broadcast_to(jnp.arange(math.prod(sizes)).reshape(sizes), x.shape)
-    for axis, (positions, real) in zip(range(x.ndim)[::-1], reversed(windows), strict=False):
+    places = jnp.broadcast_to(jnp.arange(math.prod(sizes)).reshape(*sizes, 1), x.shape)
+    for axis, (positions, real) in reversed(list(enumerate(windows, 1))):
         # A position that is not real repeats the nearest real one, which changes no winner.
         xp = tables_for(x.shape[axis])
         first = xp.where(real, positions, x.shape[axis] - 1).min(1, keepdims=True)
         last = xp.where(real, positions, first).max(1, keepdims=True)
         taps = xp.clip(positions, first, last)
-        best, places = jnp.take(best, taps, axis), jnp.take(places, taps, axis)
-        order = lax.broadcasted_iota(np.int32, best.shape, axis + 1)
-        last_nan = jnp.where(jnp.isnan(best), order, -1).max(axis + 1, keepdims=True)
-        winner = jnp.where(last_nan >= 0, last_nan, jnp.argmax(best, axis + 1, keepdims=True))
-        best = jnp.take_along_axis(best, winner, axis + 1).squeeze(axis + 1)
-        places = jnp.take_along_axis(places, winner, axis + 1).squeeze(axis + 1)
+        best, places = (jnp.take(each, taps, axis, mode="clip") for each in (best, places))
+        winner = _winner(best, axis + 1)
+        best, places = (
+            jnp.take_along_axis(each, winner, axis + 1, mode="clip").squeeze(axis + 1)
+            for each in (best, places)
+        )
     return places
+
+
+def _winner(x: Array, axis: int) -> Array:
+    """The index of the last NaN along ``axis``, or else of the first maximum. The axis is kept."""
+    # A CPU reduces floats many times faster than integers, or than the pairs of an argmax.
+    exact = not is_symbolic(x.shape[axis]) and x.shape[axis] < 2**24
+    order = lax.broadcasted_iota(np.float32 if exact else np.int32, x.shape, axis)
+    ranks = jnp.where(x == x.max(axis, keepdims=True), order, x.shape[axis])
+    least = jnp.where(jnp.isnan(x), -1 - order, ranks).min(axis, keepdims=True).astype(jnp.int32)
+    return jnp.where(least < 0, -1 - least, least)

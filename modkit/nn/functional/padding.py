@@ -78,10 +78,15 @@ def _sources(size: int, before: int, after: int, mode: str) -> Table:
 def _pad_with_constant(x: Array, pairs: Pairs, value: float) -> Array:
     if len(pairs) > x.ndim:
         raise ShapeError(f"pads the last {len(pairs)} axes, got {x.shape}", op="pad")
+    image = x.ndim >= 4 and len(pairs) == x.ndim - 2
     pairs = ((0, 0),) * (x.ndim - len(pairs)) + pairs
     for size, (before, after) in zip(x.shape, pairs, strict=True):
         cropped = -min(before, 0) - min(after, 0)
         if cropped > 0 and cropped > size:
             raise ShapeError(f"cannot crop {cropped} from an axis of {size} in {x.shape}", op="pad")
     fill = jnp.asarray(held_by(x, "value", value, op="pad"), x.dtype)
-    return lax.pad(x, fill, [(low, high, 0) for low, high in pairs])
+    amounts = [(low, high, 0) for low, high in pairs]
+    if not image:
+        return lax.pad(x, fill, amounts)
+    # Padded channels-first, it would be transposed on its way from one kernel to the next.
+    return jnp.moveaxis(lax.pad(jnp.moveaxis(x, 1, -1), fill, [*amounts[1:], (0, 0, 0)]), -1, 1)
