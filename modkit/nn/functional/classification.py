@@ -135,8 +135,11 @@ def binary_cross_entropy_with_logits(
     positive = target
     if pos_weight is not None:
         positive = target * stretched("pos_weight", pos_weight, input.shape, op=op)
-    terms = -_times_log(positive, jax.nn.log_sigmoid(input))
-    terms = terms - _times_log(1 - target, jax.nn.log_sigmoid(-input))
+    # The log-sigmoids of the input and of its negative share all their costly work.
+    above = input > 0
+    tail = jnp.log1p(jnp.exp(jnp.where(above, -input, input)))
+    terms = -_times_log(positive, jnp.where(above, 0, input) - tail)
+    terms = terms - _times_log(1 - target, jnp.where(above, -input, 0) - tail)
     if weight is not None:
         terms = terms * stretched("weight", weight, input.shape, op=op)
     return reduced(terms, how, dtype)
