@@ -174,5 +174,5 @@ def _bags(ids: Array, offsets: Operand | None, include_last: bool) -> tuple[Arra
     sound = (starts[:1] == 0).all() & (starts[1:] >= starts[:-1]).all() & (starts <= ids.size).all()
     message = f"takes offsets that rise from 0 to at most {ids.size}, the number of ids"
     check(sound, IndexRangeError(message, op=op))
-    bags = jnp.searchsorted(starts, jnp.arange(ids.size), side="right") - 1
+    bags = jnp.zeros(ids.size, jnp.int32).at[starts].add(1, mode="drop").cumsum() - 1
     return bags, starts.size - 1 if include_last else starts.size, sound
