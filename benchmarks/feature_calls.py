@@ -170,11 +170,11 @@ def _fitting(count: int, s: Subject) -> Calls:
     return {"modkit": lambda: s.trainer.fit([(s.x, s.y)] * count, progress=False), **peers}
 
 
-for _count in 20, 200:
+for _count in 10, 100:
     FEATURES[f"Trainer, `fit` on {_count} batches"] = partial(_fitting, _count)
 
 
-@feature("Trainer, `evaluate` on 200 batches")
+@feature("Trainer, `evaluate` on 100 batches")
 def _(s: Subject) -> Calls:
     params, static = eqx.partition(s.equinox, eqx.is_array)
 
@@ -183,8 +183,8 @@ def _(s: Subject) -> Calls:
 
     theirs = jax_calls.calling(loss, params, s.x)
     return {
-        "modkit": lambda: s.trainer.evaluate([(s.x, s.y)] * 200),
-        "Equinox": lambda: sum(map(float, [theirs() for _ in range(200)])),
+        "modkit": lambda: s.trainer.evaluate([(s.x, s.y)] * 100),
+        "Equinox": lambda: sum(map(float, [theirs() for _ in range(100)])),
     }
 
 
