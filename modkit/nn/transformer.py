@@ -9,9 +9,8 @@ from jax import Array
 from typing_extensions import TypeVar
 
 from modkit.core.cells import Operand
-from modkit.core.holder import ModuleHolder
 from modkit.core.module import Module
-from modkit.errors import ArgumentError, ArgumentTypeError
+from modkit.errors import ArgumentError
 from modkit.nn import init
 from modkit.nn.arguments import Device, DType, check_int, place
 from modkit.nn.containers import ModuleList, check_layer
@@ -32,8 +31,7 @@ class _Stack(Module, Generic[Layer]):
 
     def __init__(self, layer: Layer, num_layers: int, norm: Module | None) -> None:
         op = type(self).__name__
-        if not isinstance(layer, (Module, ModuleHolder)):
-            raise ArgumentTypeError(f"needs a layer to copy, got {layer!r}", op=op)
+        check_layer(layer, op=op)
         check_int("num_layers", num_layers, op=op)
         if norm is not None:
             check_layer(norm, op=op)

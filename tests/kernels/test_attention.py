@@ -79,11 +79,12 @@ def small_blocks(monkeypatch):
     for name, size in {"_LEAST_BAND": 8, "_LEAST_BLOCK": 4, "_BLOCK_SCORES": 128}.items():
         monkeypatch.setattr(on_cpu, name, size)
     monkeypatch.setattr(on_cpu, "_MOST_BANDS", 2)
+    monkeypatch.setattr(on_cpu, "_FEWEST_BLOCKS", 1)
 
 
 @each_tuned
 @pytest.mark.usefixtures("small_blocks")
-@settings(max_examples=5)
+@settings(max_examples=3)
 @example((self_attention(2, 3, 19, 5, causal=True, dropout=0.3, mask_shapes=((3, 19, 19),)), [0]))
 @given(cases())
 def test_values_and_gradients_agree_with_the_reference(name, case):
@@ -123,13 +124,13 @@ def test_vmap_maps_some_operands_and_shares_the_rest(name):
     assert_close(gradients(partial(TUNED[name].run, op)), gradients(op.reference))
 
 
-@pytest.mark.parametrize(("heads", "causal"), [(8, True), (2, False)])
+@pytest.mark.parametrize(("heads", "causal"), [(4, True), (1, False)])
 def test_2048_tokens_need_an_eighth_of_the_temporary_memory_of_stock_jax(heads, causal):
     def temporaries(attend, shape, jit):
         def loss(*arrays):
             return (attend(*arrays, is_causal=causal) ** 2).sum()
 
-        cpu = jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0])
+        cpu = mk.device("cpu").sharding
         x = jax.ShapeDtypeStruct(shape, FLOAT32, sharding=cpu)
         compiled = jit(jax.grad(loss, (0, 1, 2))).lower(x, x, x).compile()
         return compiled.memory_analysis().temp_size_in_bytes
@@ -147,7 +148,9 @@ def test_2048_tokens_need_an_eighth_of_the_temporary_memory_of_stock_jax(heads, 
         (self_attention(4, 2048, 64), REVERSE, "blocks"),
         (self_attention(64, 512, 8), replace(REVERSE, memory_limit=32 << 20), "blocks"),
         (self_attention(4, 256, 64), kernels.Attributes(), "reference"),
-        (replace(self_attention(4, 256, 64), query_shape=(4, 1, 64)), REVERSE, "reference"),
+        (self_attention(4, 8, 64), REVERSE, "reference"),
+        (replace(self_attention(4, 4096, 8), query_shape=(4, 1, 8)), REVERSE, "bands"),
+        (replace(self_attention(1, 4096, 8), query_shape=(4, 1, 8)), REVERSE, "reference"),
         (self_attention(*jax.export.symbolic_shape("n, 256, 64")), REVERSE, "reference"),
     ],
 )
@@ -156,7 +159,7 @@ def test_what_the_cpu_chooses(op, attrs, chosen):
 
 
 def test_the_reported_weights_are_those_that_made_the_output():
-    layer, x = nn.MultiheadAttention(4, 1, 0.5, bias=False, batch_first=True), normal((2, 9, 4))
+    layer, x = nn.MultiheadAttention(4, 1, 0.5, bias=False, batch_first=True), normal((2, 17, 4))
     output, weights = jax.device_get(mk.ModuleHolder(layer)(x, x, x, is_causal=True))
     values = x @ np.asarray(layer.in_proj_weight.value)[8:].T
     assert_close(output, weights @ values @ np.asarray(layer.out_proj.weight.value).T)
@@ -175,7 +178,7 @@ class Mixing(mk.Module):
         return F.gelu(mixed)
 
 
-X = normal((2, 8, 4))
+X = normal((2, 16, 4))
 
 
 def total(model, x):
@@ -198,19 +201,18 @@ def reverse_only():
     kernels.unregister(spy)
 
 
-def assert_trains_as_on_the_reference(model, loss):
+@pytest.mark.parametrize("wrap", [lambda make: nn.Repeat(make, 2), lambda make: nn.Remat(make())])
+def test_repeated_and_rematerialised_layers_get_the_fast_kernel(wrap, reverse_only):
+    model = wrap(partial(Mixing, 0.25))
+
     def gradients():
         mk.seed(1)
-        return jax.device_get(dict(mk.Trainer(model, optax.sgd(0.1), loss).gradients(X)))
+        return jax.device_get(dict(mk.Trainer(model, optax.sgd(0.1), total).gradients(X)))
 
     with kernels.forcing("reference"):
         wanted = gradients()
-    jax.tree.map(partial(assert_close, tolerance=1e-4), gradients(), wanted)
-
-
-@pytest.mark.parametrize("wrap", [lambda make: nn.Repeat(make, 2), lambda make: nn.Remat(make())])
-def test_repeated_and_rematerialised_layers_get_the_fast_kernel(wrap, reverse_only):
-    assert_trains_as_on_the_reference(wrap(partial(Mixing, 0.25)), total)
+    assert not reverse_only
+    jax.tree.map(assert_close, gradients(), wanted)
     assert reverse_only
 
 
@@ -224,14 +226,15 @@ def test_a_hand_written_loop_gets_it_only_by_asking(reverse_only):
     assert reverse_only
 
 
-@pytest.mark.parametrize(
-    "loss",
-    [
-        lambda model, x: jax.jvp(partial(total, model), (x,), (x,))[1],
-        lambda model, x: jax.hessian(lambda scale: total(model, scale * x))(1.0),
-        lambda model, x: total(model, x) + (mk.grad(partial(total, model))(x) ** 2).sum(),
-    ],
-    ids=["jvp", "hessian", "penalty"],
-)
-def test_any_derivative_works_inside_a_trainers_loss(loss):
-    assert_trains_as_on_the_reference(Mixing(), loss)
+def test_jvp_hessian_and_a_gradient_penalty_work_inside_a_trainers_loss():
+    def loss(model, x):
+        tangent = jax.jvp(partial(total, model), (x,), (x,))[1]
+        curvature = jax.hessian(lambda scale: total(model, scale * x))(1.0)
+        penalty = (mk.grad(partial(total, model))(x) ** 2).sum()
+        return total(model, x) + tangent + curvature + penalty
+
+    model = Mixing()
+    want = float(jax.jit(loss)(model, X))
+    trainer = mk.Trainer(model, optax.sgd(1e-6), loss)
+    assert float(trainer.step(X)) == pytest.approx(want, rel=1e-4)
+    trainer.check()

@@ -25,9 +25,9 @@ def attention(query, key, dtype=jnp.bfloat16, **options):
 PLAIN = attention((2, 4, 64, 32), (2, 4, 64, 32))
 TAKEN = [
     replace(PLAIN, causal=True),
-    attention((2, 4, 37, 24), (2, 2, 37, 24), jnp.float16, causal=True, grouped=True),
-    attention((2, 3, 2, 5, 128), (3, 1, 131, 128)),
-    attention((3, 8), (2, 8)),
+    attention((2, 4, 38, 24), (2, 2, 38, 24), jnp.float16, causal=True, grouped=True),
+    attention((2, 3, 2, 6, 128), (3, 1, 130, 128)),
+    attention((4, 8), (2, 8)),
 ]
 
 
@@ -72,12 +72,22 @@ def test_half_precision_agrees_with_the_reference(op, monkeypatch):
         ({"value_shape": (2, 4, 64, 16)}, "as wide as the keys"),
         ({"value_shape": (2, 2, 64, 32), "grouped": True}, "as many heads"),
         ({"query_shape": (2, 4, 1, 32)}, "more than one query"),
+        ({"query_shape": (2, 4, 37, 32)}, "only for even lengths"),
         ({"query_shape": (2, 4, 8, 32), "causal": True}, "one key for each query"),
         ({"query_shape": (2, 4, 0, 32)}, "no empty array"),
     ],
 )
 def test_cudnn_says_why_it_refuses(changes, reason):
     assert reason in kernels.explain(replace(PLAIN, **changes), REVERSE, "gpu").refusals["cudnn"]
+
+
+def test_inference_takes_odd_lengths():
+    op = attention((2, 3, 37, 16), (2, 3, 37, 16), causal=True)
+    inference = kernels.Attributes(derivatives="none")
+    assert (kernels.explain(op, inference, "gpu").chosen == "cudnn") == HAS_CUDNN
+    arrays = [normal(op.query_shape, seed).astype(op.dtype) for seed in range(3)]
+    want = np.float32(jax.jit(op.reference)(*arrays, (), None))
+    assert_close(kernels.dispatch(op, *arrays, (), None), want, 0.02)
 
 
 def test_a_bfloat16_layer_trains_and_evaluates_as_on_the_reference():

@@ -198,7 +198,10 @@ def test_bad_inputs_name_the_attention_layer(arguments, message):
         (lambda: nn.Transformer(4, 2, 0, batch_first=True), "num_layers"),
         (lambda: nn.Transformer(4, 2, activation="tanh", batch_first=True), "activation"),
         (lambda: nn.Transformer(4, 2, activation=nn.ReLU, batch_first=True), "activation"),
-        (lambda: nn.TransformerEncoder(nn.TransformerEncoderLayer, 2), "a layer to copy"),
+        (
+            lambda: nn.TransformerEncoder(nn.TransformerEncoderLayer, 2),
+            "the class TransformerEncoderLayer itself",
+        ),
         (lambda: nn.RotaryEmbedding(5), "5 is odd"),
         (lambda: nn.RotaryEmbedding(4, rotary_dim=6), "6 of 4"),
         (lambda: nn.RotaryEmbedding(4, 0), "base above 0"),

@@ -15,20 +15,26 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from modkit.kernels.attention import Attention
-from modkit.kernels.cpu.arrays import refuse_shapes, working_dtype
+from modkit.kernels.cpu.arrays import refuse_shapes, stored, working_dtype
 from modkit.kernels.cpu.attention_block import Corner, Operands, Weights, gradients, mix, weigh
 from modkit.kernels.dropout import words_of
 from modkit.kernels.registry import Hint, Implementation
 from modkit.kernels.settings import Attributes
 
 _SHORT = 512
-_FEWEST_QUERIES = 8
+"""Up to this length the weights are no larger than a layer's other activations."""
+_FEWEST_KEYS = 16
+_WORTH_A_COPY = 32
 _MOST_BANDS = 4
+"""Each band is compiled by itself."""
 _LEAST_BAND = 128
-_BLOCK_SCORES = 1 << 19
+_BLOCK_SCORES = 1 << 20
+_FEWEST_BLOCKS = 32
 _LEAST_BLOCK = 128
 
 Formulation: TypeAlias = Callable[[Attention, Operands, Array | None], Array]
+Box: TypeAlias = tuple[list[Array | int], list[int]]
+"""The starts and sizes of a slice."""
 
 
 class Window(NamedTuple):
@@ -37,24 +43,27 @@ class Window(NamedTuple):
     corner: Corner
     sizes: tuple[int, int, int, int]
 
-    def of_queries(self, x: Array) -> tuple[list[Any], list[int]]:
+    def of_queries(self, x: Array) -> Box:
         return [*self.corner, 0], [*self.sizes[:3], x.shape[3]]
 
-    def of_keys(self, x: Array) -> tuple[list[Any], list[int]]:
+    def of_keys(self, x: Array) -> Box:
         return [*self.corner[:2], 0, 0], [*self.sizes[:2], self.sizes[3], x.shape[3]]
 
-    def of_mask(self, x: Array) -> tuple[list[Any], list[int]]:
+    def of_mask(self, x: Array) -> Box:
         starts = [0 if n == 1 else at for n, at in zip(x.shape, (*self.corner, 0), strict=True)]
         return starts, list(map(min, x.shape, self.sizes))
 
 
+View: TypeAlias = Callable[[Window, Array], Box]
+
+
 def _views(operands: Operands) -> Any:
-    """For each operand, the method of `Window` that gives its starts and sizes."""
+    """For each operand, the method of `Window` that gives its part."""
     masks = tuple(Window.of_mask for _ in operands.masks)
     return Operands(Window.of_queries, Window.of_keys, Window.of_keys, masks)  # type: ignore[arg-type]
 
 
-def _take(window: Window, view: Any, x: Array) -> Array:
+def _take(window: Window, view: View, x: Array) -> Array:
     return lax.dynamic_slice(x, *view(window, x), allow_negative_indices=False)
 
 
@@ -75,7 +84,7 @@ def _bands(op: Attention, operands: Operands, unit: int) -> list[Window]:
     ]
 
 
-def _saving(op: Attention, operands: Operands, words: Array | None) -> Array:
+def _in_bands(op: Attention, operands: Operands, words: Array | None) -> Array:
     queries = operands.query.shape[2]
     count = max(1, min(queries // _LEAST_BAND, _MOST_BANDS)) if op.causal else 1
     bands = _bands(op, operands, -(-queries // count))
@@ -84,9 +93,16 @@ def _saving(op: Attention, operands: Operands, words: Array | None) -> Array:
 
 def _band_forward(
     op: Attention, corner: Corner, block: Operands, words: Array | None
-) -> tuple[Array, tuple[Operands, Weights]]:
+) -> tuple[Array, tuple[Operands, Weights, Array]]:
     weights = weigh(op, block, corner, words)
-    return mix(weights, block.value), (block, weights)
+    result = mix(weights, block.value)
+    return result, (block, weights, result)
+
+
+def _band_backward(
+    op: Attention, corner: Corner, saved: tuple[Operands, Weights, Array], grad: Array
+) -> tuple[Operands, None]:
+    return gradients(*saved, grad), None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -94,11 +110,13 @@ def _band(op: Attention, corner: Corner, block: Operands, words: Array | None) -
     return _band_forward(op, corner, block, words)[0]
 
 
-_band.defvjp(_band_forward, lambda op, corner, saved, grad: (gradients(*saved, grad), None))
+_band.defvjp(_band_forward, _band_backward)
 
 
-def _block_queries(op: Attention) -> int:
-    return max(_LEAST_BLOCK, _BLOCK_SCORES // op.key_shape[-2] // _LEAST_BLOCK * _LEAST_BLOCK)
+def _block_scores(op: Attention) -> int:
+    """The most scores in a block. Larger blocks are faster, but must stay a small share of all."""
+    wanted = min(_BLOCK_SCORES, math.prod(op.scores_shape) // _FEWEST_BLOCKS)
+    return max(wanted, _LEAST_BLOCK * op.key_shape[-2])
 
 
 def _sweep(
@@ -111,18 +129,20 @@ def _sweep(
         corner = tuple(band.corner[axis] + at[axis] * sizes[axis] for axis in range(3))
         return step(Window(corner, sizes), state)
 
-    unit = _block_queries(op)
+    most = _block_scores(op)
+    unit = _LEAST_BLOCK * min(2, most // (_LEAST_BLOCK * op.key_shape[-2]))
     for band in _bands(op, operands, unit):
         batch, heads, queries, keys = band.sizes
         rows = min(unit, queries)
-        together = _divisor(heads, _BLOCK_SCORES // (rows * keys))
-        sizes = (_divisor(batch, _BLOCK_SCORES // (together * rows * keys)), together, rows, keys)
+        together = _divisor(heads, most // (rows * keys))
+        sizes = (_divisor(batch, most // (together * rows * keys)), together, rows, keys)
         counts = [whole // size for whole, size in zip(band.sizes[:3], sizes, strict=False)]
         state = lax.fori_loop(0, math.prod(counts), partial(run, band, counts, sizes), state)
     return state
 
 
 def _divisor(count: int, most: int) -> int:
+    """The largest divisor of ``count`` up to ``most``."""
     return next((size for size in range(min(count, most), 1, -1) if count % size == 0), 1)
 
 
@@ -137,12 +157,18 @@ def _in_blocks(op: Attention, operands: Operands, words: Array | None) -> Array:
     return output
 
 
-def _blocks_backward(
-    op: Attention, saved: tuple[Operands, Array | None], grad: Array
-) -> tuple[Operands, None]:
-    operands, words = saved
+_Saved: TypeAlias = tuple[Operands, Array | None, Array]
 
-    def add(window: Window, view: Any, total: Array | None, part: Array) -> Array | None:
+
+def _blocks_forward(op: Attention, operands: Operands, words: Array | None) -> tuple[Array, _Saved]:
+    output = _in_blocks(op, operands, words)
+    return output, (operands, words, output)
+
+
+def _blocks_backward(op: Attention, saved: _Saved, grad: Array) -> tuple[Operands, None]:
+    operands, words, output = saved
+
+    def add(window: Window, view: View, total: Array | None, part: Array) -> Array | None:
         if total is None:
             return None
         summed = _take(window, view, total) + part
@@ -151,14 +177,15 @@ def _blocks_backward(
     def step(window: Window, totals: Operands) -> Any:
         block = _cut(window, operands)
         weights = weigh(op, block, window.corner, words)
-        parts = gradients(block, weights, _take(window, Window.of_queries, grad))
+        rows = (_take(window, Window.of_queries, each) for each in (output, grad))
+        parts = gradients(block, weights, *rows)
         return jax.tree.map(partial(add, window), _views(operands), totals, parts)
 
     zeros = jax.tree.map(lambda x: None if x.dtype == jnp.bool_ else jnp.zeros_like(x), operands)
     return _sweep(op, operands, step, zeros), None
 
 
-_in_blocks.defvjp(lambda op, *rest: (_in_blocks(op, *rest), rest), _blocks_backward)
+_in_blocks.defvjp(_blocks_forward, _blocks_backward)
 
 
 def _run(
@@ -173,6 +200,9 @@ def _run(
     dtype = working_dtype(op.dtype)
     query, key, value = (x.astype(dtype) for x in op.with_four_axes(query, key, value))
     key, value = (jnp.repeat(x, query.shape[1] // x.shape[1], 1) for x in (key, value))
+    if query.shape[2] == 1:
+        # XLA would update a cache twice: once to return it, and once as this product's operand.
+        key, value = stored((key, value))
     masks = tuple(mask if mask.dtype == jnp.bool_ else mask.astype(dtype) for mask in masks)
     operands = Operands(query * op.scale, key, value, tuple(_mask_axes(op, m) for m in masks))
     output = formulation(op, operands, None if rng is None else words_of(rng))
@@ -190,8 +220,12 @@ def _mask_axes(op: Attention, mask: Array) -> Array:
 def _refuse(op: Attention, attrs: Attributes, hint: Hint) -> str | None:
     if reason := refuse_shapes(op.query_shape, op.key_shape, op.value_shape):
         return reason
-    if (queries := op.query_shape[-2]) < _FEWEST_QUERIES:
-        return f"is faster from {_FEWEST_QUERIES} queries, got {queries}"
+    *leading, queries, keys = op.scores_shape
+    if keys < _FEWEST_KEYS:
+        return f"is faster from {_FEWEST_KEYS} keys, got {keys}"
+    shared = min(math.prod(op.key_shape[:-2]), math.prod(op.value_shape[:-2])) < math.prod(leading)
+    if shared and queries < _WORTH_A_COPY:
+        return f"copies keys that heads share, which pays from {_WORTH_A_COPY} queries"
     return None
 
 
@@ -215,7 +249,7 @@ IMPLEMENTATIONS = [
     Implementation(
         "bands",
         Attention,
-        partial(_run, _saving),
+        partial(_run, _in_bands),
         _refuse_long,
         "cpu",
         "reverse",
@@ -228,6 +262,6 @@ IMPLEMENTATIONS = [
         _refuse,
         "cpu",
         "reverse",
-        lambda op: _scratch(op, max(_BLOCK_SCORES, _LEAST_BLOCK * op.key_shape[-2])),
+        lambda op: _scratch(op, _block_scores(op)),
     ),
 ]

@@ -1,8 +1,7 @@
 """Attention of one block of queries to all the keys that it may see, and its backward pass.
 
-Arrays are ``(batch, heads, time, width)``. From the first product to the last there is no
-comparison and no selection, so XLA hands the whole chain to its matrix library, which works through
-it in cache.
+Arrays are ``(batch, heads, time, width)``. No step of the softmax selects between two arrays, so XLA
+can hand it to its matrix library together with the products, which works through them in cache.
 """
 
 from typing import NamedTuple
@@ -47,13 +46,15 @@ def weigh(op: Attention, block: Operands, corner: Corner, words: Array | None) -
         masks = (*masks, jnp.arange(keys) <= corner[2] + jnp.arange(queries)[:, None])
     for mask in masks:
         if mask.dtype == jnp.bool_:
-            scores = jnp.minimum(scores, jnp.where(mask, jnp.inf, -jnp.inf).astype(scores.dtype))
+            # Unless it is stored first, XLA writes the ceiling out for every example and head.
+            ceiling = stored(jnp.where(mask, jnp.inf, -jnp.inf).astype(scores.dtype))
+            scores = jnp.minimum(scores, ceiling)
         else:
             scores = scores + mask
     # The initial values act only on a row of −inf, and make it zeros.
-    limits = jnp.finfo(scores.dtype)
+    limits = np.finfo(scores.dtype)
     powers = jnp.exp(scores - lax.reduce(scores, limits.min, lax.max, [3])[..., None])
-    total = lax.reduce(powers, np.sqrt(limits.tiny), lax.add, [3])[..., None]
+    total = lax.reduce(powers, limits.eps**2, lax.add, [3])[..., None]
     if words is None:
         return Weights(powers, powers, total)
     keep = kept(words, _positions(op, powers.shape, corner), op.dropout)
@@ -65,11 +66,12 @@ def mix(weights: Weights, value: Array) -> Array:
     return _product(weights.dropped, value) / weights.total
 
 
-def gradients(block: Operands, weights: Weights, grad: Array) -> Operands:
+def gradients(block: Operands, weights: Weights, result: Array, grad: Array) -> Operands:
     """Those of the block's operands, given that of its result. A boolean mask's is None."""
     grad = grad / weights.total
-    shares = weights.dropped * _by_rows(grad, block.value)
-    scores = shares - weights.powers / weights.total * shares.sum(-1, keepdims=True)
+    # A softmax's gradient subtracts a weighted mean over the keys. The result holds that sum.
+    mean = stored((grad * result).sum(-1, keepdims=True))
+    scores = weights.dropped * _by_rows(grad, block.value) - weights.powers * mean
     masks = [None if mask.dtype == jnp.bool_ else _summed_to(mask, scores) for mask in block.masks]
     key, value = _by_columns(scores, block.query), _by_columns(weights.dropped, grad)
     return Operands(_product(scores, block.key), key, value, tuple(masks))  # type: ignore[arg-type]

@@ -32,6 +32,8 @@ def _refuse(op: Attention, attrs: Attributes, hint: Hint) -> str | None:
         return "takes as many heads of values as of keys"
     if min(queries, keys) == 1:
         return "takes more than one query and more than one key"
+    if attrs.derivatives != "none" and (queries % 2 or keys % 2):
+        return f"has a backward pass only for even lengths, got {queries} and {keys}"
     if op.causal and queries != keys:
         return "is causal only with one key for each query"
     if jax.sharding.get_abstract_mesh().size > 1:

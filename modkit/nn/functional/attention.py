@@ -74,7 +74,11 @@ def read_mask(mask: Operand, name: str, *, op: str) -> Array:
     """``mask`` as an array. Integers are refused: 0 and 1 could be meant in three ways."""
     array = as_array(mask)
     if array.dtype != jnp.bool_ and not jnp.issubdtype(array.dtype, jnp.floating):
-        raise ShapeError(f"takes a boolean or floating-point {name}, got {array.dtype}", op=op)
+        raise ShapeError(
+            f"takes a boolean or floating-point {name}, got {array.dtype}. If 1 marks a token, "
+            "pass mask == 1 to scaled_dot_product_attention, but mask == 0 to a layer",
+            op=op,
+        )
     return array
 
 

@@ -118,8 +118,8 @@ def project_heads(
     """The query, key and value as ``(batch, heads, time, head_dim)``, or without the batch."""
     projections = _read_projections(embed_dim, packed, separate, bias)
     names = ("query", "key", "value")
-    for name, given, (weight, _) in zip(names, inputs, projections, strict=True):
-        x = floating(given, name, op=_OP)
+    arrays = [floating(given, name, op=_OP) for name, given in zip(names, inputs, strict=True)]
+    for name, x, (weight, _) in zip(names, arrays, projections, strict=True):
         if x.ndim not in (2, 3):
             axes = "batch, time" if batch_first else "time, batch"
             raise ShapeError(
@@ -129,23 +129,23 @@ def project_heads(
             raise ShapeError(
                 f"takes {weight.shape[1]} {name} features, got {x.shape[-1]} in {x.shape}", op=_OP
             )
+    # Self-attention takes one product, and leaves the weight whole.
     if packed is not None and inputs[0] is inputs[1] and inputs[0] is inputs[2]:
-        projected = jnp.split(linear(inputs[0], packed, bias), 3, axis=-1)
+        projected = jnp.split(linear(arrays[0], packed, bias), 3, axis=-1)
     else:
-        projected = [linear(each, *pair) for each, pair in zip(inputs, projections, strict=True)]
-    q, k, v = [_split_heads(each, num_heads, batch_first) for each in projected]
+        projected = [linear(x, *pair) for x, pair in zip(arrays, projections, strict=True)]
+    heads: list[Array] = []
+    for x, features in zip(arrays, projected, strict=True):
+        split = features.reshape((*x.shape[:-1], num_heads, embed_dim // num_heads))
+        heads.append(jnp.moveaxis(split, _time_axis(x.ndim == 3, batch_first), -2))
+    q, k, v = heads
     if q.shape[:-2] != k.shape[:-2] or k.shape[:-1] != v.shape[:-1]:
         raise ShapeError(
             f"takes one batch size and one value for each key, with batch_first={batch_first}, "
             f"got query {inputs[0].shape}, key {inputs[1].shape} and value {inputs[2].shape}",
             op=_OP,
         )
-    return [q, k, v]
-
-
-def _split_heads(x: Array, count: int, batch_first: bool) -> Array:
-    split = x.reshape((*x.shape[:-1], count, x.shape[-1] // count))
-    return jnp.moveaxis(split, _time_axis(x.ndim == 3, batch_first), -2)
+    return heads
 
 
 def merge_heads(heads: Array, batch_first: bool) -> Array:
