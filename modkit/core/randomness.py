@@ -14,6 +14,7 @@ import numpy as np
 
 from modkit.core.levels import LOCK, TOP, Level, advice, birthplace, outside, reaches
 from modkit.errors import ArgumentError, ArgumentTypeError, StateError
+from modkit.types.elements import is_key_dtype
 
 HostState = np.ndarray[Any, np.dtype[np.uint32]]
 
@@ -79,7 +80,7 @@ def seed(n: int) -> None:
 
 def stream_of(key: jax.Array) -> Stream:
     """A new stream, owned here, that starts from a JAX key."""
-    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    typed = isinstance(key, jax.Array) and is_key_dtype(key.dtype)
     raw = getattr(key, "dtype", None) == np.uint32 and key.shape == (2,)
     if not (key.shape == () if typed else raw):
         got = f"{key.dtype} of shape {key.shape}" if hasattr(key, "dtype") else repr(key)

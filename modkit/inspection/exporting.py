@@ -23,6 +23,7 @@ from modkit.errors import ArgumentError, ArgumentTypeError, StateError
 from modkit.tracing import text
 from modkit.tracing.recording import recording
 from modkit.types import DenseTensor, TensorType, type_of
+from modkit.types.elements import is_key_dtype
 from modkit.types.tensor_type import is_symbolic
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -134,8 +135,7 @@ def _refuse_effects(module: Module, rehearsal: Rehearsal) -> None:
 
 
 def _on_host(array: jax.Array) -> Any:
-    is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)  # which NumPy cannot hold
-    return array if is_key else np.asarray(array)
+    return array if is_key_dtype(array.dtype) else np.asarray(array)  # NumPy cannot hold a key
 
 
 def _built_in(value: Any, other: Callable[[Any], Any]) -> Any:
