@@ -1,7 +1,7 @@
 """Attention of one block of queries to all the keys that it may see, and its backward pass.
 
-Arrays are ``(batch, heads, time, width)``. No step of the softmax selects between two arrays, so XLA
-can hand it to its matrix library together with the products, which works through them in cache.
+Arrays are ``(batch, heads, time, width)``. No step of the softmax selects between two arrays, so
+XLA can hand it to its matrix library along with the products, to be worked through in cache.
 """
 
 from typing import NamedTuple
