@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from modkit.kernels.channels import channels_first, channels_last
 from modkit.kernels.dispatching import dispatch
-from modkit.kernels.operation import DType, Padding, PerAxis, RuledOperation, Run, Shape
+from modkit.kernels.operation import DType, Operation, Padding, PerAxis, RuledOperation, Run, Shape
+from modkit.kernels.settings import derivatives
 from modkit.kernels.windows import pad_axes, split_padding, window_counts
 
 
@@ -168,6 +169,29 @@ class ConvWeightGrad(RuledOperation):
         return run(self.conv.transposed if position == 0 else self.conv, *others, cotangent)
 
 
+@dataclass(frozen=True)
+class GradientsTogether(Operation):
+    """The identity on ``x`` and ``weight``. A backward pass goes on once it has both gradients.
+
+    XLA would leave every weight's gradient for last, and so keep what they all need in memory.
+    """
+
+    input_shape: Shape
+    weight_shape: Shape
+    dtype: DType
+
+    @property
+    def out_shape(self) -> tuple[Shape, ...]:
+        return self.input_shape, self.weight_shape
+
+    @property
+    def out_dtype(self) -> tuple[DType, ...]:
+        return self.dtype, self.dtype
+
+    def reference(self, x: Array, weight: Array) -> tuple[Array, Array]:
+        return x, weight
+
+
 def conv(
     x: Array,
     weight: Array,
@@ -181,7 +205,7 @@ def conv(
     """Convolves ``(N, C, *spatial)`` with ``(O, C / groups, *window)``. Checks no arguments."""
     dtype = jnp.result_type(x, weight)
     op = Conv(x.shape, weight.shape, dtype, stride, padding, dilation, groups)
-    return _add_bias(dispatch(op, x.astype(dtype), weight.astype(dtype)), bias)
+    return _apply(op, x, weight, bias)
 
 
 def conv_transpose(
@@ -200,8 +224,12 @@ def conv_transpose(
     op = ConvTranspose(
         x.shape, weight.shape, dtype, stride, padding, output_padding, dilation, groups
     )
-    return _add_bias(dispatch(op, x.astype(dtype), weight.astype(dtype)), bias)
+    return _apply(op, x, weight, bias)
 
 
-def _add_bias(y: Array, bias: Array | None) -> Array:
+def _apply(op: Conv | ConvTranspose, x: Array, weight: Array, bias: Array | None) -> Array:
+    x, weight = x.astype(op.dtype), weight.astype(op.dtype)
+    if derivatives() == "reverse":
+        x, weight = dispatch(GradientsTogether(x.shape, weight.shape, op.dtype), x, weight)
+    y = dispatch(op, x, weight)
     return y if bias is None else channels_first(channels_last(y) + bias)

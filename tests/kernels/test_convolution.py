@@ -9,7 +9,7 @@ import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from modkit import kernels
+from modkit import kernels, nn
 from modkit.kernels import Conv, ConvTranspose, ConvWeightGrad, cpu, registry
 from tests.kernels import oracles
 from tests.kernels.oracles import FLOAT32, assert_close, conv2d, convs, normal
@@ -110,7 +110,7 @@ def test_winograd(conv):
 
 
 def test_winograd_in_chunks_of_which_the_last_is_short():
-    check("winograd", conv2d(59, 128, 2, 20))
+    check("winograd", conv2d(113, 128, 2, 20))
 
 
 @few
@@ -168,6 +168,22 @@ def test_half_precision_keeps_its_dtype_and_rounds_once(dtype):
         assert_close(got, want, float(jnp.finfo(dtype).eps))
 
 
+@pytest.mark.parametrize("wanted", [(0, 1), (0,), (1,)])
+def test_gradients_that_wait_for_each_other_are_unchanged(wanted):
+    conv = conv2d(2, 16, 2, 64, window=1)
+    x, weight, grad = map(normal, (conv.input_shape, conv.weight_shape, conv.out_shape))
+
+    def loss(*operands):
+        with kernels.differentiated("reverse"):
+            return jnp.vdot(nn.functional.conv2d(*operands), grad)
+
+    both = np.einsum("nohw,ocij->nchw", grad, weight), np.einsum("nohw,nchw->oc", grad, x)
+    with kernels.running_here():
+        gradients = kernels.jit(jax.grad(loss, wanted))(x, weight)
+    for position, got in zip(wanted, gradients, strict=True):
+        assert_close(got.squeeze(), both[position])
+
+
 def test_an_empty_batch_gives_an_empty_result_and_a_zero_gradient():
     conv = conv2d(0, 3, 4, 5)
     x, weight = jnp.zeros(conv.input_shape), jnp.ones(conv.weight_shape)
@@ -180,7 +196,7 @@ def test_an_empty_batch_gives_an_empty_result_and_a_zero_gradient():
     ("conv", "forward", "transpose", "weight_grad"),
     [
         (conv2d(32, 3, 32, 32), "elementwise", "channels_last", "channels_last"),
-        (conv2d(32, 32, 64, 16), "channels_last", "channels_last", "channels_last"),
+        (conv2d(32, 16, 64, 16), "channels_last", "channels_last", "channels_last"),
         (conv2d(32, 128, 128, 16), "winograd", "winograd", "winograd"),
         (conv2d(1, 512, 512, 7), "patches", "patches", "patches"),
         (conv2d(32, 96, 96, 32, stride=2, groups=96), *["elementwise"] * 3),

@@ -54,12 +54,11 @@ def stored(x: Arrays) -> Arrays:
 
 
 def transposed_product(a: Array, b: Array) -> Array:
-    """``a.T @ b`` over the last two axes.
-
-    The oldest compiler runs that at half its rate, unless a transposed copy of ``a`` is made first.
-    """
-    columns = a.swapaxes(-1, -2)
-    return (stored(columns) if 2 * a.shape[-1] <= b.shape[-1] >= 256 else columns) @ b
+    """``a.T @ b``. The oldest compiler is slow at that, so a narrow operand is turned first."""
+    narrow, wide = sorted((a.shape[1], b.shape[1]))
+    if 2 * narrow > wide or len(a) > 16 * wide:
+        return a.T @ b
+    return stored(a.T) @ b if a.shape[1] == narrow else stored(stored(b.T) @ a).T
 
 
 def map_chunks(function: Callable[[Array], Array], most: int, x: Array) -> Array:

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
 
-from modkit.kernels.convolution import Conv, ConvTranspose, ConvWeightGrad
+from modkit.kernels.convolution import Conv, ConvTranspose, ConvWeightGrad, GradientsTogether
 from modkit.kernels.cpu import dense, elementwise, patches, winograd
-from modkit.kernels.cpu.arrays import enter, leave, refuse_shapes, stored, working_dtype
+from modkit.kernels.cpu.arrays import VECTOR, enter, leave, refuse_shapes, stored, working_dtype
 from modkit.kernels.cpu.sliding import Sliding
 from modkit.kernels.registry import Hint, Implementation
 from modkit.kernels.settings import Attributes
@@ -89,8 +91,8 @@ def _refuse_winograd(case: _Case, attrs: Attributes) -> str | None:
     if attrs.precision not in (None, "default", "bfloat16"):
         return f"rounds more than precision {attrs.precision!r} allows"
     narrow, wide = sorted((case.inputs, case.outputs))
-    if narrow < 64:
-        return f"is faster from 64 channels, got {narrow}"
+    if narrow < 32:
+        return f"is faster from 32 channels, got {narrow}"
     tiles = math.prod(winograd.tiles(case.sliding.counts))
     total = conv.input_shape[0] * tiles
     if math.prod(case.sliding.counts) < 0.75 * tiles * winograd.TILE**2:
@@ -106,6 +108,10 @@ def _refuse_patches(case: _Case, attrs: Attributes) -> str | None:
     conv = case.conv
     if conv.groups > 1:
         return "takes one group"
+    if (channels := conv.weight_shape[1]) < VECTOR:
+        return f"is faster from {VECTOR} channels, got {channels}"
+    if isinstance(case.op, ConvTranspose) and (overlaps := math.prod(case.sliding.reach)) > 27:
+        return f"would unroll {overlaps} overlaps, over 27"
     windows, most = conv.input_shape[0] * math.prod(case.sliding.counts), 8 * conv.weight_shape[0]
     return f"is faster for at most {most} windows, got {windows}" if windows > most else None
 
@@ -194,6 +200,25 @@ def _weight_grad_on_patches(op: ConvWeightGrad, x: Array, grad: Array) -> Array:
     return result.astype(op.out_dtype)
 
 
+@jax.custom_jvp
+def _together(x: Array, weight: Array) -> tuple[Array, Array]:
+    return x, weight
+
+
+@partial(_together.defjvp, symbolic_zeros=True)
+def _tangents_together(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
+    if any(isinstance(each, SymbolicZero) for each in tangents):
+        return primals, tangents
+    x, weight = stored((jnp.moveaxis(tangents[0], 1, -1), tangents[1]))
+    return primals, (jnp.moveaxis(x, -1, 1), weight)
+
+
+def _refuse_together(op: GradientsTogether, attrs: Attributes, hint: Hint) -> str | None:
+    if reason := refuse_shapes(op.input_shape):
+        return reason
+    return "saves too little memory" if math.prod(op.input_shape) < 2**17 else None
+
+
 def _formulation(
     name: str,
     rule: Callable[[_Case, Attributes], str | None],
@@ -259,5 +284,8 @@ IMPLEMENTATIONS = [
         _refuse_channels_last,
         _copies,
         _all_three(dense.forward, dense.transpose, dense.weight_grad),
+    ),
+    Implementation(
+        "barrier", GradientsTogether, lambda op, *pair: _together(*pair), _refuse_together, "cpu"
     ),
 ]

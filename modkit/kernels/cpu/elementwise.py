@@ -22,9 +22,10 @@ _UNROLLED = 16
 
 def forward(sliding: Sliding, x: Array, weight: Array) -> Array:
     width, outputs = weight.shape[-2:]
-    rows = _rows(weight)
+    x, rows = _operands(sliding.padded(x), weight)
+    sliding = replace(sliding, before=(0,) * len(sliding.before))
     if width == x.shape[-1]:
-        taps = sliding.taps(x, store=True)
+        taps = sliding.taps(x)
         columns = [lax.index_in_dim(tap, i, -1) for tap in taps for i in range(width)]
         # The oldest compiler vectorises the loop over the outputs only if it has no remainder.
         spare = -outputs % VECTOR if outputs > VECTOR // 2 else 0
@@ -32,14 +33,14 @@ def forward(sliding: Sliding, x: Array, weight: Array) -> Array:
     # A group's i-th input is copied to line up with its outputs, so that the loop vectorises.
     inputs = [lax.slice_in_dim(x, i, None, width, -1) for i in range(width)]
     lined_up = [jnp.repeat(each, outputs // each.shape[-1], -1) for each in inputs]
-    by_input = [sliding.taps(each, store=True) for each in lined_up]
+    by_input = [sliding.taps(each, store=each.shape != x.shape or width > 1) for each in lined_up]
     return _weighted_sum([tap for taps in zip(*by_input, strict=True) for tap in taps], list(rows))
 
 
 def transpose(sliding: Sliding, groups: int, sizes: Shape, grad: Array, weight: Array) -> Array:
     if weight.shape[-2:] != (1, groups):
         return dense.transpose_by_phase(forward, sliding, groups, sizes, grad, weight)
-    rows = _rows(weight)
+    rows = stored(lax.collapse(weight, 0, -1))
 
     def share(elements: np.ndarray[Any, Any], grad: Array) -> Array:
         if elements.size == 1:
@@ -61,14 +62,11 @@ def depthwise_weight_grad(sliding: Sliding, groups: int, x: Array, grad: Array) 
     counts = tuple(math.ceil(m / b) * b for m, b in zip(sliding.counts, block, strict=True))
     grad = pad_axes(grad, 1, tuple((0, c - m) for c, m in zip(counts, sliding.counts, strict=True)))
     x = stored(replace(sliding, counts=counts).padded(jnp.repeat(x, channels // groups, -1)))
-    pitches = np.array([math.prod(x.shape[axis:-1]) for axis in range(2, x.ndim)])
-
-    def offsets(shape: Sequence[int], steps: Any) -> np.ndarray[Any, Any]:
-        return np.asarray((pitches * steps) @ np.indices(shape).reshape(len(shape), -1), np.int32)
-
-    corners = offsets(np.floor_divide(counts, block), np.multiply(block, sliding.stride))
-    places = corners[:, None, None] + offsets(sliding.window, sliding.dilation)[:, None]
-    flat, within = lax.collapse(x, 1, -1), offsets(block, sliding.stride).tolist()
+    steps = tuple(np.multiply(block, sliding.stride))
+    blocks = replace(sliding, counts=tuple(np.floor_divide(counts, block)), stride=steps)
+    places = blocks.places(x.shape[1:-1])[..., None]
+    within = replace(sliding, counts=block).places(x.shape[1:-1])[:, 0].tolist()
+    flat = lax.collapse(x, 1, -1)
     axes = lax.GatherDimensionNumbers((0, 3), (1,), (1,))
     taps = [
         lax.gather(flat[:, start:], places, axes, (len(x), 1, channels), mode="promise_in_bounds")
@@ -91,9 +89,12 @@ def _block(counts: Shape) -> Shape:
     return tuple(sides)
 
 
-def _rows(weight: Array) -> Array:
-    """Stored, or XLA would read the caller's weight at a stride in the innermost loop."""
-    return stored(lax.collapse(weight, 0, -1))
+def _operands(x: Array, weight: Array) -> tuple[Array, Array]:
+    """Both stored, or XLA would read the caller's weight at a stride in the innermost loop.
+
+    Tying the weight to ``x`` keeps it one array, where a holder would prepare each row apart.
+    """
+    return stored((stored(x), lax.collapse(weight, 0, -1)))
 
 
 def _weighted_sum(terms: Sequence[Array], weights: Sequence[Array]) -> Array:

@@ -46,10 +46,6 @@ def _deviations(op: Norm, x: Array, origin: Array, offset: Array) -> Array:
     return x - offset if op.spans_images else x - origin - offset
 
 
-def _copies(count: int, *arrays: Array) -> list[tuple[Array, ...]]:
-    return stored([arrays] * count)
-
-
 def _forward(
     op: Norm, x: Array, weight: Array, bias: Array
 ) -> tuple[tuple[Array, Array, Array], _Saved]:
@@ -61,7 +57,7 @@ def _forward(
         origin = _origin(op, x)
         offset = _group_mean(op, x - _per_channel(op, origin))
     centre = _per_channel(op, origin), _per_channel(op, offset)
-    first, second = (_deviations(op, x, *each) for each in _copies(2, *centre))
+    first, second = (_deviations(op, x, *each) for each in stored([centre] * 2))
     variance = _group_mean(op, first * first)
     scale = _per_channel(op, lax.rsqrt(variance + op.eps))
     y = second * (scale * weight) + bias
@@ -70,8 +66,8 @@ def _forward(
 
 def _backward(op: Norm, saved: _Saved, grads: tuple[Array, ...]) -> tuple[Array, Array, Array]:
     x, *small = saved
-    grad, leading = stored(grads[0]), tuple(range(x.ndim - 1))
-    weights, origins, offsets, scales = zip(*_copies(3, *small), strict=True)
+    (grad, copies), leading = stored((grads[0], [small] * 3)), tuple(range(x.ndim - 1))
+    weights, origins, offsets, scales = zip(*copies, strict=True)
     deviations = [_deviations(op, x, *each) for each in zip(origins, offsets, strict=True)]
     sums = grad.sum(op.axes, keepdims=True)
     if op.axes:

@@ -5,6 +5,7 @@ Here ``weight`` is the caller's ``(O, C, *window)``. The other arrays are channe
 """
 
 import math
+from functools import reduce
 from typing import Any
 
 import jax.numpy as jnp
@@ -20,8 +21,8 @@ from modkit.kernels.windows import pad_axes
 def forward(sliding: Sliding, x: Array, weight: Array) -> Array:
     sliding, unused = sliding.trimmed(x.shape[1:-1])
     rows, matrix = _rows(sliding, x), _matrix(weight, unused)
-    # The right operand of a product is copied on every call, so it had better be the smaller.
-    product = stored(matrix @ rows.T).T if len(rows) < len(matrix) else rows @ matrix.T
+    # The right operand of a product is copied on every call, which few rows cannot repay.
+    product = stored(matrix @ rows.T).T if 4 * len(rows) <= len(matrix) else rows @ matrix.T
     return product.reshape(len(x), *sliding.counts, -1)
 
 
@@ -38,10 +39,16 @@ def transpose(sliding: Sliding, sizes: Shape, grad: Array, weight: Array) -> Arr
     shares = shares.reshape(len(grad), -1, channels, sliding.area)
     if sliding.area == 1 and sliding.is_tiling and not any(map(any, sliding.padding(sizes))):
         return shares.reshape(len(grad), *sizes, channels)
-    readers, real = _readers(sliding, sizes)
-    axes = lax.GatherDimensionNumbers((1, 3), (1, 3), (1, 3))
-    taken = lax.gather(shares, readers, axes, (len(grad), 1, channels, 1), mode="promise_in_bounds")
-    total = stored(jnp.where(real[:, None, :, None], taken, 0)).sum(0)
+    axes = lax.GatherDimensionNumbers((0, 2), (1, 3), (1, 3))
+
+    def taken(pairs: np.ndarray[Any, Any]) -> Array:
+        indices = np.stack(np.divmod(pairs.clip(0), sliding.area), -1)
+        each = lax.gather(
+            shares, indices, axes, (len(grad), 1, channels, 1), mode="promise_in_bounds"
+        )
+        return each if pairs.min() >= 0 else jnp.where(pairs[:, None] >= 0, each, 0)
+
+    total = stored(reduce(lax.add, map(taken, _readers(sliding, sizes))))
     return total.reshape(len(grad), *sizes, channels)
 
 
@@ -49,28 +56,28 @@ def _rows(sliding: Sliding, x: Array) -> Array:
     """A row for each window, in the order of the weight's last axes."""
     if sliding.area == 1:
         return lax.collapse(sliding.taps(x)[0], 0, -1)
-    windows = stored(jnp.moveaxis(sliding.windows(x), -1, 2))
-    return windows.reshape(-1, x.shape[-1] * sliding.area)
+    x = stored(sliding.padded(x))
+    places = sliding.places(x.shape[1:-1])
+    windows = lax.collapse(x, 1, -1).at[:, places].get(mode="promise_in_bounds")
+    return stored(windows.swapaxes(2, 3)).reshape(-1, x.shape[-1] * sliding.area)
 
 
 def _matrix(weight: Array, unused: tuple[tuple[int, int], ...]) -> Array:
     return lax.collapse(pad_axes(weight, 2, tuple((-low, -high) for low, high in unused)), 1)
 
 
-def _readers(sliding: Sliding, sizes: Shape) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]:
-    """Down each position's column, the windows that read it and as which of their elements.
-
-    The columns are filled up to one length, and the second array marks the real entries.
-    """
-    rank = len(sizes)
-    windows, elements = np.split(np.indices((*sliding.counts, *sliding.window)), 2)
-    steps = np.reshape([sliding.stride, sliding.dilation, sliding.before], (3, rank, 1))
-    at = windows.reshape(rank, -1) * steps[0] + elements.reshape(rank, -1) * steps[1] - steps[2]
-    (pairs,) = ((at >= 0) & (at < np.reshape(sizes, (rank, 1)))).all(0).nonzero()
-    places = np.ravel_multi_index(tuple(at[:, pairs]), sizes)
+def _readers(sliding: Sliding, sizes: Shape) -> np.ndarray[Any, Any]:
+    """Down each position's column, the numbers of the windows' elements that read it, then -1."""
+    padding = sliding.padding(sizes)
+    positions = np.arange(math.prod(sizes)).reshape(sizes)
+    positions = np.pad(positions, np.maximum(padding, 0), constant_values=-1)
+    positions = positions[tuple(slice(max(0, -low), None) for low, _ in padding)]
+    read = positions.ravel()[sliding.places(positions.shape).ravel()]
+    (pairs,) = (read >= 0).nonzero()
+    places = read[pairs]
     order = np.argsort(places, kind="stable")
     places, pairs = places[order], pairs[order]
     ranks = np.arange(len(places)) - np.searchsorted(places, places)
     table = np.full((ranks.max(initial=0) + 1, math.prod(sizes)), -1, np.int32)
     table[ranks, places] = pairs
-    return np.stack(np.divmod(table.clip(0), sliding.area), -1), table >= 0
+    return table

@@ -89,16 +89,14 @@ class Sliding:
             for start in itertools.product(*starts)
         ]
 
-    def windows(self, x: Array) -> Array:
-        """Every window's elements, as ``(N, windows, *window, C)``."""
-        rank = len(self.window)
-        starts = np.indices(self.counts, np.int32).reshape(rank, -1).T * np.int32(self.stride)
-        spans = ((k - 1) * d + 1 for k, d in zip(self.window, self.dilation, strict=True))
-        spatial = tuple(range(1, rank + 1))
-        axes = lax.GatherDimensionNumbers((0, *range(2, rank + 3)), (), spatial)
-        sizes = (len(x), *spans, x.shape[-1])
-        spanned = lax.gather(stored(self.padded(x)), starts, axes, sizes, mode="promise_in_bounds")
-        return lax.slice(spanned, (0,) * spanned.ndim, spanned.shape, (1, 1, *self.dilation, 1))
+    def places(self, sizes: Shape) -> np.ndarray[Any, Any]:
+        """Where each window's elements lie in a flattened array of ``sizes``, without padding."""
+        pitches = np.array([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))])
+        starts, elements = (
+            (pitches * steps) @ np.indices(shape).reshape(len(sizes), -1)
+            for shape, steps in ((self.counts, self.stride), (self.window, self.dilation))
+        )
+        return np.asarray(starts[:, None] + elements, np.int32)
 
     def trimmed(self, sizes: Shape) -> "tuple[Sliding, Padding]":
         """Without the elements that only ever meet padding, and their number at each end.

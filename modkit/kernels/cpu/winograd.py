@@ -22,7 +22,7 @@ Matrix: TypeAlias = np.ndarray[Any, Any]
 
 TILE = 4
 _POINTS = 6
-_WHOLE_BYTES = 24 << 20
+_WHOLE_BYTES = 48 << 20
 _CHUNK_BYTES = 6 << 20
 _LEAST_TILES = 128
 
@@ -82,7 +82,7 @@ def transpose(sliding: Sliding, groups: int, sizes: Shape, grad: Array, weight: 
     def convolve(grad: Array) -> Array:
         products = _grad_at_points(counts, shifts, grad) @ evaluated
         products = products.reshape(_POINTS, _POINTS, len(grad), *counts, -1)
-        result = _overlap(list(stored(_overlap(list(products), 2))), 3)
+        result = _overlap(stored(_overlap(products, 3)), 4)
         result = result.reshape(len(grad), counts[0] * TILE, counts[1] * TILE, -1)
         return stored(result[:, cuts[0] : cuts[0] + sizes[0], cuts[1] : cuts[1] + sizes[1]])
 
@@ -130,21 +130,26 @@ def _at_points(matrix: Matrix, counts: Shape, before: Sequence[int], x: Array) -
     return points.reshape(_POINTS**2, -1, x.shape[-1])
 
 
-def _overlap(parts: Sequence[Array], axis: int) -> Array:
-    """The transpose of evaluating the input along ``axis``, where ``parts`` have their tiles.
+def _overlap(points: Array, axis: int) -> Array:
+    """The transpose of evaluating the input, from the first axis and the tiles along ``axis``.
 
     Of a tile's six positions, the first falls into the tile before and the last into the next one.
     Each of those two depends on one point alone.
     """
-    total, count = _combine(_INPUT.T[1:-1], parts, axis + 1), parts[0].shape[axis]
-    for point, step in ((0, 1), (-1, -1)):
-        neighbours = np.arange(count) + step
-        factors = np.zeros((count, TILE), total.dtype)
-        factors[(neighbours >= 0) & (neighbours < count), -1 - point] = _INPUT[point, point]
-        taken = jnp.take(parts[point], neighbours.clip(0, count - 1), axis, mode="clip")
-        factors = factors.reshape(count, TILE, *[1] * (total.ndim - axis - 2))
-        total += jnp.expand_dims(taken, axis + 1) * factors
-    return total
+    count = points.shape[axis]
+    # XLA fuses a gather only if every element of it is read once, so the inner positions take one.
+    sources, neighbours = (
+        np.array([_POINTS - 1, 0, 0, 0]),
+        np.arange(count)[:, None] + [-1, 0, 0, 1],
+    )
+    factors = np.array([_INPUT[-1, -1], 0, 0, _INPUT[0, 0]]) * (neighbours % (count + 1) < count)
+    indices = np.stack(np.broadcast_arrays(sources, neighbours.clip(0, count - 1)), -1)
+    kept = tuple(each for each in range(points.ndim) if each not in (axis - 1, axis))
+    sizes = [1 if each in (0, axis) else size for each, size in enumerate(points.shape)]
+    axes = lax.GatherDimensionNumbers(kept, (0, axis), (0, axis))
+    edges = lax.gather(points, indices.astype(np.int32), axes, sizes, mode="promise_in_bounds")
+    factors = factors.astype(points.dtype).reshape(count, TILE, *[1] * (points.ndim - axis - 1))
+    return _combine(_INPUT.T[1:-1], list(points), axis) + edges * factors
 
 
 def _combine(matrix: Matrix, parts: Sequence[Array], axis: int) -> Array:

@@ -127,7 +127,9 @@ def local_response_norm(
     total = jnp.zeros_like(last)
     for shift in range(size):
         total += squares[..., shift : shift + x.shape[1]]
-    y = last / (k + alpha / size * total) ** beta
+    base = k + alpha / size * total
+    # XLA computes a power one element at a time, and these two a vector at a time.
+    y = last * jnp.exp(-beta * jnp.log(base)) if k > 0 and alpha >= 0 else last / base**beta
     return _restored(y, x)
 
 
@@ -216,8 +218,11 @@ def _channel_norm(
         return _restored(y if shift is None else y + shift, x)
     count = math.prod(last.shape[axis] for axis in axes)
     if count == 1:
+        advice = ". To predict, call .eval() first; to train, use a larger batch"
+        advice = advice if axes[0] == 0 else ""
         raise ShapeError(
-            f"needs more than one value per channel to take a variance, got {x.shape}", op=op
+            f"needs more than one value per channel to take a variance, got {x.shape}{advice}",
+            op=op,
         )
     norm = kernels.Norm(last.shape, x.dtype, axes, x.shape[1], eps)
     y, mean, variance = kernels.dispatch(norm, last, factor, shift)
