@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 import sys
-from collections import deque
+from collections import UserList, deque
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from pathlib import PurePath
@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 ATOMS = frozenset({NoneType, bool, int, float, complex, str, bytes})
-SEQUENCES = (list, tuple, deque)
+SEQUENCES = (list, tuple, deque, UserList)
 ARRAYS = (jax.Array, np.ndarray)
 
 _TRUSTED = sys.stdlib_module_names | {"jax", "jaxlib", "ml_dtypes", "modkit", "numpy"}

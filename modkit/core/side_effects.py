@@ -98,7 +98,7 @@ def _generator_states(survey: Survey) -> dict[str, bytes]:
 def _restore(owner: Any, saved: Any) -> None:
     """Put back a container or a record of the model, so that no tracer stays in it."""
     if isinstance(owner, MutableSequence):
-        owner.clear()
+        MutableSequence.clear(owner)  # an array.array has no clear before Python 3.13
         owner.extend(saved)
     elif isinstance(owner, dict | set):
         owner.clear()

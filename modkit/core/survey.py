@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import copy
 import enum
 import operator
@@ -177,7 +178,7 @@ class Survey:
             self._visit_class(kind)
         elif isinstance(node, (*SEQUENCES, Mapping)):
             self._visit_container(path, node, tie)
-        elif isinstance(node, set | bytearray | np.ndarray):
+        elif isinstance(node, set | bytearray | array.array | np.ndarray):
             if (id(node), WHOLE) not in self._ignored:
                 self._note(path, kind, before := _frozen(node))
                 self._watch(path, node, WHOLE, lambda: _frozen(node) == before, tie)

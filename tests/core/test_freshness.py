@@ -1,9 +1,10 @@
 """Whatever changes after a compiled call, the next call sees it."""
 
+import array
 import sys
 import types
 import warnings
-from collections import deque
+from collections import UserList, deque
 
 import jax
 import jax.numpy as jnp
@@ -372,13 +373,32 @@ def test_compiled_code_may_not_change_a_plain_object_or_draw_from_numpy():
         holder.compiled(lambda m, x: m.rng.normal() * x)(ONE)
 
 
-@pytest.mark.parametrize("kind", [list, deque, lambda items: deque(items, maxlen=2)])
+@pytest.mark.parametrize("kind", [list, UserList, deque, lambda items: deque(items, maxlen=2)])
 def test_a_refused_append_leaves_no_tracer_in_the_model(kind):
     holder = mk.ModuleHolder(Scale())
     holder.seen = kind([1, 2])
     with pytest.raises(mk.StateError, match="changing 'seen"):
         holder.compiled(lambda m, x: m.seen.append(x))(ONE)
     assert holder.seen == kind([1, 2])
+
+
+@pytest.mark.parametrize("kind", [UserList, bytearray, lambda items: array.array("d", items)])
+def test_a_rarer_sequence_is_watched_like_a_list(kind):
+    holder = mk.ModuleHolder(Scale())
+    holder.gains = kind([1])
+    scaled = holder.compiled(lambda m, x: m.gains[0] * x)
+    assert scaled(ONE) == 1
+    holder.gains[0] = 2
+    assert scaled(ONE) == 2
+    with pytest.raises(mk.StateError, match="changing 'gains"):
+        holder.compiled(lambda m, x: m.gains.append(3))(ONE)
+    assert holder.gains == kind([2])
+
+
+def test_layers_in_a_user_list_are_tracked():
+    model = mk.Module()
+    model.layers = UserList([mk.nn.Linear(1, 1, bias=False)])
+    assert list(jax.tree.map(jnp.copy, model).state_dict()) == ["layers.0.weight"]
 
 
 def test_a_copy_through_jax_sees_a_buffers_new_setting():
