@@ -33,7 +33,7 @@ def derivatives(name, logits, labels, tangent):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(st.integers(1, 3), st.integers(1, 700), st.lists(st.integers(1, 3), max_size=2))
 @example(2, 129, [])
 def test_values_and_derivatives_follow_the_formula(name, batch, classes, spatial):

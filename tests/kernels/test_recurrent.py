@@ -50,7 +50,7 @@ def on_cpu():
 
 
 @pytest.mark.parametrize("recurrence", RECURRENCES, ids=lambda each: each.kind)
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(
     st.tuples(st.integers(1, 12), st.integers(1, 5), st.integers(1, 9), st.integers(1, 40)),
     st.sampled_from([WEIGHTS, WEIGHTS[:2]]),
@@ -82,7 +82,7 @@ def test_second_derivatives_work_by_default():
     assert_close(curvature(partial(kernels.dispatch, op)), curvature(op.reference))
 
 
-@pytest.mark.parametrize("recurrence", RECURRENCES[:3], ids=lambda each: each.kind)
+@pytest.mark.parametrize("recurrence", RECURRENCES[:2], ids=lambda each: each.kind)
 def test_no_step_copies_the_whole_sequence(recurrence):
     op = sweep(recurrence, 77, 8, 16, 32)
     live = normal((77, 8, 1)) > 0

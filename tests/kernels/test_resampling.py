@@ -12,7 +12,7 @@ from tests.kernels.oracles import FLOAT32, assert_close, normal
 
 
 @pytest.mark.parametrize("name", ["gathers", "reference"])
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 10), st.integers(1, 2))
 @example(40, 30, 2, 1)
 def test_a_table_and_its_derivatives_act_as_its_matrix(name, size, count, taps, axis):

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.kernels.cpu.arrays import refuse_shapes, stored
+from modkit.kernels.cpu.arrays import refuse_shapes, stored, transposed_product
 from modkit.kernels.cpu.recurrent_gates import Gates, squash, squash_gradients, update
 from modkit.kernels.recurrent import Recurrence, State, Sweep, Weights, where_live
 from modkit.kernels.registry import Hint, Implementation
@@ -21,7 +21,7 @@ Arrays: TypeAlias = tuple[Array, ...]
 Saved: TypeAlias = tuple[Array, Arrays, Array | None, Gates, State]
 """The input, the weights, the mask, every step's gates, and the states around the steps."""
 
-_PLAIN = frozenset({"weight_ih", "weight_hh", "bias_ih", "bias_hh"})
+_PLAIN = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 _STEPS_TO_REPAY_A_COPY = 8
 
 
@@ -32,7 +32,8 @@ class _Cell:
         self.recurrence = op.recurrence
         self.weights: Weights = dict(zip(op.weights, weights, strict=True))
         # XLA repacks a product's right side at every step, and faster if it is not transposed.
-        repaid = op.shape[0] >= _STEPS_TO_REPAY_A_COPY
+        # A single step has no loop, so XLA makes no copy, and a holder makes it once.
+        repaid = not 1 < op.shape[0] < _STEPS_TO_REPAY_A_COPY
         self.columns = self.weights["weight_hh"].T if repaid else None
 
     def from_inputs(self, xs: Array) -> Array:
@@ -41,7 +42,7 @@ class _Cell:
     def gates(self, h: Array, from_x: Array) -> Gates:
         from_h = h @ (self.weights["weight_hh"].T if self.columns is None else self.columns)
         bias_ih, bias_hh = self.weights.get("bias_ih", 0.0), self.weights.get("bias_hh", 0.0)
-        return squash(self.recurrence, from_x + bias_ih, from_h + bias_hh)
+        return stored(squash(self.recurrence, from_x + bias_ih, from_h + bias_hh))
 
 
 def _scan(op: Sweep, xs: Array, initial: State, weights: Arrays, live: Array | None) -> Arrays:
@@ -76,7 +77,7 @@ def _forward(
     def step(count: Array, carry: tuple[State, Gates, State]) -> tuple[State, Gates, State]:
         state, all_gates, states = carry
         time = steps - 1 - count if op.reverse else count
-        gates = stored(cell.gates(state[0], _read(all_gates[0], time)))
+        gates = cell.gates(state[0], _read(all_gates[0], time))
         state = where_live(_read(live, time), update(op.recurrence, gates, state), state)
         return state, _write(all_gates, gates, time), _write(states, state, time + shift)
 
@@ -108,19 +109,23 @@ def _backward(op: Sweep, saved: Saved, grads: Arrays) -> tuple[Array, State, Arr
         return (of_h, *of_rest), _write(all_gates, of_products, time)
 
     of_initial, of_products = lax.fori_loop(0, steps, step, (tuple(grads[1:]), all_gates))
-    of_from_x, of_from_h = (lax.collapse(of_products[i], 0, 2) for i in (0, -1))
-    of_weights = {
-        "weight_ih": _weight_gradient(xs, of_from_x),
-        "weight_hh": _weight_gradient(states[0][shift : shift + steps], of_from_h),
-        "bias_ih": of_from_x.sum(0),
-        "bias_hh": of_from_h.sum(0),
-    }
-    of_xs = (of_from_x @ named["weight_ih"]).reshape(xs.shape)
-    return of_xs, of_initial, tuple(of_weights[name] for name in op.weights), None
+    of_xs = lax.collapse(of_products[0], 0, 2) @ named["weight_ih"]
+    of_weights = _weight_gradients(xs, states[0][shift : shift + steps], of_products)
+    return of_xs.reshape(xs.shape), of_initial, tuple(of_weights[name] for name in op.weights), None
 
 
-def _weight_gradient(inputs: Array, grads: Array) -> Array:
-    return stored(stored(lax.collapse(inputs, 0, 2).T) @ grads).T
+def _weight_gradients(xs: Array, hs: Array, of_products: Gates) -> Weights:
+    """Sums over time and the batch, given what each step multiplied and the products' gradients."""
+    grads = [lax.collapse(each, 0, 2) for each in of_products]
+
+    def product(inputs: Array, grad: Array) -> Array:
+        return stored(transposed_product(stored(lax.collapse(inputs, 0, 2)), grad)).T
+
+    if len(grads) == 1:
+        ih, hh = jnp.split(product(jnp.concatenate([xs, hs], -1), grads[0]), [xs.shape[-1]], -1)
+    else:
+        ih, hh = product(xs, grads[0]), product(hs, grads[1])
+    return dict(zip(_PLAIN, (ih, hh, grads[0].sum(0), grads[-1].sum(0)), strict=True))
 
 
 _in_place = jax.custom_vjp(_scan, nondiff_argnums=(0,))
@@ -129,7 +134,7 @@ _in_place.defvjp(_forward, _backward)
 
 def _refuse(op: Sweep, attrs: Attributes, hint: Hint) -> str | None:
     plain = Recurrence(op.recurrence.kind, op.recurrence.nonlinearity)
-    if op.recurrence != plain or not _PLAIN.issuperset(op.weights):
+    if op.recurrence != plain or set(op.weights).difference(_PLAIN):
         return "takes no projection, peepholes, layer norm, coupled gates or clipping"
     return refuse_shapes(op.shape, op.sizes)
 
