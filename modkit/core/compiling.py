@@ -167,8 +167,8 @@ class Compiler(Generic[Extra]):
         self.binding: Binding[Extra]
         """That of the call under way."""
 
-    def program(self, layout: Layout | None, objects: Sequence[Any]) -> Callable[..., Any]:
-        """The program for such a call. It takes the cells of ``self.binding``."""
+    def program(self, layout: Layout | None, objects: Sequence[Any]) -> Any:
+        """What ``build`` makes for such a call. It takes the cells of ``self.binding``."""
         key = tuple(map(id, objects)) if objects else ()
         binding = self._bindings.get(key)
         if binding is None or not binding.survey.current():
