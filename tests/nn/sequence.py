@@ -8,6 +8,7 @@ import pytest
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 import modkit as mk
+from tests.nn.ways import QUICK_COMPILE
 
 eager_and_compiled = pytest.mark.parametrize(
     "wrap", [lambda layer: layer, mk.ModuleHolder], ids=["eager", "holder"]
@@ -15,8 +16,8 @@ eager_and_compiled = pytest.mark.parametrize(
 
 
 def quickly(function):
-    """A bare ``jax.jit`` that optimises little: compiling takes nearly all of the time here."""
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+    """A bare ``jax.jit`` that optimises little."""
+    return jax.jit(function, compiler_options=QUICK_COMPILE)
 
 
 def normal(*shape, seed=0):

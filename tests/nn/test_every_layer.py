@@ -11,8 +11,7 @@ from hypothesis import Phase, find, settings
 import modkit as mk
 from modkit import nn
 from tests.nn.registry import registered
-
-QUICK_COMPILE = {"xla_backend_optimization_level": 0}
+from tests.nn.ways import QUICK_COMPILE
 
 
 def test_every_layer_has_cases():

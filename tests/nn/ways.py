@@ -8,6 +8,9 @@ import pytest
 
 import modkit as mk
 
+# Compiling takes nearly all of a test's time, and its arrays are tiny.
+QUICK_COMPILE = {"xla_backend_optimization_level": 0}
+
 
 class Probe(mk.Module):
     """Keeps what ``model`` returns. Its own parameter gives the Trainer something to train."""

@@ -11,6 +11,7 @@ import torch
 
 import modkit as mk
 from modkit import kernels, nn
+from tests.nn.ways import QUICK_COMPILE
 
 torch.set_num_threads(1)
 
@@ -22,8 +23,6 @@ TORCH_REFUSALS = (
     ValueError,
     ZeroDivisionError,
 )
-# Compiling takes nearly all of the time here, and the arrays are tiny.
-QUICK_COMPILE = {"xla_backend_optimization_level": 0}
 
 
 @dataclass

@@ -13,7 +13,8 @@ import modkit as mk
 from modkit import nn
 from modkit.types import SelectedRows, TensorArray, TensorType, type_info, type_of
 from tests.nn.registry import registered
-from tests.nn.test_every_layer import QUICK_COMPILE, telling_case
+from tests.nn.test_every_layer import telling_case
+from tests.nn.ways import QUICK_COMPILE
 from tests.shapes.checking import HEADER, check
 from tests.shapes.test_layers import arguments_text, described, text_of
 
