@@ -20,7 +20,7 @@ _MOST_SEPARATE_TAPS = 8
 
 @dataclass(frozen=True)
 class Resample(RuledOperation):
-    """:func:`sum_of_taps` along any axis of ``x`` but the first, for tables that NumPy made."""
+    """Weighted sums of a few positions along an axis of ``x``, not the first, by fixed tables."""
 
     shape: Shape
     dtype: DType
