@@ -48,7 +48,7 @@ def ids(count: int, *shape: int) -> np.ndarray:
 
 
 def signs(count: int) -> np.ndarray:
-    return 2 * ids(2, count) - 1
+    return RNG.choice([-1, 1], count)
 
 
 def rows(n: int) -> list[np.ndarray]:

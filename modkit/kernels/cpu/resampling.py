@@ -22,7 +22,7 @@ def _gather(op: ResampleGrad, grad: Array) -> Array:
     inputs, outputs, factors = inputs[order], outputs[order], weights[outputs, columns][order]
     ranks = np.arange(len(inputs)) - np.searchsorted(inputs, inputs)
 
-    width = max(1, np.count_nonzero(np.bincount(ranks) >= _LEAST_SHARE * size))
+    width = max(1, int(np.sum(np.bincount(ranks) >= _LEAST_SHARE * size)))
     readers, shares = np.zeros((size, width), int), np.zeros((size, width))
     common, rare = ranks < width, ranks >= width
     readers[inputs[common], ranks[common]] = outputs[common]
