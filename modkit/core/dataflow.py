@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
+from jax.core import ShapedArray
 from jax.extend import source_info_util
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
 from modkit.kernels.primitive import body_of
 
 _VIEWS = {"reshape", "squeeze", "broadcast_in_dim", "copy", "stop_gradient"}
+_UNREPEATABLE = {"pure_callback", "rng_uniform"}
+"""JAX knows of no effect in these, yet they may answer anew: a callback can read an attribute."""
 _LARGEST_CONSTANT = 4096
 
 
@@ -80,7 +83,8 @@ class Graph:
         return node
 
     def _constant(self, constant: Any, form: Any) -> Value:
-        if not (isinstance(form.dtype, np.dtype) and form.size <= _LARGEST_CONSTANT):
+        numbers = isinstance(form, ShapedArray) and isinstance(form.dtype, np.dtype)
+        if not numbers or form.size > _LARGEST_CONSTANT:
             return Value(self._add(Node(constant=constant)))
         key = form, np.asarray(constant).tobytes()
         return Value(self._add(Node(fixed=True, constant=constant), key))
@@ -108,7 +112,7 @@ class Graph:
         if weighted and (body := body_of(equation, "cpu")) is not None:
             return self._open(body, inputs, names)
         node = Node(equation=equation, inputs=tuple(inputs), names=names)
-        node.fixed = not equation.effects and all(value.node.fixed for value in inputs)
+        node.fixed = all(value.node.fixed for value in inputs) and _can_be_kept(equation)
         name = equation.primitive.name
         if weighted and name == "broadcast_in_dim":  # fused into its reader, it costs nothing
             before, after = (_size(each[0]) for each in (equation.invars, equation.outvars))
@@ -118,6 +122,16 @@ class Graph:
         key = equation.primitive, tuple(equation.params.items()), equation.ctx, node.inputs
         node = self._add(node, key)
         return [Value(node, index) for index in range(len(equation.outvars))]
+
+
+def _can_be_kept(equation: JaxprEqn) -> bool:
+    arrays = all(isinstance(result.aval, ShapedArray) for result in equation.outvars)
+    return arrays and not equation.effects and _repeats(equation)
+
+
+def _repeats(equation: JaxprEqn) -> bool:
+    inner = (each for jaxpr in jaxprs_in_params(equation.params) for each in jaxpr.eqns)
+    return equation.primitive.name not in _UNREPEATABLE and all(map(_repeats, inner))
 
 
 def _size(variable: Any) -> int:

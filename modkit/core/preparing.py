@@ -7,9 +7,9 @@ small batch they cost as much as the rest of the call.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from operator import is_
+from operator import call, is_
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, ref
 
 import jax
 
@@ -41,7 +41,7 @@ class Store:
         self.pool = Pool()
         self._plans: WeakSet[Plan] = WeakSet()
         self._count = 0
-        self._made_from: dict[int, jax.Array] = {}
+        self._made_from: dict[int, Callable[[], jax.Array | None]] = {}
 
     def plan(self, graph: Graph) -> Plan:
         """For as much of what the graph could take as fits in ``_MOST_BYTES``."""
@@ -59,14 +59,14 @@ class Store:
         """The plan's arrays for these weights. An array never changes, so identity tells."""
         old = self._made_from
         if len(weights) != self._count or not all(
-            map(is_, map(weights.__getitem__, old), old.values())
+            map(is_, map(weights.__getitem__, old), map(call, old.values()))
         ):
             self._count, self._made_from = len(weights), {}
             for each in self._plans:
                 each.arrays = None
         if plan.arrays is None:
             used = (node.position for node in plan.nodes if node.position is not None)
-            self._made_from.update({position: weights[position] for position in used})
+            self._made_from.update({position: _watched(weights[position]) for position in used})
             plan.arrays = self._make(plan, weights)
         return plan.arrays
 
@@ -76,8 +76,15 @@ class Store:
             v: a for each in others for v, a in zip(each.values, each.arrays or (), strict=True)
         }
         if not all(value in made for value in plan.values):
-            made = dict(zip(plan.values, plan.prepare(weights), strict=True)) | made
+            # These are no results: a mask's -inf, or a NaN that the call drops, is no fault.
+            with jax.debug_nans(False), jax.debug_infs(False):
+                made = dict(zip(plan.values, plan.prepare(weights), strict=True)) | made
         return [made[value] for value in plan.values]
+
+
+def _watched(weight: jax.Array) -> Callable[[], jax.Array | None]:
+    """Weakly, so that a replaced weight is freed. One of NumPy's can change, so never counts."""
+    return ref(weight) if isinstance(weight, jax.Array) else lambda: None
 
 
 class Prepared:
@@ -92,7 +99,7 @@ class Prepared:
         self._planned = planned
 
         # JAX decides when to trace again. What a plan then lacks is computed in the call.
-        def call(prepared: dict[int, list[jax.Array]], *inputs: Any) -> Any:
+        def run(prepared: dict[int, list[jax.Array]], *inputs: Any) -> Any:
             ((number, arrays),) = prepared.items()
             if not arrays:
                 return traced(*inputs)
@@ -101,7 +108,7 @@ class Prepared:
             values = evaluate(graph.needed(graph.results, known), jax.tree.leaves(inputs), known)
             return structure.unflatten(values[value] for value in graph.results)
 
-        self._call = kernels.jit(call)
+        self._call = kernels.jit(run)
 
     def __call__(self, weights: list[jax.Array], random_state: Any, arrays: Sequence[Any]) -> Any:
         if jax.config.jax_disable_jit:  # type: ignore[attr-defined]

@@ -33,13 +33,20 @@ def bind(request: Request, op: RuledOperation, /, *operands: Array) -> Array:
 
 def body_of(equation: JaxprEqn, engine: str) -> Any:
     """The closed jaxpr that XLA would inline for a call or a kernel, or else None."""
-    params, types = equation.params, [cast("ShapedArray", each.aval) for each in equation.invars]
-    if equation.ctx.xla_metadata or not all(each.sharding.mesh.empty for each in types):
+    params, inputs = equation.params, (each.aval for each in equation.invars)
+    types = [each for each in inputs if isinstance(each, ShapedArray) and each.sharding.mesh.empty]
+    if len(types) < len(equation.invars) or equation.ctx.xla_metadata or _places(equation):
         return None
     if equation.primitive is _kernel:
         plain = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in types]
         return jax.make_jaxpr(_chosen(params["op"], params["request"], engine))(*plain)
     return params["jaxpr"] if equation.primitive is jit_p else params.get("call_jaxpr")
+
+
+def _places(equation: JaxprEqn) -> bool:
+    """Whether it is a jit that says where its arguments or its results lie."""
+    asked = (equation.params.get(name, ()) for name in ("in_shardings", "out_shardings"))
+    return any(isinstance(each, jax.sharding.Sharding) for side in asked for each in side)
 
 
 @lru_cache(maxsize=1024)

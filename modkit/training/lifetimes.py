@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params
 
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
@@ -80,7 +81,8 @@ class _Walk:
                 array.last = self._now
 
     def _store(self, variable: Any) -> frozenset[Temporary]:
-        nbytes = variable.aval.size * variable.aval.dtype.itemsize
+        form = variable.aval  # which may be a token's
+        nbytes = form.size * form.dtype.itemsize if isinstance(form, ShapedArray) else 0
         if nbytes < self._smallest:
             return frozenset()
         self.found.append(Temporary(nbytes, self._now, self._now))

@@ -107,3 +107,69 @@ def test_shapes_of_input_share_what_is_kept_which_is_bounded_and_freed(monkeypat
     assert (size, [array() for array in arrays]) == (2048, [None, None])
     monkeypatch.setattr(preparing, "_MOST_BYTES", 2000)
     assert kept_bytes(preparing.Store(), 1, 2)[0] == 1024
+
+
+class Applying(mk.Module):
+    def __init__(self, function):
+        self.weight, self.function = mk.Parameter(np.ones(2, np.float32)), function
+
+    def forward(self, x):
+        return self.function(self.weight.value, x)
+
+
+@pytest.mark.parametrize("looped", [False, True])
+def test_a_callback_on_the_weights_sees_what_has_changed(looped):
+    class OnHost(nn.Linear):
+        def scaled(self, weight):
+            return np.asarray(weight) * self.factor
+
+        def forward(self, x):
+            def ask(weight):
+                return jax.pure_callback(self.scaled, jax.eval_shape(jnp.copy, weight), weight)
+
+            return x @ (jax.lax.map(ask, self.weight.value) if looped else ask(self.weight.value))
+
+    net = mk.ModuleHolder(OnHost(2, 2))
+    for factor in (1, 2):
+        net.factor = factor
+        np.testing.assert_allclose(net(jnp.eye(2)), factor * net.weight.value)
+
+
+def test_a_numpy_weight_may_be_changed_in_place():
+    net = mk.ModuleHolder(jax.tree.map(np.array, Applying(lambda w, x: x * (w + 1))))
+    assert net(jnp.ones(2)).tolist() == [2, 2]
+    net.weight.value[0] = 4
+    assert net(jnp.ones(2)).tolist() == [5, 2]
+
+
+def test_a_replaced_weight_is_freed_before_the_next_call():
+    net = mk.ModuleHolder(Applying(lambda w, x: x * (w + 1)))
+    net(jnp.ones(2))
+    old = weakref.ref(net.weight.value)
+    net.to(jnp.bfloat16)
+    gc.collect()
+    assert old() is None
+
+
+def test_what_is_no_array_passes_through():
+    def with_token(w, x):
+        return x * jax.jit(lambda token, w: (token, w + 1))(jax.lax.create_token(), w)[1]
+
+    assert mk.ModuleHolder(Applying(with_token))(jnp.ones(2)).tolist() == [2, 2]
+    offset = jax.new_ref(jnp.zeros(2))
+    net = mk.ModuleHolder(Applying(lambda w, x: x * (w + 1) + offset[...]))
+    assert net(jnp.ones(2)).tolist() == [2, 2]
+    offset[0] = 1.0
+    assert net(jnp.ones(2)).tolist() == [3, 2]
+
+
+def test_a_jit_in_forward_keeps_its_shardings():
+    split = jax.NamedSharding(jax.sharding.Mesh(jax.devices()[:2], "part"), jax.P("part"))
+    net = mk.ModuleHolder(Applying(jax.jit(lambda w, x: x * (w + 1), out_shardings=split)))
+    assert net(jnp.ones(2)).sharding.is_equivalent_to(split, 1)
+
+
+def test_a_nan_that_the_call_drops_is_no_fault():
+    net = mk.ModuleHolder(Applying(lambda w, x: jnp.where(x > 0, x, jnp.log(-w))))
+    with jax.debug_nans():
+        assert net(jnp.ones(2)).tolist() == [1, 1]

@@ -83,3 +83,10 @@ def test_spare_arrays_change_no_result_and_outlive_a_failed_step(monkeypatch):
     plain = trained()
     monkeypatch.setattr(workspace, "_LEFT_TO_MALLOC", 0)
     jax.tree.map(np.testing.assert_array_equal, trained(), plain)
+
+
+def test_a_token_takes_no_memory():
+    def waiting():
+        return jax.lax.while_loop(lambda _: False, lambda token: token, jax.lax.create_token())
+
+    assert temporaries(jax.make_jaxpr(waiting)().jaxpr, smallest=1) == []
