@@ -2,10 +2,11 @@
 
 import re
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import count
 from typing import TypeAlias, TypeVar
 
+import jax
 from jax.errors import InconclusiveDimensionOperation, JAXTypeError
 
 from modkit.errors import ShapeError
@@ -20,11 +21,13 @@ _COMPARISON = re.compile(r"comparison '(.+?)' ([<>]=?) '(.+?)' is inconclusive")
 _CLIPPED = re.compile(r"min\(([^(),]+), (\d+)\)|min\((\d+), ([^(),]+)\)")
 
 
-def settle(attempt: Callable[[Assumptions], T], outcome: Callable[[T], object]) -> T:
+def settle(
+    attempt: Callable[[Assumptions], T], outcome: Callable[[T], object], example: Mapping[str, int]
+) -> T:
     """Run ``attempt``, and again for each answer to a comparison that JAX cannot decide.
 
     An answer that ends in an error was a guard's, and the other one is assumed. If both lead on,
-    they must have the same ``outcome``.
+    they must have the same ``outcome``. Only an answer that the sizes in ``example`` allow counts.
     """
     attempts = count(1)
 
@@ -33,7 +36,7 @@ def settle(attempt: Callable[[Assumptions], T], outcome: Callable[[T], object]) 
             return attempt(assumed)
         except Exception as error:
             question = error
-            answers = _answers(error)
+            answers = [answer for answer in _answers(error) if _allows(example, answer)]
             if not answers or set(answers) & set(assumed) or next(attempts) > _MOST_ATTEMPTS:
                 raise
         results, errors = [], []
@@ -76,6 +79,18 @@ def _answers(error: Exception) -> Assumptions:
     # `table[:time]` has `min(time, 1024)` rows, which fit `time` only if the table is long enough.
     clipped = _CLIPPED.search(str(error))
     return (f"{clipped[1] or clipped[4]} <= {clipped[2] or clipped[3]}",) if clipped else ()
+
+
+def _allows(example: Mapping[str, int], answer: str) -> bool:
+    if not example:
+        return True
+    left, relation, right = re.split(" ([<>]=) ", answer)
+    known = [f"{name} == {size}" for name, size in example.items()]
+    a, b = jax.export.symbolic_shape(f"{left}, {right}", constraints=known)
+    try:
+        return bool(a >= b if relation == ">=" else a <= b)
+    except InconclusiveDimensionOperation:
+        return True
 
 
 def _needs_a_number(error: Exception) -> bool:

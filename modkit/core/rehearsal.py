@@ -66,11 +66,12 @@ def rehearse(
     kwargs: Mapping[str, Any],
     function: Callable[..., Any] | None = None,
     derivatives: kernels.Derivatives = "none",
+    example: Mapping[str, int] | None = None,
 ) -> Rehearsal:
     """Trace ``function(module, *args, **kwargs)``, by default the call, as a holder would.
 
     An array, a ``ShapeDtypeStruct`` or a ``TensorType`` stands for any array of its type. With
-    named axes the function may be traced several times: see ``settle``.
+    named axes the function may be traced several times: see ``settle``, which takes ``example``.
     """
     module = module_of(model)
     names: list[str] = []
@@ -95,7 +96,7 @@ def rehearse(
             return Rehearsal(program, cells, packer.arrays, traced, traced.out_info, compiler)
 
     try:
-        return settle(attempt, lambda found: type_of(found.outcome.arrays))
+        return settle(attempt, lambda found: type_of(found.outcome.arrays), example or {})
     except Exception as error:
         if all(type(leaf) is int for leaf in jax.tree.leaves((args, kwargs))):
             error.add_note("An input is an array, or a type: mk.TensorType(jnp.float32, shape).")

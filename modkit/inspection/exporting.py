@@ -53,11 +53,13 @@ def export(
     module, signature = module_of(model), _Signature()
     # jax.export refuses cuDNN's calls, which a later release may not understand.
     with recording(None), kernels.forcing("reference", kernels.Attention):
-        inputs, named = _with_batch_axis((inputs, named))
+        (inputs, named), example = _with_batch_axis((inputs, named))
         try:
-            rehearsal = rehearse(module, inputs, named, signature.learn)
+            rehearsal = rehearse(module, inputs, named, signature.learn, example=example)
         except (TypeError, ValueError) as error:
-            if "batch" in str(error):
+            if inputs and isinstance(inputs[-1], str | os.PathLike):
+                error.add_note(f"If {text(inputs[-1])} is the file to write, pass it as path=.")
+            elif "batch" in str(error):
                 error.add_note(_NO_BATCH)
             raise
         _refuse_effects(module, rehearsal)
@@ -102,7 +104,9 @@ class _Signature:
         return self._rebuild([array for _, array in sorted(given, key=lambda pair: pair[0])])
 
 
-def _with_batch_axis(arguments: Any) -> Any:
+def _with_batch_axis(arguments: Any) -> tuple[Any, dict[str, int]]:
+    """The arguments with a type for each batched array, and the size that their batch has."""
+
     def tensor_type(value: object) -> object:
         return value if isinstance(value, TensorType) else type_of(value)
 
@@ -111,12 +115,10 @@ def _with_batch_axis(arguments: Any) -> Any:
             raise ArgumentTypeError(f"takes dense arrays of numbers, got {found}", op="export")
     arrays, rebuild = packed(arguments)
     batch = next((array.shape[:1] for array in arrays if array.ndim), None)
-    return rebuild(
-        [
-            TensorType(a.dtype, ("batch", *a.shape[1:])) if a.shape[:1] == batch else a
-            for a in arrays
-        ]
-    )
+    freed = [
+        TensorType(a.dtype, ("batch", *a.shape[1:])) if a.shape[:1] == batch else a for a in arrays
+    ]
+    return rebuild(freed), {"batch": batch[0]} if batch else {}
 
 
 def _refuse_effects(module: Module, rehearsal: Rehearsal) -> None:

@@ -160,3 +160,19 @@ def test_what_cannot_be_exported_is_refused_by_name():
         mk.export(nn.Identity(), np.array(["a"]))
     with pytest.raises(mk.ArgumentError, match="takes platforms out of"):
         mk.export(nn.ReLU(), normal(2), platforms=["gpu"])
+
+
+@pytest.mark.parametrize(("size", "other", "rows"), [(2, 7, 1), (8, 9, 2)])
+def test_a_branch_on_the_batch_goes_the_way_of_the_example(size, other, rows):
+    class Branching(mk.Module):
+        def forward(self, x):
+            return x[:, :2] if x.shape[0] // 2 > 3 else x[:, :1]
+
+    exported = loaded(Branching(), normal(size, 3))
+    for x in normal(size, 3), normal(other, 3):
+        assert_close(exported.call(x), x[:, :rows])
+
+
+def test_a_path_among_the_inputs_is_pointed_out(tmp_path):
+    with pytest.raises(TypeError, match="pass it as path="):
+        mk.export(nn.ReLU(), normal(2), tmp_path / "model")
