@@ -12,9 +12,7 @@ from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
 
 from modkit import devices
 from modkit.core import changes, habits, naming, places, pytree, spellings, state
@@ -27,9 +25,11 @@ from modkit.core.nodes import ATOMS, Branch, Handle
 from modkit.core.observing import run_layer
 from modkit.core.typed import CallsForward
 from modkit.devices import DeviceLike as DeviceLike
-from modkit.errors import ArgumentError, ArgumentTypeError, ModkitError, StateError
+from modkit.errors import ArgumentTypeError, ModkitError, StateError
 from modkit.tracing import text
 from modkit.tracing.recording import RECORDER, rehearsing
+from modkit.tracing.texts import attempted
+from modkit.types.elements import ElementLike, is_element
 
 M = TypeVar("M", bound="Module")
 _ABSENT = object()
@@ -246,14 +246,12 @@ class Module(Branch, CallsForward):
         return self
 
     def to(
-        self, device: DeviceLike | DTypeLike | None = None, dtype: DTypeLike | None = None
+        self, device: DeviceLike | ElementLike | None = None, dtype: ElementLike | None = None
     ) -> Self:
         """Move every array to ``device``, and cast the floating ones. ``to(dtype)`` works too."""
         where: Any = device
-        if dtype is None and isinstance(device, type | np.dtype):
-            where, dtype = None, device
-        if dtype is not None and not jnp.issubdtype(dtype, jnp.floating):
-            raise ArgumentError(f"a module is cast to a floating dtype, got {jnp.dtype(dtype)}")
+        if dtype is None and is_element(where):
+            where, dtype = None, where
         state.move(self, None if where is None else devices.device(where), dtype)
         return self
 
@@ -299,7 +297,7 @@ pytree.register(Module)
 
 @text.register
 def _module_text(module: Module) -> str:
-    options = module.extra_repr()
+    options = attempted(module.extra_repr)
     return f"{type(module).__name__}({options})" if options else type(module).__name__
 
 

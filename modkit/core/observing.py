@@ -12,7 +12,7 @@ import numpy as np
 from modkit.core import places
 from modkit.core.checks import Report, send
 from modkit.core.levels import staging
-from modkit.core.packing import packed
+from modkit.core.packing import OBJECT, Layout, Packer
 from modkit.tracing import Call, text
 from modkit.tracing.recording import RECORDER, Recorder
 from modkit.tracing.texts import arguments_text, printable
@@ -59,13 +59,28 @@ def recorded(recorder: Recorder, call: Call, run: Callable[[], Any], arguments: 
     return result
 
 
+class _Finder(Packer):
+    """Passes over what JAX might refuse, such as dates: an eager layer may take anything."""
+
+    def pack(self, node: Any) -> Layout:
+        floats = type(node) is np.ndarray and jnp.issubdtype(node.dtype, jnp.inexact)
+        foreign = hasattr(type(node), "__array__") and not isinstance(node, jax.Array)
+        return OBJECT if foreign and not floats else super().pack(node)
+
+
+def _arrays_in(value: object) -> list[jax.Array]:
+    finder = _Finder()
+    finder.pack(value)
+    return finder.arrays
+
+
 def _wait(value: object) -> None:
-    jax.block_until_ready([a for a in packed(value)[0] if not isinstance(a, jax.core.Tracer)])
+    jax.block_until_ready([a for a in _arrays_in(value) if not isinstance(a, jax.core.Tracer)])
 
 
 def floats_in(value: object) -> list[jax.Array]:
     """The arrays in a value that hold real or complex numbers."""
-    return [array for array in packed(value)[0] if jnp.issubdtype(array.dtype, jnp.inexact)]
+    return [array for array in _arrays_in(value) if jnp.issubdtype(array.dtype, jnp.inexact)]
 
 
 @jax.jit

@@ -16,8 +16,14 @@ from modkit.core.naming import named_cells
 from modkit.core.nodes import Branch
 from modkit.devices import DeviceContext, GPUPinnedContext
 from modkit.devices.storage import fetched, is_on_host, stored_like
-from modkit.errors import ArgumentTypeError, CheckpointError, ModkitError, StateError
-from modkit.types.elements import is_key_dtype
+from modkit.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    CheckpointError,
+    ModkitError,
+    StateError,
+)
+from modkit.types.elements import ElementLike, element_type, is_key_dtype
 
 _PARTIAL_LOADS = (
     "\nTo load only a part, as for a new head, pass strict=False and leave out what differs "
@@ -164,8 +170,9 @@ def _cast_without_loss(array: Any, cell: Cell) -> Any:
     return cast
 
 
-def move(module: Branch, device: DeviceContext | None, dtype: Any) -> None:
-    """Put every array on ``device``, and cast the floating ones to ``dtype``."""
+def move(module: Branch, device: DeviceContext | None, element: ElementLike | None) -> None:
+    """Put every array on ``device``, and cast the floating ones to ``element``."""
+    dtype = None if element is None else _floating(element)
     if not outside():
         raise StateError("move or cast a module outside of any transform")
     moved = {}
@@ -178,6 +185,17 @@ def move(module: Branch, device: DeviceContext | None, dtype: Any) -> None:
         changes.Epoch.structure += 1
         for cell, array in moved.items():
             cell._store(array)
+
+
+def _floating(element: ElementLike) -> np.dtype[Any]:
+    wanted = element_type(element)
+    if wanted.dtype is None or not jnp.issubdtype(wanted.dtype, jnp.floating):
+        raise ArgumentError(f"a module is cast to a floating dtype, got {wanted}")
+    if jax.dtypes.canonicalize_dtype(wanted.dtype) != wanted.dtype:
+        raise ArgumentError(
+            f"JAX has no {wanted} until you call jax.config.update('jax_enable_x64', True)"
+        )
+    return wanted.dtype
 
 
 def _put(array: jax.Array, context: DeviceContext) -> jax.Array:

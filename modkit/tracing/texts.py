@@ -2,7 +2,7 @@
 
 import dataclasses
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import singledispatch
 from itertools import groupby, islice
 from typing import Any
@@ -25,8 +25,16 @@ def text(value: object) -> str:
         return _record(value)
     if type(value).__repr__ is object.__repr__:  # which holds an address
         return type(value).__name__
-    shown = repr(value)
+    shown = attempted(lambda: repr(value)) or type(value).__name__
     return shown if len(shown) <= _MOST_CHARACTERS else f"{shown[: _MOST_CHARACTERS - 3]}..."
+
+
+def attempted(describe: Callable[[], str]) -> str:
+    """A user's own text, or none if it fails, as one that shows a traced array's numbers does."""
+    try:
+        return describe()
+    except Exception:
+        return ""
 
 
 def _placement(tensor: Any) -> str:

@@ -90,6 +90,12 @@ def element_type(element: ElementLike) -> ElementType:
     raise ArgumentTypeError(f"an element is a number type or a dtype, got {given!r}")
 
 
+def is_element(value: object) -> bool:
+    """Whether a value is meant as an element's type: a string is only if it names a number's."""
+    named = isinstance(value, str) and value in _BY_NAME
+    return named or isinstance(value, ElementType | TypeId | type | np.dtype)
+
+
 def is_key_dtype(dtype: Any) -> bool:
     """Whether this is the dtype of JAX's random keys."""
     return jnp.issubdtype(dtype, jax.dtypes.prng_key)

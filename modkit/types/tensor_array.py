@@ -43,6 +43,8 @@ class TensorArray(Tensor):
         """``size`` tensors of this shape and dtype. A slot is zero until it is written."""
         if size < 1:
             raise ArgumentError(f"a TensorArray has at least one slot, got size={size}")
+        if not isinstance(shape, Sequence):
+            raise ArgumentTypeError(f"a TensorArray's shape is a tuple of sizes, got {shape!r}")
         return cls(jnp.zeros((size, *shape), dtype), jnp.asarray(_FINE, np.int32))
 
     @property

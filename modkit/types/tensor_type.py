@@ -78,9 +78,10 @@ def is_symbolic(size: object) -> bool:
 
 def _axis(axis: Any) -> Axis:
     if isinstance(axis, str) or is_symbolic(axis):
-        if not str(axis).strip():
+        name = str(axis).strip()
+        if not name:
             raise ArgumentError("the name of an axis must not be empty")
-        return str(axis)
+        return int(name) if name.isdecimal() else name
     if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
         raise ArgumentTypeError(f"an axis is a size or a name such as 'batch', got {axis!r}")
     if axis < 0:

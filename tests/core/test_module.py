@@ -109,6 +109,20 @@ def test_to_casts_floats_only():
         model.to(dtype=jnp.int32)
 
 
+@pytest.mark.parametrize(
+    "half", ["float16", mk.types.TypeId.FLOAT16, mk.types.get_type(mk.types.TypeId.FLOAT16)]
+)
+def test_to_takes_a_type_by_any_of_its_names(half):
+    assert Scale().to(half).w.dtype == Scale().to("cpu", half).w.dtype == np.float16
+
+
+def test_to_refuses_a_float64_that_jax_would_cut_short():
+    with pytest.raises(mk.ModkitError, match="jax_enable_x64"):
+        Scale().to(jnp.float64)
+    with jax.enable_x64():
+        assert Scale().to(jnp.float64).w.dtype == np.float64
+
+
 def test_a_moved_cell_stays_on_its_device():
     model = Scale().to("cpu")
     model.w.value = np.float32(2)

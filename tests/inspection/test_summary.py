@@ -186,3 +186,11 @@ def test_a_layers_name_shows_as_text_everywhere(name, shown, tmp_path):
             page = Page(shower._repr_html_())
             assert shown in page.text
             assert page.tags <= {"table", "thead", "tbody", "tfoot", "tr", "th", "td"}
+
+
+def test_a_layer_whose_text_shows_its_weights_has_a_row():
+    class Tempered(nn.Linear):
+        def extra_repr(self):
+            return f"temperature={self.bias.value.item():.2f}"
+
+    assert mk.summary(Tempered(3, 1), jnp.ones(3)).rows[0].output == "float32[1]"

@@ -329,3 +329,17 @@ def test_looking_at_a_model_is_no_call_of_it():
     with mk.trace() as log:
         mk.summary(net, x), mk.export(net, x), mk.return_type_of_forward(net, x)
     assert log.events == []
+
+
+def test_a_trace_refuses_nothing_that_the_call_takes():
+    class Unprintable:
+        def __repr__(self):
+            raise KeyError
+
+    odd = np.array([2**40]), np.array(["2020"], "datetime64[Y]"), Unprintable()
+    with mk.trace(time=True, finite=True) as log:
+        assert nn.Identity()(odd) is odd
+        assert log.first_nonfinite is None
+        nn.Identity()(np.array([np.nan]))
+    assert log.calls[0].result.endswith("Unprintable)")
+    assert log.first_nonfinite is log.calls[1]

@@ -92,3 +92,8 @@ def test_its_length_may_be_a_named_axis():
 
     result = mk.return_type_of_forward(Collect(), mk.TensorType(float, ("time", 2)))
     assert result == mk.TensorType(float, ("time", 2), TensorArray)
+
+
+def test_a_shape_is_a_tuple():
+    with pytest.raises(mk.ArgumentTypeError, match="tuple of sizes, got 3"):
+        TensorArray.zeros(2, 3)

@@ -123,3 +123,7 @@ def test_a_descriptor_gives_the_type_of_its_result():
 def test_an_error_about_a_dtype_gives_the_whole_type():
     with pytest.raises(mk.ShapeError, match=r"floating-point input, got int32\[2, 3\]"):
         nn.Linear(3, 1)(np.ones((2, 3), int))
+
+
+def test_an_axis_given_as_text_is_read_as_what_it_spells():
+    assert TensorType(jnp.float32, ("3", " n")).shape == (3, "n")
