@@ -85,15 +85,27 @@ def _normalised(x: jax.Array, weight: jax.Array, bias: jax.Array, axes: tuple[in
 
 
 def batch_norm(x: tuple[int, ...]) -> Case:
-    def call(functional: Any, x: Any, weight: Any, bias: Any) -> Any:
-        return functional.batch_norm(x, None, None, weight, bias, training=True)
+    def call(library: Any, x: Any, weight: Any, bias: Any) -> Any:
+        return library.batch_norm(x, None, None, weight, bias, training=True)
 
     return Case(call, partial(_normalised, axes=(0, 1, 2)), (x, x[1:2], x[1:2]))
 
 
+def group_norm(x: tuple[int, ...], groups: int) -> Case:
+    def call(library: Any, x: Any, weight: Any, bias: Any) -> Any:
+        return library.group_norm(x, groups, weight, bias)
+
+    def stock(x: jax.Array, *affine: jax.Array) -> Any:
+        grouped = x.reshape(len(x), -1, groups, x.shape[-1] // groups)
+        weight, bias = (each.reshape(groups, -1) for each in affine)
+        return _normalised(grouped, weight, bias, (1, 3)).reshape(x.shape)
+
+    return Case(call, stock, (x, x[1:2], x[1:2]))
+
+
 def layer_norm(x: tuple[int, int]) -> Case:
-    def call(functional: Any, x: Any, weight: Any, bias: Any) -> Any:
-        return functional.layer_norm(x, x.shape[-1:], weight, bias)
+    def call(library: Any, x: Any, weight: Any, bias: Any) -> Any:
+        return library.layer_norm(x, x.shape[-1:], weight, bias)
 
     return Case(call, partial(_normalised, axes=(1,)), (x, x[1:], x[1:]))
 
@@ -161,12 +173,15 @@ CASES = {
     "3x3, 32 channels": conv((32, 32, 16, 16), 32, 3),
     "3x3, 128 channels": conv((32, 128, 16, 16), 128, 3),
     "3x3, 128 channels, batch 1": conv((1, 128, 28, 28), 128, 3),
+    "3x3, 512 channels, batch 1": conv((1, 512, 7, 7), 512, 3),
+    "3x3 on 2x2 images": conv((64, 256, 2, 2), 256, 3),
     "3x3, stride 2": conv(MAPS, 64, 3, stride=2),
     "3x3, twice in a scan": conv((8, 32, 16, 16), 32, 3, repeats=2),
     "1x1": conv(MAPS, 128, 1),
     "grouped, 4 of 16 channels": conv((16, 64, 16, 16), 64, 3, groups=4),
     "grouped, 32 of 4 channels": conv((4, 128, 16, 16), 128, 3, groups=32),
     "depthwise 3x3": conv(MAPS, 64, 3, groups=64),
+    "depthwise 3x3, stride 2": conv(MAPS, 64, 3, stride=2, groups=64),
     "depthwise 5x5, stride 2": conv(MAPS, 64, 5, stride=2, groups=64),
     "depthwise 7x7": conv((8, 96, 14, 14), 96, 7, groups=96),
     "depthwise 1-D, 15 wide": conv((8, 128, 512), 128, 15, groups=128),
@@ -177,6 +192,7 @@ CASES = {
     "max pool 3x3, stride 2": pool("max", MAPS, 3, padding=1),
     "average pool 2x2": pool("avg", MAPS, 2),
     "batch norm, in training": batch_norm(MAPS),
+    "group norm": group_norm(MAPS, 8),
     "layer norm": layer_norm((2048, 256)),
     "exact GELU": Case(_named("gelu"), partial(jax.nn.gelu, approximate=False), ((2048, 512),)),
     "dropout": dropout((2048, 512), 0.1),
