@@ -45,8 +45,10 @@ def body_of(equation: JaxprEqn, engine: str) -> Any:
 
 def _places(equation: JaxprEqn) -> bool:
     """Whether it is a jit that says where its arguments or its results lie."""
-    asked = (equation.params.get(name, ()) for name in ("in_shardings", "out_shardings"))
-    return any(isinstance(each, jax.sharding.Sharding) for side in asked for each in side)
+    if equation.primitive is not jit_p:
+        return False
+    asked = (*equation.params["in_shardings"], *equation.params["out_shardings"])
+    return any(isinstance(each, jax.sharding.Sharding) for each in asked)
 
 
 @lru_cache(maxsize=1024)
