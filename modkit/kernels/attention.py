@@ -56,7 +56,7 @@ class Attention(Operation):
         self, query: Array, key: Array, value: Array, masks: tuple[Array, ...], rng: Array | None
     ) -> Array:
         weights = _weights(self, query, key, masks, rng)
-        return _product("...ls,...se->...le", weights, value, self.grouped).astype(self.dtype)
+        return _product(weights, value, self.grouped).astype(self.dtype)
 
     def with_four_axes(self, query: Array, key: Array, value: Array) -> list[Array]:
         """Each as ``(batch, heads, time, width)``. Grouped keys and values keep their heads."""
@@ -97,7 +97,7 @@ def _weights(
     # Scaling the scores would fuse with the softmax's subtraction and skip a rounding. A huge score
     # less itself is then far from 0, and the row NaN.
     scaled = query.astype(jnp.promote_types(op.dtype, jnp.float32)) * op.scale
-    scores = _product("...le,...se->...ls", scaled.astype(op.dtype), key, op.grouped)
+    scores = _product(scaled.astype(op.dtype), jnp.swapaxes(key, -1, -2), op.grouped)
     if op.causal:
         masks = (*masks, jnp.tri(scores.shape[-2], scores.shape[-1], dtype=bool))
     for mask in masks:
@@ -109,16 +109,16 @@ def _weights(
     return weights.astype(op.dtype)
 
 
-def _product(axes: str, left: Array, right: Array, grouped: bool) -> Array:
-    """An einsum in float32 or wider; if ``grouped``, ``right`` has fewer heads."""
+def _product(left: Array, right: Array, grouped: bool) -> Array:
+    """``left @ right`` in float32 or wider; if ``grouped``, ``right`` has fewer heads."""
     wide = jnp.promote_types(jnp.result_type(left, right), jnp.float32)
     if not grouped:
-        return jnp.einsum(axes, left, right, preferred_element_type=wide)
+        return jnp.matmul(left, right, preferred_element_type=wide)
     # A group's heads become extra rows, so that keys and values are never copied.
     heads, rows, width = left.shape[-3:]
     groups = right.shape[-3]
     folded = left.reshape((*left.shape[:-3], groups, heads // groups * rows, width))
-    product = jnp.einsum(axes, folded, right, preferred_element_type=wide)
+    product = jnp.matmul(folded, right, preferred_element_type=wide)
     return product.reshape((*product.shape[:-3], heads, rows, product.shape[-1]))
 
 

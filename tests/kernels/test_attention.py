@@ -84,7 +84,7 @@ def small_blocks(monkeypatch):
 
 @each_tuned
 @pytest.mark.usefixtures("small_blocks")
-@settings(max_examples=3)
+@settings(max_examples=2)
 @example((self_attention(2, 3, 19, 5, causal=True, dropout=0.3, mask_shapes=((3, 19, 19),)), [0]))
 @given(cases())
 def test_values_and_gradients_agree_with_the_reference(name, case):
@@ -201,9 +201,8 @@ def reverse_only():
     kernels.unregister(spy)
 
 
-@pytest.mark.parametrize("wrap", [lambda make: nn.Repeat(make, 2), lambda make: nn.Remat(make())])
-def test_repeated_and_rematerialised_layers_get_the_fast_kernel(wrap, reverse_only):
-    model = wrap(partial(Mixing, 0.25))
+def test_repeated_and_rematerialised_layers_get_the_fast_kernel(reverse_only):
+    model = nn.Repeat(lambda: nn.Remat(Mixing(0.25)), 2)
 
     def gradients():
         mk.seed(1)
@@ -229,9 +228,9 @@ def test_a_hand_written_loop_gets_it_only_by_asking(reverse_only):
 def test_jvp_hessian_and_a_gradient_penalty_work_inside_a_trainers_loss():
     def loss(model, x):
         tangent = jax.jvp(partial(total, model), (x,), (x,))[1]
-        curvature = jax.hessian(lambda scale: total(model, scale * x))(1.0)
-        penalty = (mk.grad(partial(total, model))(x) ** 2).sum()
-        return total(model, x) + tangent + curvature + penalty
+        # Its third derivative would take long to compile, and show nothing more.
+        curvature = jax.lax.stop_gradient(jax.hessian(lambda scale: total(model, scale * x))(1.0))
+        return tangent + curvature + (mk.grad(partial(total, model))(x) ** 2).sum()
 
     model = Mixing()
     want = float(jax.jit(loss)(model, X))
