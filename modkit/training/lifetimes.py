@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params
+
+from modkit.kernels.primitive import body_of
 
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 _VIEWS = {"reshape", "squeeze", "transpose", "copy", "name"}
@@ -44,6 +46,7 @@ class _Walk:
     def __init__(self, smallest: int) -> None:
         self.found: list[Temporary] = []
         self._smallest, self._now = smallest, 0
+        self._computed: dict[Hashable, list[_Value]] = {}
 
     def run(self, jaxpr: Jaxpr, inputs: Sequence[_Value]) -> list[_Value]:
         known = dict(zip(jaxpr.invars, inputs, strict=True))
@@ -52,7 +55,13 @@ class _Walk:
             return [(isinstance(each, Var) and known.get(each)) or _Value() for each in variables]
 
         for equation in jaxpr.eqns:
-            results = self._apply(equation, read(equation.invars))
+            # XLA computes equal operations once. Constants are taken to be equal.
+            operands = (isinstance(each, Var) and known.get(each) for each in equation.invars)
+            forms = tuple(each.aval for each in equation.outvars)
+            key = equation.primitive, tuple(equation.params.items()), tuple(operands), forms
+            if key not in self._computed:
+                self._computed[key] = self._apply(equation, read(equation.invars))
+            results = self._computed[key]
             known.update(zip(equation.outvars, results, strict=True))
         return read(jaxpr.outvars)
 
@@ -60,6 +69,8 @@ class _Walk:
         name = equation.primitive.name
         if name in _CALLS:
             return self.run(next(jaxprs_in_params(equation.params)), inputs)
+        if (body := body_of(equation, "cpu")) is not None:
+            return self.run(body.jaxpr, inputs)
         if name in _VIEWS:
             return inputs[:1]
         if not name.startswith(_UNFUSED):

@@ -90,3 +90,8 @@ def test_a_token_takes_no_memory():
         return jax.lax.while_loop(lambda _: False, lambda token: token, jax.lax.create_token())
 
     assert temporaries(jax.make_jaxpr(waiting)().jaxpr, smallest=1) == []
+
+
+def test_equal_products_are_stored_once():
+    jaxpr = jax.make_jaxpr(lambda x: jnp.sin(x @ x) + x @ x)(np.ones((4, 4), np.float32)).jaxpr
+    assert [array.nbytes for array in temporaries(jaxpr, smallest=0)] == [64]
