@@ -24,7 +24,8 @@ def import_once(libraries: Sequence[str]) -> None:
     """Every process will start with these libraries imported, and so no clock counts an import."""
     os.environ["EAGER_IMPORT"] = "1"  # modkit imports its parts when they are first used
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the processes share a GPU
-    lazy = ["torch._dynamo"] if "PyTorch" in libraries else []  # by its first optimizer
+    # PyTorch's first optimizer imports this. It may start CUDA, which must not precede a fork.
+    lazy = ["torch._dynamo"] if "PyTorch" in libraries and jax.default_backend() == "cpu" else []
     _PROCESSES.set_forkserver_preload([__name__, *(zoo.MODULES[name] for name in libraries), *lazy])
 
 

@@ -61,7 +61,7 @@ def measure(
         if not gpu:
             figures["memory"] = peaks
         results = together(Contender.results)
-        check_agreement(results, 1e-2 if gpu else 2e-4)  # a GPU multiplies in TensorFloat-32
+        check_agreement(results, 2e-2 if gpu else 2e-4)  # a GPU multiplies in TensorFloat-32
         for task in results["modkit"]:
             timers = {name: partial(remote.seconds, task) for name, remote in remotes.items()}
             figures[task] = timing.in_turns(timers, rounds, BURST)

@@ -1,6 +1,7 @@
 """Runs the models in PyTorch: eager, channels-last, with fused Adam."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -34,6 +35,7 @@ def start() -> Callable[[Any], None]:
     if _device() == "cpu":
         torch.set_flush_denormal(True)
         return lambda _: None
+    import_module("torch._dynamo")  # or the first optimizer would, on the clock
     torch.set_float32_matmul_precision("high")
     torch.backends.cudnn.benchmark = True
     torch.cuda.synchronize()
