@@ -43,7 +43,7 @@ def definition(op, x, weight, bias, grad):
 def run(name, op, *operands):
     (implementation,) = (
         each
-        for each in kernels.implementations(op, kernels.Attributes(derivatives="reverse"), "cpu")
+        for each in kernels.implementations(op, kernels.Attributes(derivatives="none"), "cpu")
         if each.name == name
     )
     return implementation.run(op, *operands)
@@ -90,7 +90,15 @@ def test_the_backward_pass_keeps_one_array_of_the_input_size():
     assert [each.shape for each in jax.tree.leaves(pull) if each.size > 6] == [op.shape]
 
 
-def test_forward_mode_gets_the_reference():
-    op = Norm((4, 6), FLOAT32, (), 1, 1e-5)
-    assert kernels.explain(op, kernels.Attributes(), "cpu").chosen == "reference"
-    assert kernels.explain(op, kernels.Attributes(derivatives="reverse"), "cpu").chosen == "sums"
+@pytest.mark.parametrize(
+    ("axes", "groups", "derivatives", "chosen"),
+    [
+        ((0,), 6, "reverse", "sums"),
+        ((0,), 6, "any", "reference"),
+        ((), 1, "none", "sums"),
+        ((), 1, "reverse", "reference"),
+    ],
+)
+def test_the_cpu_choice(axes, groups, derivatives, chosen):
+    op = Norm((4, 6), FLOAT32, axes, groups, 1e-5)
+    assert kernels.explain(op, kernels.Attributes(derivatives=derivatives), "cpu").chosen == chosen

@@ -33,7 +33,7 @@ def forward(sliding: Sliding, x: Array, weight: Array) -> Array:
     # A group's i-th input is copied to line up with its outputs, so that the loop vectorises.
     inputs = [lax.slice_in_dim(x, i, None, width, -1) for i in range(width)]
     lined_up = [jnp.repeat(each, outputs // each.shape[-1], -1) for each in inputs]
-    by_input = [sliding.taps(each, store=each.shape != x.shape or width > 1) for each in lined_up]
+    by_input = [sliding.taps(each, store=width > 1 or outputs > x.shape[-1]) for each in lined_up]
     return _weighted_sum([tap for taps in zip(*by_input, strict=True) for tap in taps], list(rows))
 
 
@@ -46,9 +46,8 @@ def transpose(sliding: Sliding, groups: int, sizes: Shape, grad: Array, weight: 
         if elements.size == 1:
             return grad * rows[elements.item()]
         factors = rows.at[elements[..., 0].clip(0)].get(mode="promise_in_bounds")
-        return (
-            grad * factors if elements.min() >= 0 else jnp.where(elements >= 0, grad * factors, 0)
-        )
+        terms = grad * factors
+        return terms if elements.min() >= 0 else jnp.where(elements >= 0, terms, 0)
 
     return stored(sliding.spread(sizes, share, grad))
 

@@ -14,7 +14,8 @@ from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import refuse_shapes, stored, working_dtype
 from modkit.kernels.normalization import Norm
-from modkit.kernels.registry import Implementation
+from modkit.kernels.registry import Hint, Implementation
+from modkit.kernels.settings import Attributes
 
 _Saved: TypeAlias = tuple[Array, Array, Array, Array, Array]
 
@@ -30,7 +31,9 @@ def _group_mean(op: Norm, terms: Array) -> Array:
 
 def _per_channel(op: Norm, statistic: Array) -> Array:
     """In a shape that broadcasts against ``x``, so that no loop has to divide by a group's size."""
-    return statistic if op.groups == 1 else jnp.repeat(statistic, op.shape[-1] // op.groups, -1)
+    if op.groups in (1, op.shape[-1]):
+        return statistic
+    return stored(jnp.repeat(statistic, op.shape[-1] // op.groups, -1))
 
 
 def _origin(op: Norm, x: Array) -> Array:
@@ -100,8 +103,10 @@ def _run(
     return y.astype(op.dtype), lax.stop_gradient(mean), lax.stop_gradient(variance)
 
 
-IMPLEMENTATIONS = [
-    Implementation(
-        "sums", Norm, _run, lambda op, attrs, hint: refuse_shapes(op.shape), "cpu", "reverse"
-    )
-]
+def _refuse(op: Norm, attrs: Attributes, hint: Hint) -> str | None:
+    if op.centred and not op.axes and attrs.derivatives != "none":
+        return "is no faster in a backward pass where each row is centred alone"
+    return refuse_shapes(op.shape)
+
+
+IMPLEMENTATIONS = [Implementation("sums", Norm, _run, _refuse, "cpu", "reverse")]

@@ -96,14 +96,14 @@ def weight_grad(sliding: Sliding, groups: int, x: Array, grad: Array) -> Array:
 
     most = _chunk_size(len(x), sliding.counts, max(x.shape[-1], grad.shape[-1]))
     evaluated = stored(sum_chunks(correlate, most, x, grad))
-    result = stored(jnp.matmul(_WEIGHT.T.astype(x.dtype), lax.collapse(evaluated, 1)))
+    result: Array = stored(jnp.matmul(_WEIGHT.T.astype(x.dtype), lax.collapse(evaluated, 1)))
     return result.reshape(3, 3, *evaluated.shape[1:]).swapaxes(2, 3)
 
 
 def _weight_at_points(weight: Array) -> Array:
     """As ``(points, O, C)``, the order nearest to that of the caller's weight."""
     elements = stored(weight.swapaxes(2, 3).reshape(9, -1))
-    evaluated = _WEIGHT.astype(weight.dtype) @ elements
+    evaluated = jnp.matmul(_WEIGHT.astype(weight.dtype), elements)
     return stored(evaluated.reshape(_POINTS**2, weight.shape[3], weight.shape[2]))
 
 
@@ -149,7 +149,7 @@ def _overlap(points: Array, axis: int) -> Array:
     axes = lax.GatherDimensionNumbers(kept, (0, axis), (0, axis))
     edges = lax.gather(points, indices.astype(np.int32), axes, sizes, mode="promise_in_bounds")
     factors = factors.astype(points.dtype).reshape(count, TILE, *[1] * (points.ndim - axis - 1))
-    return _combine(_INPUT.T[1:-1], list(points), axis) + edges * factors
+    return _combine(_INPUT.T[1:-1], list(points), axis) + jnp.multiply(edges, factors)
 
 
 def _combine(matrix: Matrix, parts: Sequence[Array], axis: int) -> Array:
