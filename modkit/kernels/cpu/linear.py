@@ -1,4 +1,4 @@
-"""A dense linear layer whose gradients are the products that XLA runs fastest on a CPU."""
+"""A dense linear layer and its gradients, as the products that XLA runs fastest on a CPU."""
 
 import math
 from collections.abc import Callable
@@ -17,9 +17,11 @@ from modkit.kernels.settings import Attributes
 from modkit.types import DenseTensor
 
 _FEWEST_ROWS = 256
+_LARGE = 2**23
+"""From this many elements, a temporary's pages are mapped anew on every call."""
 
 
-def _refuse_operands(op: Linear) -> str | None:
+def _refuse_operands(op: Linear, attrs: Attributes, hint: Hint) -> str | None:
     if op.kind is not DenseTensor or len(op.weight_shape) != 2 or op.dtype != np.float32:
         return "takes dense float32 input and a weight of two axes"
     if reason := refuse_shapes(op.shape, op.weight_shape):
@@ -31,13 +33,13 @@ def _refuse_operands(op: Linear) -> str | None:
 def _refuse_products(op: Linear, attrs: Attributes, hint: Hint) -> str | None:
     if attrs.derivatives == "none":
         return "is faster only in a backward pass"
-    return _refuse_operands(op)
+    return _refuse_operands(op, attrs, hint)
 
 
 def _refuse_rounded(op: Linear, attrs: Attributes, hint: Hint) -> str | None:
     if attrs.precision != "bfloat16":
         return "rounds its operands, so needs precision='bfloat16'"
-    return _refuse_operands(op)
+    return _refuse_operands(op, attrs, hint)
 
 
 @jax.custom_vjp
@@ -52,6 +54,16 @@ def _backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array, Ar
 
 
 _affine.defvjp(lambda *operands: (_affine(*operands), operands[:2]), _backward)
+
+
+def _on_stored_rows(op: Linear, x: Array, weight: Array, bias: Array | None) -> Array:
+    """Apart from what made ``x``: XLA would fuse a norm's sums into the product, and slow it."""
+    rows, columns = x.reshape(-1, op.shape[-1]).astype(op.dtype), weight.T.astype(op.dtype)
+    if bias is not None and math.prod(op.out_shape) >= _LARGE and len(weight) >= 4 * len(columns):
+        # As one more row of the weight, the bias needs no second array of the result's size.
+        rows = jnp.pad(rows, ((0, 0), (0, 1)), constant_values=1)
+        columns, bias = jnp.vstack([columns, jnp.broadcast_to(bias, len(weight))]), None
+    return op.finish((stored(rows) @ columns).reshape(op.out_shape), bias)
 
 
 def _rounded_product(a: Array, b: Array) -> Array:
@@ -83,4 +95,5 @@ def _run(
 IMPLEMENTATIONS: list[Implementation[Any]] = [
     Implementation("bfloat16", Linear, partial(_run, _rounded), _refuse_rounded, "cpu", "reverse"),
     Implementation("products", Linear, partial(_run, _affine), _refuse_products, "cpu", "reverse"),
+    Implementation("rows", Linear, _on_stored_rows, _refuse_operands, "cpu", "none"),
 ]
