@@ -19,7 +19,7 @@ from modkit.kernels.cpu.arrays import refuse_shapes, stored, working_dtype
 from modkit.kernels.cpu.attention_block import Corner, Operands, Weights, gradients, mix, weigh
 from modkit.kernels.dropout import words_of
 from modkit.kernels.registry import Hint, Implementation
-from modkit.kernels.settings import Attributes
+from modkit.kernels.settings import Attributes, derivatives
 
 _SHORT = 512
 """Up to this length the weights are no larger than a layer's other activations."""
@@ -86,7 +86,9 @@ def _bands(op: Attention, operands: Operands, unit: int) -> list[Window]:
 
 def _in_bands(op: Attention, operands: Operands, words: Array | None) -> Array:
     queries = operands.query.shape[2]
-    count = max(1, min(queries // _LEAST_BAND, _MOST_BANDS)) if op.causal else 1
+    # With a backward pass to shorten as well, halving even a single band pays.
+    fewest = 2 if queries >= _LEAST_BAND and derivatives() != "none" else 1
+    count = max(fewest, min(queries // _LEAST_BAND, _MOST_BANDS)) if op.causal else 1
     bands = _bands(op, operands, -(-queries // count))
     return jnp.concatenate([_band(op, b.corner, _cut(b, operands), words) for b in bands], 2)
 
