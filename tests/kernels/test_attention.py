@@ -98,11 +98,26 @@ def test_at_full_size_a_query_that_sees_no_key_gives_zeros(name, shape):
     operands = operands_of(op, [True, False])
     assert kernels.explain(op, REVERSE, "cpu").chosen == name
     assert_agrees(name, op, operands)
-    run = kernels.jit(partial(TUNED[name].run, op))
+    run = kernels.jit(kernels.attributes(derivatives="none")(partial(TUNED[name].run, op)))
     blind = ~operands[3][0][:, 0]
     assert not np.asarray(run(*operands))[..., blind, :].any()
     poisoned = np.asarray(run(operands[0] * np.float32("nan"), *operands[1:]))
     assert np.isnan(poisoned[..., ~blind, :]).all()
+
+
+@each_tuned
+def test_a_gradient_penalty_is_finite_where_a_query_sees_no_key(name):
+    op = self_attention(1, 3, 2, mask_shapes=((3, 1),))
+    query, key, value, _, rng = operands_of(op, [True])
+    masks = (np.array([[True], [False], [True]]),)
+
+    def penalty_gradient(run):
+        inner = jax.grad(lambda query: jnp.sin(run(query, key, value, masks, rng)).sum())
+        return np.asarray(jax.jit(jax.grad(lambda query: (inner(query) ** 2).sum()))(query))
+
+    got = penalty_gradient(partial(TUNED[name].run, op))
+    assert np.isfinite(got).all()
+    assert_close(got, penalty_gradient(op.reference))
 
 
 @each_tuned
