@@ -58,7 +58,9 @@ class _Walk:
             # XLA computes equal operations once. Constants are taken to be equal.
             operands = (isinstance(each, Var) and known.get(each) for each in equation.invars)
             forms = tuple(each.aval for each in equation.outvars)
-            key = equation.primitive, tuple(equation.params.items()), tuple(operands), forms
+            # A call's parameters need not be hashable. What it holds is compared when it is opened.
+            params = object() if equation.primitive.name in _CALLS else (*equation.params.items(),)
+            key = equation.primitive, params, tuple(operands), forms
             if key not in self._computed:
                 self._computed[key] = self._apply(equation, read(equation.invars))
             results = self._computed[key]
