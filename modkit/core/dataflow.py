@@ -53,7 +53,7 @@ Pool = WeakValueDictionary[Hashable, Node]
 
 
 class Graph:
-    """The operations of a jaxpr, with the calls that take a weight opened up."""
+    """The operations of a jaxpr, with the calls on weights or constants opened up."""
 
     def __init__(self, closed: Any, weights: Collection[int], pool: Pool) -> None:
         self._pool = pool
@@ -109,10 +109,11 @@ class Graph:
 
     def _apply(self, equation: JaxprEqn, inputs: list[Value], names: Any) -> list[Value]:
         weighted = any(value.node.weighted for value in inputs)
-        if weighted and (body := body_of(equation, "cpu")) is not None:
+        fixed = all(value.node.fixed for value in inputs)
+        if (weighted or fixed) and (body := body_of(equation, "cpu")) is not None:
             return self._open(body, inputs, names)
         node = Node(equation=equation, inputs=tuple(inputs), names=names)
-        node.fixed = all(value.node.fixed for value in inputs) and _can_be_kept(equation)
+        node.fixed = fixed and _can_be_kept(equation)
         name = equation.primitive.name
         if weighted and name == "broadcast_in_dim":  # fused into its reader, it costs nothing
             before, after = (_size(each[0]) for each in (equation.invars, equation.outvars))
@@ -126,7 +127,8 @@ class Graph:
 
 def _can_be_kept(equation: JaxprEqn) -> bool:
     arrays = all(isinstance(result.aval, ShapedArray) for result in equation.outvars)
-    return arrays and not equation.effects and _repeats(equation)
+    hashable = "call_jaxpr" not in equation.params  # a custom derivative's rules may not be
+    return arrays and hashable and not equation.effects and _repeats(equation)
 
 
 def _repeats(equation: JaxprEqn) -> bool:

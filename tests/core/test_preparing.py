@@ -173,3 +173,15 @@ def test_a_nan_that_the_call_drops_is_no_fault():
     net = mk.ModuleHolder(Applying(lambda w, x: jnp.where(x > 0, x, jnp.log(-w))))
     with jax.debug_nans():
         assert net(jnp.ones(2)).tolist() == [1, 1]
+
+
+def test_a_custom_derivative_may_have_static_arguments_that_cannot_be_hashed():
+    scaled = jax.custom_jvp(lambda by, x: by[0] * x, nondiff_argnums=(0,))
+    scaled.defjvp(lambda by, primals, tangents: (by[0] * primals[0], by[0] * tangents[0]))
+
+    class Thrice(Scaled):
+        def forward(self, x):
+            return sum(scaled([2.0], each).sum() for each in (x, self.weight.value, jnp.ones(1)))
+
+    net, x = mk.ModuleHolder(Thrice()), jnp.ones(3)
+    assert net(x) == mk.Trainer(net, optax.sgd(0.1), lambda m, x: m(x)).step(x) == 40
