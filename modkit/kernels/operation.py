@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, Protocol, Self, TypeAlias
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -13,6 +14,14 @@ Shape: TypeAlias = tuple[int, ...]
 PerAxis: TypeAlias = tuple[int, ...]
 Padding: TypeAlias = tuple[tuple[int, int], ...]
 DType: TypeAlias = np.dtype[Any]
+
+
+def refuse_shapes(*shapes: Shape) -> str | None:
+    """The reason for which no tuned kernel takes these shapes, if there is one."""
+    sizes = [size for shape in shapes for size in shape]
+    if any(map(jax.export.is_symbolic_dim, sizes)):
+        return "needs sizes that are not symbolic"
+    return "takes no empty array" if 0 in sizes else None
 
 
 class Operation(ABC):

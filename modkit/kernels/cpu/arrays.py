@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from modkit.kernels.operation import DType, Shape
+from modkit.kernels.operation import DType
 from modkit.kernels.windows import pad_axes
 
 Arrays = TypeVar("Arrays")
@@ -19,14 +19,6 @@ VECTOR = 8
 """The fewest channels that XLA handles at full speed."""
 
 _barrier = jax.jit(lax.optimization_barrier)
-
-
-def refuse_shapes(*shapes: Shape) -> str | None:
-    """The reason for which no CPU kernel takes these shapes, if there is one."""
-    sizes = [size for shape in shapes for size in shape]
-    if any(map(jax.export.is_symbolic_dim, sizes)):
-        return "needs sizes that are not symbolic"
-    return "takes no empty array" if 0 in sizes else None
 
 
 def working_dtype(dtype: DType) -> DType:

@@ -15,9 +15,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from modkit.kernels.attention import Attention
-from modkit.kernels.cpu.arrays import refuse_shapes, stored, working_dtype
+from modkit.kernels.cpu.arrays import stored, working_dtype
 from modkit.kernels.cpu.attention_block import Corner, Operands, Weights, gradients, mix, weigh
 from modkit.kernels.dropout import words_of
+from modkit.kernels.operation import refuse_shapes
 from modkit.kernels.registry import Hint, Implementation
 from modkit.kernels.settings import Attributes, derivatives
 

@@ -16,8 +16,9 @@ from jax.custom_derivatives import SymbolicZero
 
 from modkit.kernels.convolution import Conv, ConvTranspose, ConvWeightGrad, GradientsTogether
 from modkit.kernels.cpu import dense, elementwise, patches, winograd
-from modkit.kernels.cpu.arrays import VECTOR, enter, leave, refuse_shapes, stored, working_dtype
+from modkit.kernels.cpu.arrays import VECTOR, enter, leave, stored, working_dtype
 from modkit.kernels.cpu.sliding import Sliding
+from modkit.kernels.operation import refuse_shapes
 from modkit.kernels.registry import Hint, Implementation
 from modkit.kernels.settings import Attributes
 

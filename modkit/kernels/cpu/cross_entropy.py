@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.kernels.cpu.arrays import refuse_shapes, stored
+from modkit.kernels.cpu.arrays import stored
 from modkit.kernels.cross_entropy import CrossEntropy, at_labels
+from modkit.kernels.operation import refuse_shapes
 from modkit.kernels.registry import Hint, Implementation
 from modkit.kernels.settings import Attributes
 

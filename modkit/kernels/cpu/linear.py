@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from modkit.kernels.cpu.arrays import refuse_shapes, stored, transposed_product
+from modkit.kernels.cpu.arrays import stored, transposed_product
 from modkit.kernels.linear import Linear
+from modkit.kernels.operation import refuse_shapes
 from modkit.kernels.registry import Hint, Implementation
 from modkit.kernels.settings import Attributes
 from modkit.types import DenseTensor

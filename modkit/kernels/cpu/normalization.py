@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.kernels.cpu.arrays import refuse_shapes, stored, working_dtype
+from modkit.kernels.cpu.arrays import stored, working_dtype
 from modkit.kernels.normalization import Norm
+from modkit.kernels.operation import refuse_shapes
 from modkit.kernels.registry import Hint, Implementation
 from modkit.kernels.settings import Attributes
 

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from modkit.kernels.cpu.arrays import enter, leave, refuse_shapes, stored
+from modkit.kernels.cpu.arrays import enter, leave, stored
 from modkit.kernels.cpu.sliding import Sliding
+from modkit.kernels.operation import refuse_shapes
 from modkit.kernels.pooling import (
     MaxPool,
     MaxPoolGrad,

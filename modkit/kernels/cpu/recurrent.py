@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.kernels.cpu.arrays import refuse_shapes, stored, transposed_product
+from modkit.kernels.cpu.arrays import stored, transposed_product
 from modkit.kernels.cpu.recurrent_gates import Gates, squash, squash_gradients, update
+from modkit.kernels.operation import refuse_shapes
 from modkit.kernels.recurrent import Recurrence, State, Sweep, Weights, where_live
 from modkit.kernels.registry import Hint, Implementation
 from modkit.kernels.settings import Attributes

@@ -3,7 +3,8 @@
 import numpy as np
 from jax import Array
 
-from modkit.kernels.cpu.arrays import refuse_shapes, stored, working_dtype
+from modkit.kernels.cpu.arrays import stored, working_dtype
+from modkit.kernels.operation import refuse_shapes
 from modkit.kernels.registry import Hint, Implementation
 from modkit.kernels.resampling import ResampleGrad, sum_of_taps, weighted
 from modkit.kernels.settings import Attributes

@@ -6,7 +6,7 @@ from jax import Array
 from jax.extend.backend import backends
 
 from modkit.kernels.attention import Attention
-from modkit.kernels.cpu.arrays import refuse_shapes
+from modkit.kernels.operation import refuse_shapes
 from modkit.kernels.registry import Hint, Implementation
 from modkit.kernels.settings import Attributes
 
