@@ -14,7 +14,7 @@ from modkit.core.cells import Buffer, Cell
 from modkit.core.levels import LOCK, outside
 from modkit.core.naming import named_cells
 from modkit.core.nodes import Branch
-from modkit.devices import DeviceContext, GPUPinnedContext
+from modkit.devices import DeviceContext, DeviceLike, GPUPinnedContext
 from modkit.devices.storage import fetched, is_on_host, stored_like
 from modkit.errors import (
     ArgumentError,
@@ -180,7 +180,7 @@ def move(module: Branch, device: DeviceContext | None, element: ElementLike | No
         array = cell.value
         if dtype is not None and jnp.issubdtype(array.dtype, jnp.floating):
             array = _cast(array, dtype)
-        moved[cell] = array if device is None else _put(array, device)
+        moved[cell] = array if device is None else on_device(array, device)
     with LOCK:
         changes.Epoch.structure += 1
         for cell, array in moved.items():
@@ -198,7 +198,9 @@ def _floating(element: ElementLike) -> np.dtype[Any]:
     return wanted.dtype
 
 
-def _put(array: jax.Array, context: DeviceContext) -> jax.Array:
+def on_device(array: jax.Array, device: DeviceLike) -> jax.Array:
+    """The array in that device's memory."""
+    context = devices.device(device)
     if is_key(array):  # its type would not say that it is on the host, so nothing would fetch it
         context = devices.device(context.jax_device)
     within = array.sharding.device_set == {context.jax_device}

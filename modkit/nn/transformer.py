@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Generic, cast
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from typing_extensions import TypeVar
 
 from modkit.core.cells import Operand
 from modkit.core.module import Module
+from modkit.core.state import on_device
 from modkit.errors import ArgumentError
 from modkit.nn import init
 from modkit.nn.arguments import Device, DType, check_int, place
@@ -244,8 +244,9 @@ class Transformer(Module, Generic[Encoder, Decoder]):
 
     @staticmethod
     def generate_square_subsequent_mask(
-        sz: int, device: jax.Device | None = None, dtype: DType = None
+        sz: int, device: Device = None, dtype: DType = None
     ) -> Array:
         """The causal mask to add to scores: −inf above the diagonal, and 0 elsewhere."""
         check_int("sz", sz, 0, op="generate_square_subsequent_mask")
-        return jnp.triu(jnp.full((sz, sz), -jnp.inf, dtype or jnp.float32, device=device), 1)
+        mask = jnp.triu(jnp.full((sz, sz), -jnp.inf, dtype or jnp.float32), 1)
+        return mask if device is None else on_device(mask, device)

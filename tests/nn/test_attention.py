@@ -269,3 +269,8 @@ def test_a_scale_is_one_number():
     x = np.ones((2, 4))
     with pytest.raises(mk.ShapeError, match="one number as its scale"):
         nn.functional.scaled_dot_product_attention(x, x, x, scale=np.ones(4))
+
+
+def test_the_causal_mask_takes_a_device_by_name():
+    mask = nn.Transformer.generate_square_subsequent_mask(2, device="cpu")
+    assert (mask.tolist(), mask.device.platform) == ([[0, -np.inf], [0, 0]], "cpu")
