@@ -13,7 +13,6 @@ from jax import Array, lax
 from modkit.kernels.attention import Attention
 from modkit.kernels.cpu.arrays import stored
 from modkit.kernels.dropout import drop, kept
-from modkit.kernels.settings import derivatives
 
 
 class Operands(NamedTuple):
@@ -53,14 +52,9 @@ def weigh(op: Attention, block: Operands, corner: Corner, words: Array | None) -
         else:
             scores = scores + mask
     # The lower bounds on the peak and the total act only on a row of −inf, and make it zeros.
-    limits = np.finfo(scores.dtype)
-    peak = lax.reduce(lax.stop_gradient(scores), limits.min, lax.max, [3])
+    peak = lax.reduce(lax.stop_gradient(scores), np.finfo(scores.dtype).min, lax.max, [3])
     powers = jnp.exp(scores - peak[..., None])
-    if derivatives() == "none":
-        # This keeps the library's call whole, but its powers overflow in a second derivative.
-        total = lax.reduce(powers, limits.eps**2, lax.add, [3])[..., None]
-    else:
-        total = jnp.maximum(powers.sum(3, keepdims=True), 0.5)
+    total = jnp.maximum(powers.sum(3, keepdims=True), 0.5)
     if words is None:
         return Weights(powers, powers, total)
     keep = kept(words, _positions(op, powers.shape, corner), op.dropout)
