@@ -102,6 +102,16 @@ def test_depthwise(conv):
     check("elementwise", conv)
 
 
+def test_a_memory_limit_counts_the_partial_sums_of_a_wide_depthwise_window():
+    conv = Conv((8, 64, 56, 56), (64, 1, 15, 15), FLOAT32, (1, 1), ((7, 7),) * 2, (1, 1), 64)
+    op = ConvWeightGrad(conv)  # XLA counts 114 MB of temporaries for it.
+    chosen = [
+        kernels.explain(op, kernels.Attributes(memory_limit=megabytes << 20), "cpu").chosen
+        for megabytes in (60, 150)
+    ]
+    assert chosen == ["channels_last", "elementwise"]
+
+
 @few
 @given(convs(groups=1, rank=2, window=3, stride=1, dilation=1))
 @example(Conv((2, 3, 9, 8), (2, 3, 3, 3), FLOAT32, (1, 1), ((0, 2), (2, 0)), (1, 1)))

@@ -139,6 +139,13 @@ def _copies(op: AnyConv) -> int:
     return size * working_dtype(conv.dtype).itemsize
 
 
+def _elementwise_scratch(op: AnyConv) -> int:
+    if not isinstance(op, ConvWeightGrad):
+        return _copies(op)
+    sums = math.prod(op.conv.out_shape[:2]) * elementwise.partial_sums(Sliding.of(op.conv))
+    return _copies(op) + sums * working_dtype(op.conv.dtype).itemsize
+
+
 def _winograd_scratch(op: AnyConv) -> int:
     case = _Case.of(op)
     size = winograd.scratch(
@@ -255,7 +262,7 @@ IMPLEMENTATIONS = [
     *_formulation(
         "elementwise",
         _refuse_elementwise,
-        _copies,
+        _elementwise_scratch,
         _all_three(elementwise.forward, elementwise.transpose, elementwise.depthwise_weight_grad),
     ),
     *_formulation(

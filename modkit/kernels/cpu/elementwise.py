@@ -78,6 +78,12 @@ def depthwise_weight_grad(sliding: Sliding, groups: int, x: Array, grad: Array) 
     return _weighted_sum(taps, grads).sum((0, 1)).reshape(*sliding.window, 1, channels)
 
 
+def partial_sums(sliding: Sliding) -> int:
+    """How many numbers `depthwise_weight_grad` stores for each example and channel."""
+    sides = zip(sliding.counts, _block(sliding.counts), strict=True)
+    return sliding.area * math.prod(math.ceil(count / side) for count, side in sides)
+
+
 def _block(counts: Shape) -> Shape:
     """At most `_UNROLLED` results, with sides that divide ``counts`` where they can."""
     sides: list[int] = []
