@@ -60,3 +60,13 @@ def test_inference_follows_the_formula(outputs, bias_axes):
     with jax.default_device(jax.devices("cpu")[0]), kernels.forcing("rows", kernels.Linear):
         y = kernels.dispatch(op, x, weight, bias)
     assert_close(y, x @ weight.T + (0 if bias is None else bias))
+
+
+@pytest.mark.parametrize("position", range(3))
+def test_only_the_gradient_that_is_asked_for_is_computed(position):
+    op = kernels.Linear((256, 3), (5, 3), FLOAT32)
+    operands = normal(op.shape), normal(op.weight_shape), normal((5,))
+    gradient = jax.jit(jax.grad(lambda *each: kernels.dispatch(op, *each).sum(), position))
+    with kernels.attributes(derivatives="reverse"):
+        text = jax.export.export(gradient, platforms=["cpu"])(*operands).mlir_module()
+    assert (text.count("dot_general %"), "optimization_barrier" in text) == (1, True)

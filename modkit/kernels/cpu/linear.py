@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 
 from modkit.kernels.cpu.arrays import stored, transposed_product
 from modkit.kernels.linear import Linear
@@ -48,13 +49,28 @@ def _affine(rows: Array, weight: Array, bias: Array) -> Array:
     return rows @ weight.T + bias
 
 
-def _backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array, Array]:
-    rows, weight = saved
-    column_sums = jnp.ones((1, len(grad)), grad.dtype) @ grad
-    return grad @ weight, transposed_product(grad, rows), column_sums[0]
+def _forward(*operands: CustomVJPPrimal) -> tuple[Array, tuple[Any, ...]]:
+    """Saves, for each operand whose gradient is needed, what ``grad`` is to be multiplied by."""
+    rows, weight, bias = (each.value for each in operands)
+    factors = weight, rows, jnp.ones((1, len(rows)), rows.dtype)
+    saved = (f if each.perturbed else None for f, each in zip(factors, operands, strict=True))
+    return _affine(rows, weight, bias), tuple(saved)
 
 
-_affine.defvjp(lambda *operands: (_affine(*operands), operands[:2]), _backward)
+def _backward(saved: tuple[Any, ...], grad: Array | SymbolicZero) -> tuple[Array | None, ...]:
+    if isinstance(grad, SymbolicZero):
+        return None, None, None
+    weight, rows, ones = saved
+    gradients = (
+        None if weight is None else grad @ weight,
+        None if rows is None else transposed_product(grad, rows),
+        None if ones is None else (ones @ grad)[0],
+    )
+    # All at once, while ``grad`` is in cache. XLA would leave the parameters' for last.
+    return stored(gradients)
+
+
+_affine.defvjp(_forward, _backward, symbolic_zeros=True)
 
 
 def _on_stored_rows(op: Linear, x: Array, weight: Array, bias: Array | None) -> Array:
