@@ -34,8 +34,8 @@ class Workspace:
         """The bytes of the spare arrays for this call, which would hold its larger temporaries."""
         slots = _slots(temporaries(jax.make_jaxpr(step)(*args).jaxpr, _SMALLEST))
         left, room, sizes = sum(slots), _MOST - sum(map(sum, self._sets)), []
-        for size in slots:
-            if left > _LEFT_TO_MALLOC and size <= room:
+        for size in slots if left > _LEFT_TO_MALLOC else ():
+            if left > _LEFT_TO_MALLOC // 2 and size <= room:
                 sizes.append(size)
                 left, room = left - size, room - size
         self._sets.setdefault(tuple(sizes), [])

@@ -83,7 +83,9 @@ def _backward(op: Norm, saved: _Saved, grads: tuple[Array, ...]) -> tuple[Array,
     dx = grad * weights[2] - deviations[2] * (_per_channel(op, slope) * scales[2] * scales[2])
     if op.centred:
         dx -= _per_channel(op, _group_mean(op, sums * weights[1]))
-    return dx * scales[2], weight_grad.sum(leading), sums.sum(leading)
+    gradients = dx * scales[2], weight_grad.sum(leading), sums.sum(leading)
+    # Where ``dx`` does not need those two sums, XLA would keep ``grad`` to do them last.
+    return gradients if op.axes else stored(gradients)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -105,8 +107,6 @@ def _run(
 
 
 def _refuse(op: Norm, attrs: Attributes, hint: Hint) -> str | None:
-    if op.centred and not op.axes and attrs.derivatives != "none":
-        return "is no faster in a backward pass where each row is centred alone"
     return refuse_shapes(op.shape)
 
 
