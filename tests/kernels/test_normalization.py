@@ -96,7 +96,7 @@ def test_the_backward_pass_keeps_one_array_of_the_input_size():
         ((0,), 6, "reverse", "sums"),
         ((0,), 6, "any", "reference"),
         ((), 1, "none", "sums"),
-        ((), 1, "reverse", "reference"),
+        ((), 1, "reverse", "sums"),
     ],
 )
 def test_the_cpu_choice(axes, groups, derivatives, chosen):
