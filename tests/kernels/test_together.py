@@ -57,3 +57,11 @@ def test_a_gradient_penalty_differentiates_their_backward_passes():
         wanted = jax.device_get(trainer.gradients(X))
     for name, want in wanted.items():
         assert_close(tuned[name] / np.abs(want).max(), want / np.abs(want).max(), 1e-4)
+
+
+@pytest.mark.parametrize("wrap", [lambda make: nn.Repeat(make, 2), lambda make: nn.Remat(make())])
+def test_a_wrapped_first_layer_trains_though_its_input_needs_no_gradient(wrap):
+    trainer = mk.Trainer(wrap(partial(nn.Linear, 4, 4)), optax.sgd(0.1), loss)
+    tuned = jax.device_get(trainer.gradients(X))
+    with kernels.forcing("reference"):
+        jax.tree.map(assert_close, tuned, jax.device_get(trainer.gradients(X)))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
+from jax.custom_derivatives import SymbolicZero
 
 from modkit.kernels.cpu.arrays import stored, transposed_product
 from modkit.kernels.linear import Linear
@@ -49,28 +49,32 @@ def _affine(rows: Array, weight: Array, bias: Array) -> Array:
     return rows @ weight.T + bias
 
 
-def _forward(*operands: CustomVJPPrimal) -> tuple[Array, tuple[Any, ...]]:
-    """Saves, for each operand whose gradient is needed, what ``grad`` is to be multiplied by."""
-    rows, weight, bias = (each.value for each in operands)
-    factors = weight, rows, jnp.ones((1, len(rows)), rows.dtype)
-    saved = (f if each.perturbed else None for f, each in zip(factors, operands, strict=True))
-    return _affine(rows, weight, bias), tuple(saved)
+def _backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array, Array]:
+    rows, weight = saved
+    column_sums = jnp.ones((1, len(grad)), grad.dtype) @ grad
+    return grad @ weight, transposed_product(grad, rows), column_sums[0]
 
 
-def _backward(saved: tuple[Any, ...], grad: Array | SymbolicZero) -> tuple[Array | None, ...]:
-    if isinstance(grad, SymbolicZero):
-        return None, None, None
-    weight, rows, ones = saved
-    gradients = (
-        None if weight is None else grad @ weight,
-        None if rows is None else transposed_product(grad, rows),
-        None if ones is None else (ones @ grad)[0],
-    )
-    # All at once, while ``grad`` is in cache. XLA would leave the parameters' for last.
-    return stored(gradients)
+_affine.defvjp(lambda *operands: (_affine(*operands), operands[:2]), _backward)
 
 
-_affine.defvjp(_forward, _backward, symbolic_zeros=True)
+@jax.custom_jvp
+def _together(*operands: Array) -> tuple[Array, ...]:
+    """The identity. Those of its gradients that are needed are computed at once, while in cache.
+
+    XLA would leave the parameters' for last.
+    """
+    return operands
+
+
+@partial(_together.defjvp, symbolic_zeros=True)
+def _tangents_together(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+    kept = stored({i: t for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)})
+    return primals, tuple(kept.get(i, t) for i, t in enumerate(tangents))
+
+
+def _at_once(*operands: Array) -> Array:
+    return _affine(*_together(*operands))
 
 
 def _on_stored_rows(op: Linear, x: Array, weight: Array, bias: Array | None) -> Array:
@@ -111,6 +115,6 @@ def _run(
 
 IMPLEMENTATIONS: list[Implementation[Any]] = [
     Implementation("bfloat16", Linear, partial(_run, _rounded), _refuse_rounded, "cpu", "reverse"),
-    Implementation("products", Linear, partial(_run, _affine), _refuse_products, "cpu", "reverse"),
+    Implementation("products", Linear, partial(_run, _at_once), _refuse_products, "cpu", "reverse"),
     Implementation("rows", Linear, _on_stored_rows, _refuse_operands, "cpu", "none"),
 ]
