@@ -9,6 +9,7 @@ from modkit.shapes import dtypes
 from modkit.shapes.arrays import Array, show, unknown_array
 from modkit.shapes.interpreter import attributes, sequences
 from modkit.shapes.interpreter.objects import (
+    RUNS,
     Cell,
     Either,
     Error,
@@ -139,7 +140,8 @@ def _dispatch(m: Machine, op: Value, /, *operands: Value) -> Value:
         return made
 
     if isinstance(shape, tuple) and isinstance(dtype, tuple):
-        return tuple(map(result, shape, dtype))
+        counted = not any(type(item) in RUNS for item in (*shape, *dtype))
+        return tuple(map(result, shape, dtype)) if counted else UNKNOWN
     return result(shape, dtype)
 
 
