@@ -14,9 +14,9 @@ def start(folder, example, *arguments):
 def test_the_character_gpt_trains_resumes_and_samples(tmp_path):
     (tmp_path / "text").write_text("the cat sat on the mat. " * 40)
     for epochs in 1, 2:
-        run = start(tmp_path, "char_gpt.py", "text", "--epochs", epochs, "--batches", 40)
+        run = start(tmp_path, "char_gpt.py", "text", "--epochs", epochs, "--batches", 70)
         heading, sample = run.communicate()[0].split("\n", 1)
-        assert (run.returncode, heading) == (0, f"After {40 * epochs} steps:")
+        assert (run.returncode, heading) == (0, f"After {70 * epochs} steps:")
     assert sample.count("cat sat on the") > 8
 
 
