@@ -51,13 +51,16 @@ def test_operands_are_rounded_only_on_request():
     assert chosen == ["products", "products", "products", "bfloat16"]
 
 
-@pytest.mark.parametrize("outputs", [5, 2**15 + 1])
+@pytest.mark.parametrize(
+    ("name", "leading", "outputs"),
+    [("rows", (3, 87), 5), ("rows", (3, 87), 2**15 + 1), ("vector", (), 5), ("vector", (1, 1), 5)],
+)
 @pytest.mark.parametrize("bias_axes", [None, 0, 1])
-def test_inference_follows_the_formula(outputs, bias_axes):
-    op = kernels.Linear((3, 87, 3), (outputs, 3), FLOAT32)
+def test_inference_follows_the_formula(name, leading, outputs, bias_axes):
+    op = kernels.Linear((*leading, 3), (outputs, 3), FLOAT32)
     x, weight = normal(op.shape), normal(op.weight_shape, 1)
     bias = {None: None, 0: np.float32(2), 1: normal((outputs,), 2)}[bias_axes]
-    with jax.default_device(jax.devices("cpu")[0]), kernels.forcing("rows", kernels.Linear):
+    with jax.default_device(jax.devices("cpu")[0]), kernels.forcing(name, kernels.Linear):
         y = kernels.dispatch(op, x, weight, bias)
     assert_close(y, x @ weight.T + (0 if bias is None else bias))
 

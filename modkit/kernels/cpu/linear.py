@@ -23,10 +23,18 @@ _LARGE = 2**23
 """From this many elements, a temporary's pages are mapped anew on every call."""
 
 
-def _refuse_operands(op: Linear, attrs: Attributes, hint: Hint) -> str | None:
+def _refuse_types(op: Linear) -> str | None:
     if op.kind is not DenseTensor or len(op.weight_shape) != 2 or op.dtype != np.float32:
         return "takes dense float32 input and a weight of two axes"
-    if reason := refuse_shapes(op.shape, op.weight_shape):
+    return refuse_shapes(op.shape, op.weight_shape)
+
+
+def _refuse_vector(op: Linear, attrs: Attributes, hint: Hint) -> str | None:
+    return _refuse_types(op) or (None if math.prod(op.shape[:-1]) == 1 else "takes one row")
+
+
+def _refuse_operands(op: Linear, attrs: Attributes, hint: Hint) -> str | None:
+    if reason := _refuse_types(op):
         return reason
     rows = math.prod(op.shape[:-1])
     return f"is faster from {_FEWEST_ROWS} rows, got {rows}" if rows < _FEWEST_ROWS else None
@@ -77,6 +85,11 @@ def _at_once(*operands: Array) -> Array:
     return _affine(*_together(*operands))
 
 
+def _on_vector(op: Linear, x: Array, weight: Array, bias: Array | None) -> Array:
+    """Reads the weight as it lies, so that a holder keeps no transposed copy."""
+    return op.finish((weight @ x.ravel()).reshape(op.out_shape), bias)
+
+
 def _on_stored_rows(op: Linear, x: Array, weight: Array, bias: Array | None) -> Array:
     """Apart from what made ``x``: XLA would fuse a norm's sums into the product, and slow it."""
     rows, columns = x.reshape(-1, op.shape[-1]).astype(op.dtype), weight.T.astype(op.dtype)
@@ -117,4 +130,5 @@ IMPLEMENTATIONS: list[Implementation[Any]] = [
     Implementation("bfloat16", Linear, partial(_run, _rounded), _refuse_rounded, "cpu", "reverse"),
     Implementation("products", Linear, partial(_run, _at_once), _refuse_products, "cpu", "reverse"),
     Implementation("rows", Linear, _on_stored_rows, _refuse_operands, "cpu", "none"),
+    Implementation("vector", Linear, _on_vector, _refuse_vector, "cpu", "none"),
 ]
