@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 import jax
 import numpy as np
 
-from modkit.core import habits
 from modkit.core.holder import ModuleHolder, module_of
-from modkit.core.module import Module
+from modkit.core.module import error_hints
+from modkit.core.module.base import Module
 from modkit.errors import ArgumentTypeError, CheckpointError
 
 FORMAT = 1
@@ -64,7 +64,7 @@ def parts(target: object) -> tuple[Module, Resumable | None]:
         return module_of(target), None
     if isinstance(target, Resumable):
         return module_of(target.model), target
-    got = habits.not_a_module(target)
+    got = error_hints.not_a_module(target)
     raise ArgumentTypeError(f"expected a module, a holder or a Trainer and then a path, got {got}")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from modkit.checkpoints import contents
 from modkit.checkpoints.contents import Contents
-from modkit.core.cells import Cell
+from modkit.core.state.cells import Cell
 from modkit.errors import CheckpointError
 
 _PREFIX = "modkit"
@@ -88,6 +88,6 @@ def read(path: Path, cells: Mapping[str, Cell], with_trainer: bool) -> Contents:
 
 
 def _placed(form: Any, cell: Cell | None) -> Any:
-    if cell is None or cell.shape != tuple(form.shape) or not cell._array.committed:
+    if cell is None or cell.shape != tuple(form.shape) or not cell.peek().committed:
         return np.empty(form.shape, form.dtype)
-    return jax.ShapeDtypeStruct(form.shape, form.dtype, sharding=cell._array.sharding)
+    return jax.ShapeDtypeStruct(form.shape, form.dtype, sharding=cell.peek().sharding)

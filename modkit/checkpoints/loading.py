@@ -8,10 +8,10 @@ from pathlib import Path
 
 from modkit.checkpoints import contents, distributed, reading, vocabularies
 from modkit.checkpoints.contents import ASIDE_PREFIX, TRAINER_KEY, TRAINER_PREFIX, Target
-from modkit.core import state
-from modkit.core.cells import Buffer, Cell, as_array
-from modkit.core.levels import LOCK, outside
-from modkit.core.state import UnmatchedKeys
+from modkit.core.graph import state_dict
+from modkit.core.graph.state_dict import UnmatchedKeys
+from modkit.core.state.cells import Buffer, Cell, as_array
+from modkit.core.state.ownership import LOCK, is_eager
 from modkit.errors import CheckpointError, StateError
 
 _WRAPPERS = ("module.", "_orig_mod.")
@@ -32,11 +32,11 @@ def load(
     ``strict=False``, missing and extra names are returned and not refused. A model can be loaded
     from a Trainer's file.
     """
-    if not outside():
+    if not is_eager():
         raise StateError("load outside of any transform")
     module, trainer = contents.parts(target)
     with LOCK:
-        cells, own = state.saved_cells(module), dict[str, Cell]()
+        cells, own = state_dict.saved_cells(module), dict[str, Cell]()
         if trainer:
             trainer.check()
             arrays, _, notes = trainer._snapshot()
@@ -57,7 +57,7 @@ def load(
         sources |= {name: name for name in tensors if trainer and name in extra}
         tensors = {name: tensors[old] for name, old in sources.items()}
         try:
-            fitted, unmatched = state.fit(
+            fitted, unmatched = state_dict.fit(
                 cells | own, tensors, strict, type(target).__name__, consume=True
             )
             words = vocabularies.fit(module, metadata, rename, strict, bool(unmatched.missing_keys))
@@ -66,11 +66,11 @@ def load(
             differs = trainer and strict and extra != own.keys()
             raise CheckpointError(f"{path}: {error}{advice if differs else ''}") from None
         if trainer:
-            arrays = {n: fitted.pop(c, c._array) for n, c in zip(arrays, own.values(), strict=True)}
+            arrays = {n: fitted.pop(c, c.peek()) for n, c in zip(arrays, own.values(), strict=True)}
             aside = {n.removeprefix(ASIDE_PREFIX): as_array(array) for n, array in aside.items()}
             notes = json.loads(metadata[TRAINER_KEY]) if trained else notes
             trainer._restore(contents.Snapshot(arrays, aside, notes))
-        state.write(fitted)
+        state_dict.write(fitted)
         words.write()
     return UnmatchedKeys(*map(operator.add, unmatched, words.unmatched))
 

@@ -16,11 +16,11 @@ from modkit.checkpoints import contents, distributed, vocabularies
 from modkit.checkpoints.contents import TRAINER_PREFIX, Contents, HostArray, Resumable, Target
 from modkit.checkpoints.reading import DTYPES
 from modkit.checkpoints.replacing import replacing
-from modkit.core.checks import DEFERRING
+from modkit.core.graph.state_dict import is_key, saved_cells
 from modkit.core.holder import ModuleHolder, module_of
-from modkit.core.levels import LOCK, outside
-from modkit.core.module import Module
-from modkit.core.state import is_key, saved_cells
+from modkit.core.module.base import Module
+from modkit.core.state.host_reports import DEFERRING
+from modkit.core.state.ownership import LOCK, is_eager
 from modkit.errors import CheckpointError, StateError
 
 
@@ -34,7 +34,7 @@ def save(target: Target, path: str | os.PathLike[str], *, orbax: bool = False) -
     raised. With several processes, all call this and the first writes. With ``orbax``, ``path`` is
     a folder to which each process writes its own shards, for weights that no one host can hold.
     """
-    if not outside():
+    if not is_eager():
         raise StateError("save outside of any transform")
     module, trainer = contents.parts(target)
     with LOCK:  # no step may reuse these arrays' memory meanwhile
@@ -73,7 +73,7 @@ def _mention(failures: list[Exception], error: BaseException) -> None:
 def _gathered(module: Module, trainer: Resumable | None) -> Contents:
     metadata = {"format": "pt", contents.FORMAT_KEY: str(contents.FORMAT)}
     metadata |= vocabularies.as_metadata(module)
-    arrays = {name: cell._array for name, cell in saved_cells(module).items()}
+    arrays = {name: cell.peek() for name, cell in saved_cells(module).items()}
     if trainer:
         if taken := [name for name in arrays if name.startswith(TRAINER_PREFIX)]:
             raise CheckpointError(f"names such as {taken[0]!r} are kept for the Trainer's state")

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from modkit.checkpoints.contents import is_ours
-from modkit.core import naming
-from modkit.core.module import Module
-from modkit.core.nodes import join
-from modkit.core.state import UnmatchedKeys
+from modkit.core.graph.names import named_modules
+from modkit.core.graph.state_dict import UnmatchedKeys
+from modkit.core.module.base import Module
+from modkit.core.objects import join
+from modkit.core.state.string_ids import WordTable
 from modkit.core.vocabulary import Vocabulary
-from modkit.core.words import WordTable
 from modkit.errors import CheckpointError
 
 KEY = "modkit.vocabularies"
@@ -27,7 +27,7 @@ class Fitted(NamedTuple):
 
 
 def _named(module: Module) -> dict[str, Vocabulary]:
-    everything = naming.named_modules(module, repeats=True)
+    everything = named_modules(module, repeats=True)
     return {join(path, "words"): m for path, m in everything if isinstance(m, Vocabulary)}
 
 

@@ -22,13 +22,15 @@ from typing import (
 
 from typing_extensions import evaluate_forward_ref
 
-from modkit.core import changes, habits, pytree
-from modkit.core.calling import CompiledCall
-from modkit.core.levels import Level, birthplace, outside, owns
-from modkit.core.module import Module
-from modkit.core.nodes import Handle
-from modkit.core.recompiles import RecompileLog
-from modkit.core.typed import StandsFor
+from modkit.core.graph import pytree
+from modkit.core.jit.call import CompiledCall
+from modkit.core.jit.recompile_log import RecompileLog
+from modkit.core.module import error_hints
+from modkit.core.module.base import Module
+from modkit.core.module.call_types import StandsFor
+from modkit.core.objects import HolderBase
+from modkit.core.state import invalidation
+from modkit.core.state.ownership import Level, current_owner, is_eager, owns
 from modkit.errors import ArgumentTypeError, EmptyHolderError, StateError
 
 M = TypeVar("M", bound=Module, covariant=True)
@@ -53,7 +55,7 @@ class _HolderAlias(GenericAlias):
         return holder
 
 
-class ModuleHolder(Handle, StandsFor[M]):
+class ModuleHolder(HolderBase, StandsFor[M]):
     """Calls a module compiled, and otherwise stands in for it.
 
     ``ModuleHolder(module)`` wraps a module. Given ``class Net(ModuleHolder[MLP])``, ``Net(*args)``
@@ -82,8 +84,10 @@ class ModuleHolder(Handle, StandsFor[M]):
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         declared = self._declared()
         given = args[0] if len(args) == 1 and not kwargs else None
-        inner = given._module if isinstance(given, Handle) else given
-        if isinstance(inner, declared or Module) or (isinstance(given, Handle) and inner is None):
+        inner = given._module if isinstance(given, HolderBase) else given
+        if isinstance(inner, declared or Module) or (
+            isinstance(given, HolderBase) and inner is None
+        ):
             self._hold(inner)
         elif declared is None or declared is Module:
             raise ArgumentTypeError(_not_a_module(self, args))
@@ -111,20 +115,19 @@ class ModuleHolder(Handle, StandsFor[M]):
         """The module itself. ``holder.get()(x)`` is the eager call, for a debugger."""
         if self._module is None:
             raise EmptyHolderError(f"this {type(self).__name__} is empty: it holds no module")
-        if not outside():
-            changes.note_use(self, self._owner)
+        if not is_eager():
+            invalidation.note_use(self, self._owner)
         return self._module
 
     def reset(self, module: Module | ModuleHolder[Module] | None = None) -> None:
         """Let go of the module and its compiled code, and hold ``module`` if one is given."""
-        inner = module._module if isinstance(module, Handle) else module
+        inner = module._module if isinstance(module, HolderBase) else module
         if inner is not None and not isinstance(inner, self._declared() or Module):
             raise ArgumentTypeError(self._mismatch(inner))
         if not owns(self._owner):
             raise StateError("reset a holder outside of any transform")
         self._hold(inner)
-        changes.Epoch.structure += 1
-        changes.release([self])
+        invalidation.structure_changed(self)
 
     def clone(self) -> Self:
         """A holder of the same class, around an independent copy of the module."""
@@ -200,12 +203,12 @@ class ModuleHolder(Handle, StandsFor[M]):
 
         def __new__(cls, /, *args, **kwargs):
             holder = object.__new__(cls)
-            vars(holder)["_owner"] = birthplace()
+            vars(holder)["_owner"] = current_owner()
             holder._hold(None)
             return holder
 
         def __call__(self, /, *args, **kwargs):
-            if not outside():
+            if not is_eager():
                 return self.get()(*args, **kwargs)
             call = self._calls.get(_forward) or self._compiled(_forward)
             return call.dispatch(args, kwargs)
@@ -281,8 +284,8 @@ pytree.register(ModuleHolder)
 
 def _not_a_module(holder: object, args: tuple[Any, ...]) -> str:
     name = type(holder).__name__
-    if args and callable(args[0]) and not isinstance(args[0], Module | Handle):
-        return f"{name} takes a module, got {habits.not_a_module(args[0])}"
+    if args and callable(args[0]) and not isinstance(args[0], Module | HolderBase):
+        return f"{name} takes a module, got {error_hints.not_a_module(args[0])}"
     return (
         f"{name} takes one module, got ({', '.join(type(arg).__name__ for arg in args)}). To have "
         "it build the module, declare `class Net(mk.ModuleHolder[YourModule])`."
@@ -292,7 +295,9 @@ def _not_a_module(holder: object, args: tuple[Any, ...]) -> str:
 def module_of(model: Module | ModuleHolder[Module]) -> Module:
     """The module itself, for functions that take a module or a holder."""
     if not isinstance(model, Module | ModuleHolder):
-        raise ArgumentTypeError(f"expected a module or a holder, got {habits.not_a_module(model)}")
+        raise ArgumentTypeError(
+            f"expected a module or a holder, got {error_hints.not_a_module(model)}"
+        )
     return model.get() if isinstance(model, ModuleHolder) else model
 
 

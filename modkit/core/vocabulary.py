@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from modkit.core.checks import require
-from modkit.core.module import Module
-from modkit.core.words import EncodedStrings, WordTable, unknown_word
+from modkit.core.module.base import Module
+from modkit.core.state.host_reports import require
+from modkit.core.state.string_ids import EncodedStrings, WordTable, unknown_word
 from modkit.errors import ArgumentTypeError, IndexRangeError, ShapeError, StateError
 from modkit.types import StringTensor, type_of
 

@@ -10,15 +10,15 @@ import jax
 import jax.numpy as jnp
 
 from modkit import kernels
-from modkit.core import places
 from modkit.core.holder import ModuleHolder, module_of
-from modkit.core.module import Module
-from modkit.core.observing import floats_in, scope_of
-from modkit.core.transforms import grad
+from modkit.core.module.base import Module
+from modkit.core.module.layer_events import floats_in, scope_of
+from modkit.core.state import call_stack
+from modkit.core.transforms.grad import grad
 from modkit.inspection.programs import Program, inner_jaxprs, program_of, scopes_of
 from modkit.inspection.tables import Cells, Table
-from modkit.kernels.registry import engine_of
-from modkit.kernels.requests import Request
+from modkit.kernels.dispatching.registry import engine_of
+from modkit.kernels.dispatching.request import Request
 from modkit.tracing import Call, Kernel
 
 
@@ -78,7 +78,7 @@ def explain(
 
 def _gradients(module: Module, /, *args: Any, **kwargs: Any) -> list[jax.Array]:
     def total(twin: Module) -> jax.Array:
-        with places.calling(twin):
+        with call_stack.calling(twin):
             outputs = floats_in(twin(*args, **kwargs))
         return sum((output.real.sum().astype(jnp.float32) for output in outputs), jnp.zeros(()))
 

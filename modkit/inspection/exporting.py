@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from modkit import kernels
-from modkit.core import places
+from modkit.core.abstract.call import AbstractCall, trace_abstractly
 from modkit.core.holder import ModuleHolder, module_of
-from modkit.core.levels import level
-from modkit.core.module import Module
-from modkit.core.nodes import fields
-from modkit.core.packing import packed
-from modkit.core.randomness import Stream
-from modkit.core.rehearsal import Rehearsal, rehearse
-from modkit.core.scopes import Crossing
+from modkit.core.module.base import Module
+from modkit.core.objects import fields
+from modkit.core.state import call_stack
+from modkit.core.state.arguments import packed
+from modkit.core.state.ownership import level
+from modkit.core.state.random import Stream
+from modkit.core.state.scope import TransformBoundary
 from modkit.errors import ArgumentError, ArgumentTypeError, StateError
 from modkit.tracing import text
 from modkit.tracing.recording import recording
@@ -55,7 +55,7 @@ def export(
     with recording(None), kernels.forcing("reference", kernels.Attention):
         (inputs, named), example = _with_batch_axis((inputs, named))
         try:
-            rehearsal = rehearse(module, inputs, named, signature.learn, example=example)
+            rehearsal = trace_abstractly(module, inputs, named, signature.learn, example=example)
         except (TypeError, ValueError) as error:
             if inputs and isinstance(inputs[-1], str | os.PathLike):
                 error.add_note(f"If {text(inputs[-1])} is the file to write, pass it as path=.")
@@ -69,8 +69,11 @@ def export(
         def forward(*args: Any, **kwargs: Any) -> Any:
             args, kwargs = signature.original(args, kwargs)
             values = jax.tree.map(jnp.asarray, list(weights.values()))
-            crossing, given = Crossing.from_top("none"), dict(zip(weights, values, strict=True))
-            with places.calling(module), crossing.scope(given, stream=Stream(None, level())):
+            boundary, given = (
+                TransformBoundary.from_top("none"),
+                dict(zip(weights, values, strict=True)),
+            )
+            with call_stack.calling(module), boundary.scope(given, stream=Stream(None, level())):
                 return _built_in(module(*args, **kwargs), _as_output)
 
         forward.__name__ = type(module).__name__
@@ -121,11 +124,11 @@ def _with_batch_axis(arguments: Any) -> tuple[Any, dict[str, int]]:
     return rebuild(freed), {"batch": batch[0]} if batch else {}
 
 
-def _refuse_effects(module: Module, rehearsal: Rehearsal) -> None:
+def _refuse_effects(module: Module, rehearsal: AbstractCall) -> None:
     manifest = rehearsal.outcome.manifest
     faults = ["its random numbers would be the same on every call"] if manifest.draws else []
     if manifest.written:
-        name = places.path_to(rehearsal.cells[manifest.written[0]], module) or "a buffer"
+        name = call_stack.path_to(rehearsal.cells[manifest.written[0]], module) or "a buffer"
         faults.append(f"what it writes to {name} would be lost")
     if faults:
         cure = "Return the new state from forward, and pass a key for `with mk.rng(key):`."

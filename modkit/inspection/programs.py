@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, cast
 
 from jax.extend.core import JaxprEqn
 
-from modkit.core.module import Module
-from modkit.core.rehearsal import rehearse
-from modkit.core.replaying import every_call_seen
+from modkit.core.abstract.call import trace_abstractly
+from modkit.core.jit.trace_replay import every_call_seen
+from modkit.core.module.base import Module
 from modkit.tracing import Call, Event
 
 
@@ -34,7 +34,7 @@ def program_of(
         return function(module, *args, **kwargs), number
 
     with every_call_seen(events) as layers:
-        rehearsal = rehearse(module, args, kwargs, numbered)
+        rehearsal = trace_abstractly(module, args, kwargs, numbered)
     _, number = rehearsal.rebuild(rehearsal.outcome.arrays)
     return Program(cast(Call, events[number]), layers, rehearsal.traced.jaxpr)
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from modkit import kernels
-from modkit.core import naming
-from modkit.core.cells import Buffer, Cell, Parameter
+from modkit.core.graph import names
 from modkit.core.holder import ModuleHolder, module_of
-from modkit.core.module import Module
-from modkit.core.observing import scope_of
+from modkit.core.module.base import Module
+from modkit.core.module.layer_events import scope_of
+from modkit.core.state.cells import Buffer, Cell, Parameter
 from modkit.errors import ArgumentError, Place
 from modkit.inspection.flops import flops_by_scope
 from modkit.inspection.programs import Program, program_of
@@ -93,7 +93,7 @@ def summary(
     with kernels.forcing("reference"):  # the count is the operation's, however it is computed
         program = program_of(module, inputs, named)
     rows = (row for row in _rows(module, program) if depth is None or row.depth <= depth)
-    return Summary(rows, naming.named_cells(module).values())
+    return Summary(rows, names.named_cells(module).values())
 
 
 def _rows(model: Module, program: Program) -> Iterator[Row]:
@@ -117,7 +117,7 @@ def _rows(model: Module, program: Program) -> Iterator[Row]:
 
     def visit(call: Call, depth: int) -> Iterator[Row]:
         layer = program.layers[call]
-        cells = list(naming.named_cells(layer).values())
+        cells = list(names.named_cells(layer).values())
         yield row(layer, cells, depth, call)
         for child in call.children:
             if isinstance(child, Call):
@@ -125,7 +125,7 @@ def _rows(model: Module, program: Program) -> Iterator[Row]:
         for idle in layer.modules():
             if id(idle) not in listed and id(idle) in paths:
                 listed.add(id(idle))
-                if own := list(naming.named_cells(idle, recurse=False).values()):
+                if own := list(names.named_cells(idle, recurse=False).values()):
                     yield row(idle, own, depth + 1, None)
                     counted.update(own)
         counted.update(cells)

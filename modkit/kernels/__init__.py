@@ -1,18 +1,35 @@
 """Operation descriptors, and for each engine an ordered list of their implementations."""
 
-from modkit.kernels import cpu, gpu, registry, sparse
-from modkit.kernels.attention import Attention, AttentionWeights
-from modkit.kernels.channels import channels_first, channels_last
-from modkit.kernels.convolution import Conv, ConvTranspose, ConvWeightGrad, conv, conv_transpose
-from modkit.kernels.cross_entropy import CrossEntropy
-from modkit.kernels.dispatching import dispatch, running_here
-from modkit.kernels.dropout import Dropout
-from modkit.kernels.gelu import Gelu
-from modkit.kernels.linear import Linear, linear
-from modkit.kernels.normalization import Norm
-from modkit.kernels.operation import Operation, RuledOperation
-from modkit.kernels.options import compiler_options, jit
-from modkit.kernels.pooling import (
+from modkit.kernels import cpu, gpu, sparse
+from modkit.kernels.dispatching import registry
+from modkit.kernels.dispatching.attributes import (
+    Attributes,
+    Derivatives,
+    attributes,
+    derivatives,
+    differentiated,
+)
+from modkit.kernels.dispatching.operation import Operation, PrimitiveOperation
+from modkit.kernels.dispatching.registry import (
+    Explanation,
+    Implementation,
+    explain,
+    forcing,
+    implementations,
+    register,
+    unregister,
+)
+from modkit.kernels.dispatching.run import dispatch, running_here
+from modkit.kernels.dispatching.xla_options import compiler_options, jit
+from modkit.kernels.ops.attention import Attention, AttentionWeights
+from modkit.kernels.ops.channels import channels_first, channels_last
+from modkit.kernels.ops.convolution import Conv, ConvTranspose, ConvWeightGrad, conv, conv_transpose
+from modkit.kernels.ops.cross_entropy import CrossEntropy
+from modkit.kernels.ops.dropout import Dropout
+from modkit.kernels.ops.gelu import Gelu
+from modkit.kernels.ops.linear import Linear, linear
+from modkit.kernels.ops.normalization import Norm
+from modkit.kernels.ops.pooling import (
     MaxPool,
     MaxPoolGrad,
     MaxPoolTake,
@@ -22,24 +39,8 @@ from modkit.kernels.pooling import (
     max_pool,
     sum_pool,
 )
-from modkit.kernels.recurrent import Recurrence, Sweep
-from modkit.kernels.registry import (
-    Explanation,
-    Implementation,
-    explain,
-    forcing,
-    implementations,
-    register,
-    unregister,
-)
-from modkit.kernels.resampling import Resample, ResampleGrad
-from modkit.kernels.settings import (
-    Attributes,
-    Derivatives,
-    attributes,
-    derivatives,
-    differentiated,
-)
+from modkit.kernels.ops.recurrent import Recurrence, Sweep
+from modkit.kernels.ops.resampling import Resample, ResampleGrad
 
 __all__ = [
     "Attention",
@@ -61,10 +62,10 @@ __all__ = [
     "MaxPoolWinners",
     "Norm",
     "Operation",
+    "PrimitiveOperation",
     "Recurrence",
     "Resample",
     "ResampleGrad",
-    "RuledOperation",
     "SumPool",
     "SumPoolGrad",
     "Sweep",

@@ -5,13 +5,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from modkit.kernels.linear import Linear
-from modkit.kernels.registry import Hint, Implementation
-from modkit.kernels.settings import Attributes
+from modkit.kernels.dispatching.attributes import Attributes
+from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
+from modkit.kernels.ops.linear import Linear
 from modkit.types import DenseTensor, SparseCsrTensor
 
 
-def _refuse(op: Linear, attrs: Attributes, hint: Hint) -> str | None:
+def _refuse(op: Linear, attrs: Attributes, hint: ForwardChoice) -> str | None:
     if op.kind is DenseTensor:
         return "takes a SparseCooTensor or a SparseCsrTensor, got a DenseTensor"
     return "needs a sparse last axis" if op.dense_axes else None

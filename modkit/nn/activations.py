@@ -2,8 +2,8 @@
 
 from jax import Array
 
-from modkit.core.cells import Operand, Parameter, as_array
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Operand, Parameter, as_array
 from modkit.errors import ArgumentError, ShapeError
 from modkit.nn import functional
 from modkit.nn.arguments import Device, DType, check_choice, check_int, check_number, place

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from modkit.core.module import DeviceLike, Module
+from modkit.core.module.base import DeviceLike, Module
 from modkit.errors import ArgumentError, ArgumentTypeError
 from modkit.types.tensor_type import is_symbolic
 

@@ -4,8 +4,8 @@ from typing import Literal, overload
 
 from jax import Array
 
-from modkit.core.cells import Operand, Parameter
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Operand, Parameter
 from modkit.nn import init
 from modkit.nn.arguments import Device, DType, check_choice, check_int, check_number, place
 from modkit.nn.functional import multi_head

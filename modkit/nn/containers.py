@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Generic, Self, SupportsIndex, TypeAlias, cast,
 
 from typing_extensions import TypeVar
 
-from modkit.core.habits import lacking, not_a_module
 from modkit.core.holder import ModuleHolder
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.module.error_hints import lacking, not_a_module
 from modkit.errors import ArgumentError, ArgumentTypeError, IndexRangeError
 from modkit.nn.arguments import check_int
 

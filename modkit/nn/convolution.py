@@ -6,8 +6,8 @@ from typing import ClassVar
 
 from jax import Array
 
-from modkit.core.cells import Operand, Parameter
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Operand, Parameter
 from modkit.errors import ArgumentError
 from modkit.nn import init
 from modkit.nn.arguments import Device, DType, IntOrInts, check_choice, check_int, per_axis, place

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from jax import Array
 
-from modkit.core.cells import Operand
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Operand
 from modkit.nn.arguments import check_number
 from modkit.nn.functional.dropouts import dropout, dropout_nd
 

@@ -4,8 +4,8 @@ from typing import Self
 
 from jax import Array
 
-from modkit.core.cells import Operand, Parameter
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Operand, Parameter
 from modkit.errors import ShapeError
 from modkit.nn import init
 from modkit.nn.arguments import Device, DType, check_int, check_number, place

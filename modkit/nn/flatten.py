@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from jax import Array
 
-from modkit.core.cells import Operand
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Operand
 from modkit.nn.arguments import check_int
 from modkit.nn.functional.reshaping import flatten, split_sizes, unflatten
 

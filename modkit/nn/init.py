@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from modkit.core.cells import Cell
-from modkit.core.randomness import host_generator
+from modkit.core.state.cells import Cell
+from modkit.core.state.random import host_generator
 from modkit.errors import ArgumentError, ArgumentTypeError, ShapeError
 from modkit.nn.arguments import check_choice, check_int, check_number
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from modkit.core.cells import Operand, as_array
+from modkit.core.state.cells import Operand, as_array
 from modkit.errors import ShapeError
 from modkit.nn.arguments import check_int
 from modkit.types import Sparse, type_of

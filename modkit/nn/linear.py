@@ -4,8 +4,8 @@ from typing import TypeVar
 
 from jax import Array
 
-from modkit.core.cells import Operand, Parameter
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Operand, Parameter
 from modkit.nn import functional, init
 from modkit.nn.arguments import Device, DType, check_int, place
 from modkit.types import Sparse

@@ -7,8 +7,8 @@ from typing import Literal, cast
 
 from jax import Array
 
-from modkit.core.cells import Buffer, Operand, as_array
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Buffer, Operand, as_array
 from modkit.nn import functional
 from modkit.nn.arguments import check_int, check_number, check_positive
 from modkit.nn.functional.classification import KL_REDUCTIONS

@@ -5,8 +5,8 @@ from typing import ClassVar
 import numpy as np
 from jax import Array
 
-from modkit.core.cells import Buffer, Operand, Parameter, as_array
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Buffer, Operand, Parameter, as_array
 from modkit.errors import ArgumentError, ShapeError
 from modkit.nn import init
 from modkit.nn.arguments import Device, DType, IntOrInts, check_int, check_number, place

@@ -8,8 +8,8 @@ from typing import ClassVar
 
 from jax import Array
 
-from modkit.core.cells import Operand
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Operand
 from modkit.nn.arguments import IntOrInts, check_number, per_axis
 from modkit.nn.functional.padding import pad
 

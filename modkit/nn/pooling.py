@@ -5,8 +5,8 @@ from typing import ClassVar, Generic, Literal, overload
 from jax import Array
 from typing_extensions import TypeVar
 
-from modkit.core.cells import Operand
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Operand
 from modkit.nn.arguments import IntOrInts, per_axis
 from modkit.nn.functional.average_pooling import (
     adaptive_avg_pool_nd,

@@ -4,9 +4,9 @@ import warnings
 
 from jax import Array
 
-from modkit.core.cells import Operand, Parameter
-from modkit.core.module import Module
-from modkit.kernels.recurrent import Recurrence
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Operand, Parameter
+from modkit.kernels.ops.recurrent import Recurrence
 from modkit.nn.arguments import Device, DType, check_choice, check_int, check_number, place
 from modkit.nn.functional.recurrent import gru, lstm, rnn
 from modkit.nn.functional.recurrent_cells import CellWeights, Nonlinearity

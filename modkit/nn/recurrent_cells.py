@@ -2,10 +2,10 @@
 
 from jax import Array
 
-from modkit.core.cells import Operand, Parameter
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Operand, Parameter
 from modkit.errors import ArgumentError
-from modkit.kernels.recurrent import Recurrence
+from modkit.kernels.ops.recurrent import Recurrence
 from modkit.nn import init
 from modkit.nn.arguments import Device, DType, check_choice, check_int, place
 from modkit.nn.functional.recurrent_cells import (

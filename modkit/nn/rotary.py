@@ -2,8 +2,8 @@
 
 from jax import Array
 
-from modkit.core.cells import Operand
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Operand
 from modkit.errors import ArgumentError, ShapeError
 from modkit.nn.arguments import check_int
 from modkit.nn.functional.rotary import check_rotation, rotary_embedding

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 from typing_extensions import TypeVar
 
-from modkit.core.cells import Operand
-from modkit.core.module import Module
-from modkit.core.state import on_device
+from modkit.core.graph.moving import on_device
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Operand
 from modkit.errors import ArgumentError
 from modkit.nn import init
 from modkit.nn.arguments import Device, DType, check_int, place

@@ -5,8 +5,8 @@ from typing import Literal, TypeAlias
 
 from jax import Array
 
-from modkit.core.cells import Operand
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.state.cells import Operand
 from modkit.errors import ArgumentTypeError
 from modkit.nn.arguments import Device, DType, check_choice, place
 from modkit.nn.attention import MultiheadAttention

@@ -6,9 +6,9 @@ from typing import Any, Generic, SupportsIndex, cast
 from typing_extensions import ParamSpec, TypeVar
 
 from modkit.core.holder import ModuleHolder
-from modkit.core.module import Module
-from modkit.core.scanning import scan_layers
-from modkit.core.transforms import remat
+from modkit.core.module.base import Module
+from modkit.core.transforms.remat import remat
+from modkit.core.transforms.scan import scan_layers
 from modkit.errors import ArgumentTypeError
 from modkit.nn.arguments import check_int
 from modkit.nn.containers import Layer, Ordered, check_layer

@@ -10,11 +10,12 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from modkit.core import changes, naming
-from modkit.core.cells import Cell
+from modkit.core.graph import names
 from modkit.core.holder import ModuleHolder, module_of
-from modkit.core.levels import LOCK
-from modkit.core.module import Module
+from modkit.core.module.base import Module
+from modkit.core.state import invalidation
+from modkit.core.state.cells import Cell
+from modkit.core.state.ownership import LOCK
 from modkit.errors import ArgumentError, ArgumentTypeError, ShapeError
 
 Model = TypeVar("Model", bound=Module | ModuleHolder[Module])
@@ -51,21 +52,22 @@ def from_first_process(value: Any, mesh: Mesh) -> Any:
 
 
 def _move(targets: Mapping[Cell, NamedSharding], mesh: Mesh) -> None:
-    local = [cell for cell in targets if cell._array.is_fully_addressable]
+    local = [cell for cell in targets if cell.peek().is_fully_addressable]
     agreed = from_first_process([cell.value for cell in local], mesh) if local else []
     values = {cell: cell.value for cell in targets} | dict(zip(local, agreed, strict=True))
     moved = {cell: jax.device_put(values[cell], target) for cell, target in targets.items()}
     with LOCK:
         for cell, array in moved.items():
-            cell._store(array)
-        changes.Epoch.structure += bool(moved)
+            cell.replace(array)
+        if moved:
+            invalidation.structure_changed()
 
 
 def replicate(cells: Iterable[Cell], mesh: Mesh) -> None:
     """Put on the mesh, whole, each cell that is not there yet."""
     whole = NamedSharding(mesh, PartitionSpec())
-    absent = [cell for cell in cells if getattr(cell._array.sharding, "mesh", None) != mesh]
-    if split := next((cell for cell in absent if not cell._array.is_fully_replicated), None):
+    absent = [cell for cell in cells if getattr(cell.peek().sharding, "mesh", None) != mesh]
+    if split := next((cell for cell in absent if not cell.peek().is_fully_replicated), None):
         raise ArgumentError(
             f"{split} is split over another mesh than the Trainer's. Give mk.shard the same one."
         )
@@ -84,7 +86,7 @@ def shard(
     each parameter's optimizer state as the parameter is.
     """
     mesh, ordered = automatic(mesh), dict(rules)
-    cells = naming.named_cells(module_of(model), repeats=True)
+    cells = names.named_cells(module_of(model), repeats=True)
     if idle := [rule for rule in ordered if not any(fnmatchcase(name, rule) for name in cells)]:
         raise ArgumentError(f"no array's name matches {idle}. Names are like {list(cells)[:3]}.")
     targets: dict[Cell, NamedSharding] = {}

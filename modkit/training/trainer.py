@@ -9,40 +9,35 @@ from itertools import starmap
 from typing import Any, Generic, Literal, NoReturn
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.sharding import Mesh
 
 from modkit.checkpoints.contents import Snapshot
-from modkit.core import changes
-from modkit.core.checks import DEFERRING
-from modkit.core.compiling import Binding, Compiler, Outcome, Retrace, pack_call
 from modkit.core.holder import module_of
-from modkit.core.levels import LOCK, outside
-from modkit.core.module import evaluating
-from modkit.core.packing import Layout
-from modkit.core.randomness import split_stream
-from modkit.core.recompiles import RecompileLog
-from modkit.core.replaying import replay
+from modkit.core.jit.compiler import Binding, Compiler, Outcome, pack_call
+from modkit.core.jit.recompile_log import RecompileLog
+from modkit.core.jit.trace_replay import replay
+from modkit.core.module.base import evaluating
+from modkit.core.state.arguments import Layout
+from modkit.core.state.cells import Cell, copies
+from modkit.core.state.host_reports import DEFERRING
+from modkit.core.state.ownership import LOCK, is_eager
+from modkit.core.state.random import split_stream
 from modkit.errors import ArgumentError, StateError
 from modkit.kernels import Derivatives
+from modkit.kernels.cpu.passes.scratch import Sizes, Workspace
 from modkit.tracing.recording import RECORDER
-from modkit.training import fitting, mistakes, sharding, stepping
-from modkit.training.ledger import Ledger, Pending, Status
-from modkit.training.means import Means, examples_in, spread
-from modkit.training.optimizing import label, taking_extras
-from modkit.training.roles import Caster, Roles
+from modkit.training import argument_checks, fit, sharding
+from modkit.training.metrics import Means, as_arguments, examples_in
+from modkit.training.optimizer.trainable import Roles, TrainableSet
+from modkit.training.optimizer.update import label, taking_extras
+from modkit.training.pending_steps import Pending, Status, StepLog
 from modkit.training.sharding import Model
-from modkit.training.workspace import Sizes, Workspace
+from modkit.training.step import Findings, Objective, Step, build_evaluation, build_gradients
 from modkit.types import SelectedRows
 
 Metrics = Mapping[str, Any]
-
-
-@jax.jit
-def _copies(arrays: list[jax.Array]) -> list[jax.Array]:
-    return [jnp.copy(array) for array in arrays]
 
 
 class Trainer(Generic[Model]):
@@ -67,8 +62,8 @@ class Trainer(Generic[Model]):
         on_nonfinite: Literal["raise", "skip"] = "raise",
     ) -> None:
         module_of(model)
-        mistakes.check_optimizer(optimizer)
-        mistakes.check_loss_fn(loss_fn)
+        argument_checks.check_optimizer(optimizer)
+        argument_checks.check_loss_fn(loss_fn)
         if on_nonfinite not in ("raise", "skip"):
             raise ArgumentError(f"on_nonfinite is 'raise' or 'skip', got {on_nonfinite!r}")
         self._model, self._loss_fn, self._stream = model, loss_fn, split_stream()
@@ -81,20 +76,22 @@ class Trainer(Generic[Model]):
             self._stream.state = sharding.from_first_process(self._stream.state, mesh)
             (self._all_well,) = self._split([np.int32(Status.OK)])
         self._mesh = mesh
-        self._caster = Caster(model, taking_extras(optimizer), mesh)
-        findings = self._findings = stepping.Findings()
+        self._trainable = TrainableSet(model, taking_extras(optimizer), mesh)
+        findings = self._findings = Findings()
 
         def compiler(name: str, build: Callable[..., Any]) -> Compiler[Roles]:
             def program(compiler: Compiler[Roles], layout: Layout | None) -> Any:
-                return build(stepping.Objective(compiler, layout, findings))
+                return build(Objective(compiler, layout, findings))
 
             log = RecompileLog(f"Trainer.{name}", loss_fn)
-            return Compiler(model, loss_fn, program, log, self._caster, [("optimizer", optimizer)])
+            return Compiler(
+                model, loss_fn, program, log, self._trainable, [("optimizer", optimizer)]
+            )
 
-        self._stepper = compiler("step", partial(stepping.Step, failing=self._failing))
-        self._differentiator = compiler("gradients", stepping.build_gradients)
-        self._evaluator = compiler("evaluate", stepping.build_evaluation)
-        self._ledger, self._progress = Ledger(), fitting.Position()
+        self._stepper = compiler("step", partial(Step, failing=self._failing))
+        self._differentiator = compiler("gradients", build_gradients)
+        self._evaluator = compiler("evaluate", build_evaluation)
+        self._log, self._progress = StepLog(), fit.Position()
         self._workspace = Workspace()
         self._metrics: Metrics = {}
         self._unfinished: object = None
@@ -109,12 +106,12 @@ class Trainer(Generic[Model]):
     @property
     def steps(self) -> int:
         """How many steps have been taken, skipped ones included and failed ones not."""
-        return self._ledger.settled(self._failing).steps
+        return self._log.wait(self._failing).steps
 
     @property
     def skipped(self) -> int:
         """How many steps were passed over under ``on_nonfinite="skip"``."""
-        return self._ledger.settled(self._failing).skipped
+        return self._log.wait(self._failing).skipped
 
     @property
     def metrics(self) -> Metrics:
@@ -128,7 +125,7 @@ class Trainer(Generic[Model]):
                 binding, result = self._dispatch(batch, named)
             except Exception as error:
                 self.check()
-                mistakes.blame_batch(error, self._loss_fn, batch, named)
+                argument_checks.blame_batch(error, self._loss_fn, batch, named)
                 raise
             # Only now wait for the step before, so that the device always has work queued.
             self._settle(keep=1)
@@ -143,7 +140,7 @@ class Trainer(Generic[Model]):
     def _packed(
         self, batch: tuple[Any, ...], named: dict[str, Any]
     ) -> tuple[Layout | None, Sequence[Any], Sequence[Any]]:
-        if not outside():
+        if not is_eager():
             raise StateError("a Trainer is compiled already: call it outside of any transform")
         layout, arrays, objects = pack_call(batch, named, self._stepper, trace_floats=True)
         return layout, self._split(arrays) if self._split else arrays, objects
@@ -152,42 +149,45 @@ class Trainer(Generic[Model]):
         self, batch: tuple[Any, ...], named: dict[str, Any]
     ) -> tuple[Binding[Roles], Any]:
         layout, arrays, objects = self._packed(batch, named)
-        ledger, random_state = self._ledger, self._stream.state
-        previous = ledger.pending[-1].status if ledger.pending else self._all_well
+        log, random_state = self._log, self._stream.state
+        previous = log.pending[-1].status if log.pending else self._all_well
         if recorder := RECORDER.get():
             replay(recorder, self._stepper, layout, objects, random_state, arrays, "reverse")
-        results: list[Any] = []
-        while not results:
-            step: stepping.Step = self._stepper.program(layout, objects)
-            binding = self._stepper.binding
-            roles = binding.extra
-            if shared := [cell for cell in roles.trained if cell._shared]:
-                # What a user may hold is never donated.
-                for cell, copy in zip(shared, _copies([c._array for c in shared]), strict=True):
-                    cell._array = copy
-            params = [cell._array for cell in roles.trained]
-            others = [cell._array for cell in roles.others]
-            inputs = params, roles.optimization.arrays, others, random_state, previous, arrays
-            try:
-                sizes = self._spare_sizes(step, roles, inputs)
-                spare = self._workspace.lend(sizes, params[0]) if sizes else []
-                if self._findings.checked_on_host:
-                    results.append(self._run_on_copies(step.run, spare, *inputs))
-                else:
-                    # The call consumes the old weights. No bytecode runs between its return and
-                    # the storing of its result, so Ctrl-C cannot lose the new ones.
-                    results.extend(starmap(step.run, [(spare, *inputs)]))
-                self._commit(binding, ledger, random_state, *results[0][1:])
-                self._workspace.take_back(sizes, results[0][0])
-            except Retrace:
-                continue
-            except KeyboardInterrupt:
-                if results:
-                    self._commit(binding, ledger, random_state, *results[0][1:])
-                raise
-        return binding, self._ledger.pending[-1].outcome or results[0][-1]
+        return self._stepper.run(
+            layout, objects, self._attempt, log, random_state, previous, arrays
+        )
 
-    def _spare_sizes(self, step: stepping.Step, roles: Roles, inputs: tuple[Any, ...]) -> Sizes:
+    def _attempt(
+        self,
+        step: Step,
+        binding: Binding[Roles],
+        log: StepLog,
+        random_state: Any,
+        previous: Any,
+        arrays: Sequence[Any],
+    ) -> tuple[Binding[Roles], Any]:
+        roles, results = binding.payload, list[Any]()
+        params = Cell.take_for_donation(roles.trained)
+        others = [cell.peek() for cell in roles.others]
+        inputs = params, roles.optimization.arrays, others, random_state, previous, arrays
+        try:
+            sizes = self._spare_sizes(step, roles, inputs)
+            spare = self._workspace.lend(sizes, params[0]) if sizes else []
+            if self._findings.checked_on_host:
+                results.append(self._run_on_copies(step.run, spare, *inputs))
+            else:
+                # The call consumes the old weights. No bytecode runs between its return and
+                # the storing of its result, so Ctrl-C cannot lose the new ones.
+                results.extend(starmap(step.run, [(spare, *inputs)]))
+            self._commit(binding, log, random_state, *results[0][1:])
+            self._workspace.take_back(sizes, results[0][0])
+        except KeyboardInterrupt:
+            if results:
+                self._commit(binding, log, random_state, *results[0][1:])
+            raise
+        return binding, self._log.pending[-1].outcome or results[0][-1]
+
+    def _spare_sizes(self, step: Step, roles: Roles, inputs: tuple[Any, ...]) -> Sizes:
         if not roles.optimization.on_cpu or roles.optimization.spread:
             return ()
         shapes = tuple([getattr(array, "shape", ()) for array in inputs[-1]])
@@ -198,7 +198,7 @@ class Trainer(Generic[Model]):
     def _commit(
         self,
         binding: Binding[Roles],
-        ledger: Ledger,
+        log: StepLog,
         random_state: Any,
         params: list[jax.Array],
         state: list[jax.Array],
@@ -206,27 +206,23 @@ class Trainer(Generic[Model]):
         result: Any,
     ) -> None:
         """Store a step's results. Doing it twice does no harm."""
-        roles, outcome = binding.extra, Outcome.unsealed(result) if type(result) is dict else None
-        for cell, array in zip(roles.trained, params, strict=True):
-            cell._array = array
-            cell._shared = False
+        roles, outcome = binding.payload, Outcome.unsealed(result) if type(result) is dict else None
+        Cell.commit(roles.trained, params)
         roles.optimization.arrays = state
         if not roles.optimization.on_cpu:
             status.copy_to_host_async()
-        pending = (*ledger.pending, Pending(status, outcome, random_state))
-        self._ledger = Ledger(ledger.steps, ledger.skipped, pending)
+        pending = (*log.pending, Pending(status, outcome, random_state))
+        self._log = StepLog(log.steps, log.skipped, pending)
         if outcome is not None:
             self._stream.state = random_state
             self._stream.advance(outcome.manifest.draws)
             binding.write(outcome)
-        if changes.captured:
-            changes.release(roles.trained)
 
     def _run_on_copies(
         self, program: Callable[..., Any], spare: Any, params: Any, state: Any, *rest: Any
     ) -> Any:
         """Run a step without consuming the weights, and wait for its checks."""
-        results = program(spare, _copies(params), _copies(state), *rest)
+        results = program(spare, copies(params), copies(state), *rest)
         try:
             if type(results[-1]) is dict:
                 Outcome.unsealed(results[-1]).empty_inbox()
@@ -241,15 +237,15 @@ class Trainer(Generic[Model]):
             self._settle(keep=0)
 
     def _settle(self, keep: int) -> None:
-        ledger = self._ledger = self._ledger.settled(self._failing, keep)
-        if len(ledger.pending) > keep:
-            self._fail(ledger.pending[0].error())
+        log = self._log = self._log.wait(self._failing, keep)
+        if len(log.pending) > keep:
+            self._fail(log.pending[0].error())
 
     def _fail(self, error: Exception) -> NoReturn:
         """Forget the first pending step, which failed, and those that it blocked."""
-        self._stream.state = self._ledger.pending[0].random_state
-        self._ledger = self._ledger._replace(pending=())
-        raise _name_step(error, self._ledger.steps + 1)
+        self._stream.state = self._log.pending[0].random_state
+        self._log = self._log._replace(pending=())
+        raise _name_step(error, self._log.steps + 1)
 
     def _inspect(
         self, compiler: Compiler[Roles], batch: tuple[Any, ...], named: dict[str, Any], key: Any
@@ -260,20 +256,20 @@ class Trainer(Generic[Model]):
             if recorder := RECORDER.get():
                 derivatives: Derivatives = "none" if compiler is self._evaluator else "reverse"
                 replay(recorder, compiler, layout, objects, key, arrays, derivatives)
-            while True:
-                program = compiler.program(layout, objects)
-                roles = compiler.binding.extra
-                values = ([cell._array for cell in c] for c in (roles.trained, roles.others))
-                try:
-                    outcome, rest = program(*values, key, arrays)
-                except Retrace:
-                    continue
-                except TypeError as error:
-                    mistakes.blame_batch(error, self._loss_fn, batch, named)
-                    raise
-                outcome.check()
-                outcome.run_hooks()
-                return compiler.binding.result(outcome), rest
+
+            def attempt(program: Any, binding: Binding[Roles]) -> Any:
+                roles = binding.payload
+                values = ([cell.peek() for cell in c] for c in (roles.trained, roles.others))
+                return program(*values, key, arrays)
+
+            try:
+                outcome, rest = compiler.run(layout, objects, attempt)
+            except TypeError as error:
+                argument_checks.blame_batch(error, self._loss_fn, batch, named)
+                raise
+            outcome.check()
+            outcome.run_hooks()
+            return compiler.binding.result(outcome), rest
 
     def gradients(self, *batch: Any, **named: Any) -> dict[str, Any]:
         """The gradients that a step on this batch would use, by name. Nothing changes.
@@ -281,7 +277,7 @@ class Trainer(Generic[Model]):
         Each is an array, or a ``SelectedRows`` for a sparse table.
         """
         _, grads = self._inspect(self._differentiator, batch, named, self._stream.state)
-        names = self._differentiator.binding.extra.optimization.cells
+        names = self._differentiator.binding.payload.optimization.cells
         return dict(zip(names, map(_unpadded, grads), strict=True))
 
     def evaluate(self, batches: Iterable[Any]) -> dict[str, float]:
@@ -289,9 +285,9 @@ class Trainer(Generic[Model]):
         means = Means()
         seeds = np.random.default_rng(np.asarray(self._stream.state))
         with evaluating(self._model):
-            for batch in fitting.checked(batches):
+            for batch in fit.checked(batches):
                 key = seeds.integers(2**31, size=3, dtype=np.uint32)
-                result, _ = self._inspect(self._evaluator, spread(batch), {}, key)
+                result, _ = self._inspect(self._evaluator, as_arguments(batch), {}, key)
                 loss, metrics = result if isinstance(result, tuple) else (result, {})
                 means.add({"loss": loss, **metrics}, examples_in(batch))
         if not means.weight:
@@ -319,28 +315,28 @@ class Trainer(Generic[Model]):
         and on Ctrl-C or an error. With ``resume``, the run goes on from that file if it exists,
         or else from where this trainer stopped, until ``epochs`` are done in all.
         """
-        run = fitting.Run(self, batches, epochs, validation, checkpoint, checkpoint_every)
+        run = fit.Run(self, batches, epochs, validation, checkpoint, checkpoint_every)
         return run.start(resume, progress)
 
     def _snapshot(self) -> Snapshot:
-        leaves = jax.tree.leaves_with_path(self._caster.optimization().state)
+        leaves = jax.tree.leaves_with_path(self._trainable.optimization().state)
         notes = {
-            "steps": self._ledger.steps,
-            "skipped": self._ledger.skipped,
+            "steps": self._log.steps,
+            "skipped": self._log.skipped,
             "random": np.asarray(self._stream.state).tolist(),
             "fit": self._progress.as_json(),
         }
-        return Snapshot({label(path): leaf for path, leaf in leaves}, self._caster.aside, notes)
+        return Snapshot({label(path): leaf for path, leaf in leaves}, self._trainable.aside, notes)
 
     def _restore(self, saved: Snapshot) -> None:
-        optimization, notes = self._caster.optimization(), saved.notes
+        optimization, notes = self._trainable.optimization(), saved.notes
         state = jax.tree.unflatten(jax.tree.structure(optimization.outline), saved.arrays.values())
-        self._ledger, self._stream.state, self._progress = (
-            Ledger(notes["steps"], notes["skipped"]),
+        self._log, self._stream.state, self._progress = (
+            StepLog(notes["steps"], notes["skipped"]),
             np.array(notes["random"], np.uint32),
-            fitting.Position.from_json(notes["fit"]),
+            fit.Position.from_json(notes["fit"]),
         )
-        optimization.state, self._caster.aside = state, saved.aside
+        optimization.state, self._trainable.aside = state, saved.aside
 
 
 def _unpadded(grad: jax.Array | SelectedRows) -> jax.Array | SelectedRows:

@@ -1,6 +1,6 @@
 """The table of cases, as lines for a type checker: each with the code of its error, or None."""
 
-from tests.core import trait_cases as cases
+from tests.core.traits import trait_cases as cases
 from tests.mypy_plugin.project import ROOT
 
 ANY_ERROR = "any"

@@ -80,7 +80,7 @@ def failure(source, real=False):
     sys.modules["mutant"] = module
     # Initialisers refuse to run under a transform, where their values would be drawn only once.
     entropy = mock.patch(
-        "modkit.core.randomness._host_entropy", return_value=np.random.SeedSequence(0)
+        "modkit.core.state.random._host_entropy", return_value=np.random.SeedSequence(0)
     )
     try:
         with (

@@ -8,7 +8,7 @@ from benchmarks.zoo import CASES, in_modkit, networks
 from modkit import kernels
 
 SMALL = [name for name in CASES if name.endswith("small")]
-CPU_SOURCE = re.compile(r"modkit/kernels/cpu/\w+\.py")
+CPU_SOURCE = re.compile(r"modkit/kernels/cpu/[\w/]+\.py")
 
 
 def cpu_sources(function, arguments, platform):

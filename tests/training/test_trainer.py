@@ -10,7 +10,7 @@ from optax.contrib import reduce_on_plateau
 import modkit as mk
 from modkit import nn
 from modkit.nn import functional as F
-from modkit.training.stepping import all_finite
+from modkit.training.step import all_finite
 from tests.core.models import Configured, Counter, Scale, Tied, call
 
 ONE = jnp.float32(1)

@@ -7,7 +7,7 @@ import pytest
 
 import modkit as mk
 from modkit import nn, return_type_of_forward
-from modkit.core.randomness import SOURCE
+from modkit.core.state.random import SOURCE
 from modkit.nn import functional as F
 
 

@@ -4,20 +4,13 @@ from typing import Any
 
 from jax import Array
 
-from modkit.kernels.channels import KeepLayout
-from modkit.kernels.cpu import (
-    attention,
-    convolution,
-    cross_entropy,
-    gelu,
-    linear,
-    normalization,
-    pooling,
-    recurrent,
-    resampling,
-)
+from modkit.kernels.cpu import cross_entropy, gelu, linear, normalization, pooling, resampling
 from modkit.kernels.cpu.arrays import stored
-from modkit.kernels.registry import Implementation
+from modkit.kernels.cpu.attention import blocked
+from modkit.kernels.cpu.conv import implementations
+from modkit.kernels.cpu.recurrent import sweep
+from modkit.kernels.dispatching.registry import Implementation
+from modkit.kernels.ops.channels import KeepLayout
 
 
 def _keep_layout(op: KeepLayout, x: Array) -> Array:
@@ -25,14 +18,14 @@ def _keep_layout(op: KeepLayout, x: Array) -> Array:
 
 
 IMPLEMENTATIONS: list[Implementation[Any]] = [
-    *attention.IMPLEMENTATIONS,
-    *convolution.IMPLEMENTATIONS,
+    *blocked.IMPLEMENTATIONS,
+    *implementations.IMPLEMENTATIONS,
     *cross_entropy.IMPLEMENTATIONS,
     *gelu.IMPLEMENTATIONS,
     *linear.IMPLEMENTATIONS,
     *normalization.IMPLEMENTATIONS,
     *pooling.IMPLEMENTATIONS,
-    *recurrent.IMPLEMENTATIONS,
+    *sweep.IMPLEMENTATIONS,
     *resampling.IMPLEMENTATIONS,
     Implementation("barrier", KeepLayout, _keep_layout, engine="cpu"),
 ]

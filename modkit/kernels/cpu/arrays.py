@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from modkit.kernels.operation import DType
-from modkit.kernels.windows import pad_axes
+from modkit.kernels.dispatching.operation import DType
+from modkit.kernels.ops.windows import pad_axes
 
 Arrays = TypeVar("Arrays")
 

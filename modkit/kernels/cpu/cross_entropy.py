@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import stored
-from modkit.kernels.cross_entropy import CrossEntropy, at_labels
-from modkit.kernels.operation import refuse_shapes
-from modkit.kernels.registry import Hint, Implementation
-from modkit.kernels.settings import Attributes
+from modkit.kernels.dispatching.attributes import Attributes
+from modkit.kernels.dispatching.operation import why_not_shapes
+from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
+from modkit.kernels.ops.cross_entropy import CrossEntropy, at_labels
 
 _SLICES = 8
 _LANES = 16
@@ -52,8 +52,8 @@ def _run(op: CrossEntropy, logits: Array, labels: Array) -> tuple[Array, Array, 
     return peak, jnp.log(total), jnp.where(in_range, picked - peak, 0)
 
 
-def _refuse(op: CrossEntropy, attrs: Attributes, hint: Hint) -> str | None:
-    return refuse_shapes(op.shape)
+def _refuse(op: CrossEntropy, attrs: Attributes, hint: ForwardChoice) -> str | None:
+    return why_not_shapes(op.shape)
 
 
 IMPLEMENTATIONS = [Implementation("in_place", CrossEntropy, _run, _refuse, "cpu")]

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import working_dtype
-from modkit.kernels.gelu import Gelu
-from modkit.kernels.registry import Implementation
+from modkit.kernels.dispatching.registry import Implementation
+from modkit.kernels.ops.gelu import Gelu
 
 _LINEAR = math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR

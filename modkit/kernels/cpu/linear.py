@@ -12,10 +12,10 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from modkit.kernels.cpu.arrays import stored, transposed_product
-from modkit.kernels.linear import Linear
-from modkit.kernels.operation import refuse_shapes
-from modkit.kernels.registry import Hint, Implementation
-from modkit.kernels.settings import Attributes
+from modkit.kernels.dispatching.attributes import Attributes
+from modkit.kernels.dispatching.operation import why_not_shapes
+from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
+from modkit.kernels.ops.linear import Linear
 from modkit.types import DenseTensor
 
 _FEWEST_ROWS = 256
@@ -26,27 +26,27 @@ _LARGE = 2**23
 def _refuse_types(op: Linear) -> str | None:
     if op.kind is not DenseTensor or len(op.weight_shape) != 2 or op.dtype != np.float32:
         return "takes dense float32 input and a weight of two axes"
-    return refuse_shapes(op.shape, op.weight_shape)
+    return why_not_shapes(op.shape, op.weight_shape)
 
 
-def _refuse_vector(op: Linear, attrs: Attributes, hint: Hint) -> str | None:
+def _refuse_vector(op: Linear, attrs: Attributes, hint: ForwardChoice) -> str | None:
     return _refuse_types(op) or (None if math.prod(op.shape[:-1]) == 1 else "takes one row")
 
 
-def _refuse_operands(op: Linear, attrs: Attributes, hint: Hint) -> str | None:
+def _refuse_operands(op: Linear, attrs: Attributes, hint: ForwardChoice) -> str | None:
     if reason := _refuse_types(op):
         return reason
     rows = math.prod(op.shape[:-1])
     return f"is faster from {_FEWEST_ROWS} rows, got {rows}" if rows < _FEWEST_ROWS else None
 
 
-def _refuse_products(op: Linear, attrs: Attributes, hint: Hint) -> str | None:
+def _refuse_products(op: Linear, attrs: Attributes, hint: ForwardChoice) -> str | None:
     if attrs.derivatives == "none":
         return "is faster only in a backward pass"
     return _refuse_operands(op, attrs, hint)
 
 
-def _refuse_rounded(op: Linear, attrs: Attributes, hint: Hint) -> str | None:
+def _refuse_rounded(op: Linear, attrs: Attributes, hint: ForwardChoice) -> str | None:
     if attrs.precision != "bfloat16":
         return "rounds its operands, so needs precision='bfloat16'"
     return _refuse_operands(op, attrs, hint)

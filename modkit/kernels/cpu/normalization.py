@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import stored, working_dtype
-from modkit.kernels.normalization import Norm
-from modkit.kernels.operation import refuse_shapes
-from modkit.kernels.registry import Hint, Implementation
-from modkit.kernels.settings import Attributes
+from modkit.kernels.dispatching.attributes import Attributes
+from modkit.kernels.dispatching.operation import why_not_shapes
+from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
+from modkit.kernels.ops.normalization import Norm
 
 _Saved: TypeAlias = tuple[Array, Array, Array, Array, Array]
 
@@ -106,8 +106,8 @@ def _run(
     return y.astype(op.dtype), lax.stop_gradient(mean), lax.stop_gradient(variance)
 
 
-def _refuse(op: Norm, attrs: Attributes, hint: Hint) -> str | None:
-    return refuse_shapes(op.shape)
+def _refuse(op: Norm, attrs: Attributes, hint: ForwardChoice) -> str | None:
+    return why_not_shapes(op.shape)
 
 
 IMPLEMENTATIONS = [Implementation("sums", Norm, _run, _refuse, "cpu", "reverse")]

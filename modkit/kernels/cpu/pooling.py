@@ -10,8 +10,10 @@ from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import enter, leave, stored
 from modkit.kernels.cpu.sliding import Sliding
-from modkit.kernels.operation import refuse_shapes
-from modkit.kernels.pooling import (
+from modkit.kernels.dispatching.attributes import Attributes
+from modkit.kernels.dispatching.operation import why_not_shapes
+from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
+from modkit.kernels.ops.pooling import (
     MaxPool,
     MaxPoolGrad,
     MaxPoolTake,
@@ -20,8 +22,6 @@ from modkit.kernels.pooling import (
     SumPool,
     SumPoolGrad,
 )
-from modkit.kernels.registry import Hint, Implementation
-from modkit.kernels.settings import Attributes
 
 _MOST_SLICES = 49
 
@@ -70,9 +70,9 @@ def _sum_grad(op: SumPoolGrad, grad: Array) -> Array:
     )
 
 
-def _refuse(op: Any, attrs: Attributes, hint: Hint) -> str | None:
+def _refuse(op: Any, attrs: Attributes, hint: ForwardChoice) -> str | None:
     pool: Pool = op if isinstance(op, Pool) else op.pool
-    if reason := refuse_shapes(pool.input_shape, pool.out_shape):
+    if reason := why_not_shapes(pool.input_shape, pool.out_shape):
         return reason
     sliding = Sliding.of(pool)
     slices = math.prod(sliding.reach) if isinstance(op, MaxPoolGrad | SumPoolGrad) else sliding.area

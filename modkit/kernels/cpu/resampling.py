@@ -4,10 +4,10 @@ import numpy as np
 from jax import Array
 
 from modkit.kernels.cpu.arrays import stored, working_dtype
-from modkit.kernels.operation import refuse_shapes
-from modkit.kernels.registry import Hint, Implementation
-from modkit.kernels.resampling import ResampleGrad, sum_of_taps, weighted
-from modkit.kernels.settings import Attributes
+from modkit.kernels.dispatching.attributes import Attributes
+from modkit.kernels.dispatching.operation import why_not_shapes
+from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
+from modkit.kernels.ops.resampling import ResampleGrad, sum_of_taps, weighted
 
 _LEAST_SHARE = 1 / 8
 """Of the inputs, that must have one more reader for it to be worth a gather over them all."""
@@ -37,8 +37,8 @@ def _gather(op: ResampleGrad, grad: Array) -> Array:
     return result.astype(op.out_dtype)
 
 
-def _refuse(op: ResampleGrad, attrs: Attributes, hint: Hint) -> str | None:
-    return refuse_shapes(op.out_shape, op.resample.out_shape)
+def _refuse(op: ResampleGrad, attrs: Attributes, hint: ForwardChoice) -> str | None:
+    return why_not_shapes(op.out_shape, op.resample.out_shape)
 
 
 IMPLEMENTATIONS = [Implementation("gathers", ResampleGrad, _gather, _refuse, "cpu")]

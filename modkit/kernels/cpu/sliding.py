@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from modkit.kernels.convolution import Conv
 from modkit.kernels.cpu.arrays import stored
-from modkit.kernels.operation import Padding, PerAxis, Shape
-from modkit.kernels.pooling import Pool
-from modkit.kernels.windows import pad_axes, split_padding
+from modkit.kernels.dispatching.operation import Padding, PerAxis, Shape
+from modkit.kernels.ops.convolution import Conv
+from modkit.kernels.ops.pooling import Pool
+from modkit.kernels.ops.windows import pad_axes, split_padding
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,17 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.backend import backends
 
-from modkit.kernels.attention import Attention
-from modkit.kernels.operation import refuse_shapes
-from modkit.kernels.registry import Hint, Implementation
-from modkit.kernels.settings import Attributes
+from modkit.kernels.dispatching.attributes import Attributes
+from modkit.kernels.dispatching.operation import why_not_shapes
+from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
+from modkit.kernels.ops.attention import Attention
 
 _WIDEST = 128
 """Newer GPUs take wider heads, but only with some releases of cuDNN."""
 
 
-def _refuse(op: Attention, attrs: Attributes, hint: Hint) -> str | None:
-    if reason := refuse_shapes(op.query_shape, op.key_shape, op.value_shape):
+def _refuse(op: Attention, attrs: Attributes, hint: ForwardChoice) -> str | None:
+    if reason := why_not_shapes(op.query_shape, op.key_shape, op.value_shape):
         return reason
     (queries, width), keys = op.query_shape[-2:], op.key_shape[-2]
     if op.dtype not in (jnp.bfloat16, jnp.float16):

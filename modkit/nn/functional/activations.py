@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from modkit import kernels
-from modkit.core.cells import Operand, as_array
-from modkit.core.randomness import next_key
+from modkit.core.state.cells import Operand, as_array
+from modkit.core.state.random import next_key
 from modkit.errors import ArgumentError, ShapeError
 from modkit.nn.arguments import DType, check_choice, check_number
 from modkit.nn.inputs import axis_of, floating, held_by, widened

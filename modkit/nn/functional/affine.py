@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from modkit import kernels
-from modkit.core.cells import Operand, as_array
+from modkit.core.state.cells import Operand, as_array
 from modkit.errors import ShapeError
 from modkit.nn.inputs import check_shape, floating, floating_or_sparse
 from modkit.types import Sparse

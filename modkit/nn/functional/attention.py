@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from modkit import kernels
-from modkit.core.cells import Operand, as_array
-from modkit.core.randomness import next_key
+from modkit.core.state.cells import Operand, as_array
+from modkit.core.state.random import next_key
 from modkit.errors import ShapeError
 from modkit.nn.arguments import check_number
 from modkit.nn.inputs import floating, widened

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from modkit import kernels
-from modkit.core.cells import Operand
+from modkit.core.state.cells import Operand
 from modkit.errors import ArgumentError
 from modkit.nn.arguments import IntOrInts, check_int, check_number
 from modkit.nn.functional.distances import magnitude

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from modkit.core.cells import Operand
-from modkit.core.checks import check
+from modkit.core.state.cells import Operand
+from modkit.core.state.host_reports import check
 from modkit.errors import ArgumentTypeError, IndexRangeError, ShapeError
 from modkit.nn.arguments import check_int
 from modkit.nn.functional.attention import attend, broadcastable_mask, scores_shape

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from modkit import kernels
-from modkit.core.cells import Operand, as_array
-from modkit.core.checks import check, check_range
+from modkit.core.state.cells import Operand, as_array
+from modkit.core.state.host_reports import check, check_range
 from modkit.errors import ArgumentError, ShapeError
-from modkit.kernels.cross_entropy import at_labels
+from modkit.kernels.ops.cross_entropy import at_labels
 from modkit.nn.arguments import check_int, check_number
 from modkit.nn.functional.reduction import (
     REDUCTIONS,

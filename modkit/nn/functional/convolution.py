@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from jax import Array
 
 from modkit import kernels
-from modkit.core.cells import Operand
+from modkit.core.state.cells import Operand
 from modkit.errors import ArgumentError, ShapeError
 from modkit.nn.arguments import IntOrInts, check_choice, check_int, per_axis
 from modkit.nn.functional.padding import pad_from_input

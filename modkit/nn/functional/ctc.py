@@ -7,8 +7,8 @@ cannot be aligned, so its numbers are not PyTorch's.
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.core.cells import Operand
-from modkit.core.checks import check, check_range
+from modkit.core.state.cells import Operand
+from modkit.core.state.host_reports import check, check_range
 from modkit.errors import IndexRangeError, ShapeError
 from modkit.nn.arguments import check_int
 from modkit.nn.functional.reduction import Reduction, chosen_reduction, reduced

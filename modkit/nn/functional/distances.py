@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array
 
-from modkit.core.cells import Operand, as_array
+from modkit.core.state.cells import Operand, as_array
 from modkit.errors import ShapeError
 from modkit.nn.arguments import IntOrInts, check_positive
 from modkit.nn.functional.reduction import Reduction, chosen_reduction, paired, reduced

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.core.cells import Cell, Operand, Parameter, as_array
-from modkit.core.checks import check, check_range
-from modkit.core.sparse import take_rows
+from modkit.core.state.cells import Cell, Operand, Parameter, as_array
+from modkit.core.state.host_reports import check, check_range
+from modkit.core.state.row_lookups import take_rows
 from modkit.errors import ArgumentError, IndexRangeError, ShapeError
 from modkit.nn.arguments import check_choice, check_int, check_number
 from modkit.nn.functional.distances import vector_norm

@@ -9,7 +9,7 @@ from jax import Array, lax
 from numpy.typing import NDArray
 
 from modkit import kernels
-from modkit.core.cells import Operand, as_array
+from modkit.core.state.cells import Operand, as_array
 from modkit.errors import ShapeError
 from modkit.nn.arguments import IntOrInts, per_axis
 from modkit.nn.functional.resampling import tables_for

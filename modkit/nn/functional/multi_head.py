@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array
 
-from modkit.core.cells import Operand
+from modkit.core.state.cells import Operand
 from modkit.errors import ArgumentError, ShapeError
 from modkit.nn.arguments import check_int
 from modkit.nn.functional.affine import linear

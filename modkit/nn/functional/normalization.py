@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from modkit import kernels
-from modkit.core.cells import Cell, Operand
+from modkit.core.state.cells import Cell, Operand
 from modkit.errors import ArgumentError, ArgumentTypeError, ShapeError
 from modkit.nn.arguments import IntOrInts, check_int, check_number, per_axis
 from modkit.nn.inputs import check_shape, floating, widened

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.core.cells import Operand, as_array
+from modkit.core.state.cells import Operand, as_array
 from modkit.errors import ArgumentError, ShapeError
-from modkit.kernels.resampling import Table
+from modkit.kernels.ops.resampling import Table
 from modkit.nn.arguments import check_choice, per_axis
 from modkit.nn.functional.resampling import copied, tables_for
 from modkit.nn.functional.windows import Pairs, check_spatial, with_batch

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from modkit import kernels
-from modkit.core.cells import Operand
-from modkit.core.checks import check_range
+from modkit.core.state.cells import Operand
+from modkit.core.state.host_reports import check_range
 from modkit.errors import ArgumentError, ShapeError
-from modkit.kernels.recurrent import Recurrence, State, Sweep
+from modkit.kernels.ops.recurrent import Recurrence, State, Sweep
 from modkit.nn.arguments import check_number
 from modkit.nn.functional import dropouts
 from modkit.nn.functional.recurrent_cells import (

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax import Array
 
-from modkit.core.cells import Operand
+from modkit.core.state.cells import Operand
 from modkit.errors import ArgumentError, ShapeError
-from modkit.kernels.recurrent import Recurrence, State, advance
+from modkit.kernels.ops.recurrent import Recurrence, State, advance
 from modkit.nn.arguments import check_choice, check_number
 from modkit.nn.inputs import check_shape, floating, widened
 

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from modkit.core.cells import Operand, as_array
+from modkit.core.state.cells import Operand, as_array
 from modkit.nn.arguments import check_number, check_positive
 from modkit.nn.functional.distances import magnitude
 from modkit.nn.functional.reduction import Reduction, chosen_reduction, paired, reduced

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from modkit import kernels
-from modkit.kernels.resampling import Table, sum_of_taps
+from modkit.kernels.ops.resampling import Table, sum_of_taps
 from modkit.types.tensor_type import is_symbolic
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from jax import Array
 
-from modkit.core.cells import Operand, as_array
+from modkit.core.state.cells import Operand, as_array
 from modkit.errors import ArgumentError, ArgumentTypeError, ShapeError
 from modkit.nn.arguments import check_int
 from modkit.nn.inputs import axis_of

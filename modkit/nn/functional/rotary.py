@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from modkit.core.cells import Operand, as_array
+from modkit.core.state.cells import Operand, as_array
 from modkit.errors import ArgumentError, ShapeError
 from modkit.nn.arguments import check_int, check_positive
 from modkit.nn.inputs import check_shape, floating, widened

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import jax.numpy as jnp
 from jax import Array
 
-from modkit.core.cells import Operand, as_array
+from modkit.core.state.cells import Operand, as_array
 from modkit.errors import ArgumentError, ShapeError
 from modkit.nn.arguments import IntOrInts, check_choice, check_int, check_number, per_axis
 from modkit.nn.functional.average_pooling import adaptive_avg_pool_nd

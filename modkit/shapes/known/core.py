@@ -127,7 +127,7 @@ def _take_rows(m: Machine, table: Value, ids: Value) -> Value:
     return outside.call_external(m, "jax.numpy.take", [as_array(m, table), ids], {"axis": 0})
 
 
-@implements("modkit.kernels.dispatching", "dispatch", spread=True)
+@implements("modkit.kernels.dispatching.run", "dispatch", spread=True)
 def _dispatch(m: Machine, op: Value, /, *operands: Value) -> Value:
     shape, dtype = attributes.get(m, op, "out_shape"), attributes.get(m, op, "out_dtype")
 

@@ -1,0 +1,1 @@
+"""Runs a model on types in place of arrays."""

@@ -1,0 +1,1 @@
+"""Walks over a model: its names, its copies, and what compiled code depends on."""

@@ -1,0 +1,1 @@
+"""``Module``, with its hooks and its checks on attributes."""

@@ -1,0 +1,50 @@
+"""Forward hooks, which see every call of a module on concrete arrays."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+
+from modkit.core.state.arguments import packed
+from modkit.core.state.host_reports import Report, send
+from modkit.core.state.ownership import TOP
+from modkit.errors import StateError
+
+
+class Hook:
+    """A registered hook. ``remove()``, or the end of a ``with`` block, takes it off again."""
+
+    def __init__(self, function: Callable[..., object], module: Any) -> None:
+        self.function = function
+        self._module: Callable[[], Any] = weakref.ref(module)
+
+    def remove(self) -> None:
+        """Take the hook off its module. Doing it again does nothing."""
+        if (module := self._module()) is not None:
+            module._hooks = tuple(hook for hook in module._hooks if hook is not self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.remove()
+
+
+def run_hooks(module: Any, args: tuple[Any, ...], output: Any) -> None:
+    """Have the module's hooks called with these values, once they are known."""
+    arrays, rebuild = packed((args, output))
+    # JAX's caches keep `deliver`, and must not keep a model alive.
+    find = weakref.ref(module) if module._owner is TOP else lambda held=module: held
+
+    def deliver(*values: Any) -> None:
+        observed, (inputs, result) = find(), rebuild(values)
+        for hook in observed._hooks if observed is not None else ():
+            answer = hook.function(observed, inputs, result)
+            if isinstance(answer, jax.Array) and answer is not result:
+                raise StateError(
+                    f"a forward hook of {type(observed).__name__} returned an array, but hooks "
+                    "only observe. To change the output, wrap the layer in a module."
+                )
+
+    send(Report(arrays, deliver))

@@ -1,0 +1,95 @@
+"""What lies inside a Python object, for every walk over a model."""
+
+import argparse
+import dataclasses
+import sys
+from collections import UserList, deque
+from collections.abc import Iterable, Mapping
+from functools import cache, lru_cache
+from pathlib import PurePath
+from types import MemberDescriptorType, NoneType, SimpleNamespace
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+ATOMS = frozenset({NoneType, bool, int, float, complex, str, bytes})
+SEQUENCES = (list, tuple, deque, UserList)
+ARRAYS = (jax.Array, np.ndarray)
+
+_TRUSTED = sys.stdlib_module_names | {"jax", "jaxlib", "ml_dtypes", "modkit", "numpy"}
+
+
+class ModuleBase:
+    """The base of ``Module``, for the walks that ``Module`` itself is built on."""
+
+    __slots__ = ()
+
+
+class HolderBase:
+    """The base of ``ModuleHolder``, likewise."""
+
+    __slots__ = ()
+    _module: Any
+
+    def get(self) -> Any:
+        raise NotImplementedError
+
+
+@cache
+def code_origin(module_name: str | None) -> Literal["trusted", "installed", "own"]:
+    """Whose code a Python module is. Trusted libraries keep no state that a model depends on."""
+    if (module_name or "").partition(".")[0] in _TRUSTED:
+        return "trusted"
+    file = getattr(sys.modules.get(module_name or ""), "__file__", None) or ""
+    return "installed" if {"site-packages", "dist-packages"} & set(PurePath(file).parts) else "own"
+
+
+def is_record(node: object) -> bool:
+    """Whether the node is only a bundle of named fields."""
+    namespace = isinstance(node, SimpleNamespace | argparse.Namespace)
+    return namespace or dataclasses.is_dataclass(type(node))
+
+
+def is_open(node: object) -> bool:
+    """Whether the node's fields are worth looking at, unlike a lock's or a logger's."""
+    trusted = code_origin(type(node).__module__) == "trusted"
+    return not isinstance(node, type) and (not trusted or is_record(node))
+
+
+def fields(node: object) -> dict[str, Any]:
+    """The node's stored attributes, slots included, read without running its code."""
+    found = dict(getattr(node, "__dict__", ()))
+    for kind in type(node).__mro__:
+        if "__slots__" in vars(kind):
+            for name, slot in _slots(kind):
+                if hasattr(node, name):
+                    found[name] = slot.__get__(node)
+    return found
+
+
+@lru_cache(maxsize=256)
+def _slots(kind: type) -> list[tuple[str, MemberDescriptorType]]:
+    return [item for item in vars(kind).items() if isinstance(item[1], MemberDescriptorType)]
+
+
+def owned_parts(node: object) -> Iterable[tuple[Any, Any]]:
+    """The keyed parts through which a module owns layers. A key of None adds no level to names."""
+    if type(node) in ATOMS:
+        return ()
+    if isinstance(node, ModuleBase):
+        unnamed = getattr(type(node), "_unnamed", ())
+        return [(None if key in unnamed else key, part) for key, part in vars(node).items()]
+    if isinstance(node, HolderBase):
+        return [(None, node._module)]
+    if isinstance(node, Mapping):
+        return node.items()
+    if isinstance(node, SEQUENCES):
+        return zip(getattr(node, "_fields", range(len(node))), node, strict=True)
+    return fields(node).items() if is_record(node) else ()
+
+
+def join(path: str, key: object) -> str:
+    if key is None or key == "":
+        return path
+    return f"{path}.{key}" if path else str(key)

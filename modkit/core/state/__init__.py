@@ -1,0 +1,1 @@
+"""State under JAX's transforms: cells, random keys, checks, and the scopes that carry them."""

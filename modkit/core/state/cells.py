@@ -1,0 +1,346 @@
+"""``Parameter`` and ``Buffer``: the only places where a module keeps arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from modkit.core.objects import ARRAYS, HolderBase, ModuleBase, fields
+from modkit.core.state import call_stack, invalidation
+from modkit.core.state.ownership import (
+    LOCK,
+    SCOPE,
+    TOP,
+    Level,
+    advice,
+    current_owner,
+    is_eager,
+    level,
+    owns,
+    reaches,
+)
+from modkit.core.state.tensor_kinds import refuse_other_kinds
+from modkit.devices.storage import fetched, is_on_host, storage_properties
+from modkit.errors import ArgumentTypeError, IndexRangeError, ShapeError, StateError
+from modkit.types import DistTensor, type_of
+
+
+def _from_pytorch(name: str, cure: str) -> property:
+    def refuse(cell: object, *value: object) -> None:
+        raise AttributeError(f"a {type(cell).__name__} has no .{name}: {cure}")
+
+    return property(refuse, refuse, doc="PyTorch's name. Its error says what to use here.")
+
+
+def _not_an_array(cell: object, *operands: object, **options: object) -> NoReturn:
+    name = f" ({path})" if (path := call_stack.name_in_caller(cell)) else ""
+    raise ArgumentTypeError(f"a {type(cell).__name__}{name} is not an array: use its .value")
+
+
+@jax.jit
+def copies(arrays: list[jax.Array]) -> list[jax.Array]:
+    """Copies that can be donated, made by one call."""
+    return [jnp.copy(array) for array in arrays]
+
+
+class Cell:
+    """A mutable slot for one array, read and written as ``.value``."""
+
+    # `_shared` is set once anybody else may hold `_array`, which then must not be donated.
+    __slots__ = ("__weakref__", "_array", "_owner", "_shared")
+
+    if not TYPE_CHECKING:
+        data = _from_pytorch("data", "use .value")
+        grad = _from_pytorch("grad", "use trainer.gradients(*batch) or mk.grad")
+        requires_grad = _from_pytorch("requires_grad", "use .frozen, or the module's freeze()")
+        detach = _from_pytorch("detach", "use .value")
+        numel = _from_pytorch("numel", "use .size")
+        __array__ = __getitem__ = __setitem__ = __neg__ = _not_an_array
+        __add__ = __sub__ = __mul__ = __matmul__ = __truediv__ = __pow__ = _not_an_array
+        __radd__ = __rsub__ = __rmul__ = __rmatmul__ = __rtruediv__ = __rpow__ = _not_an_array
+
+    def __init__(self, value: ArrayLike) -> None:
+        self._array = _own_array(value)
+        self._owner: Level = current_owner()
+        self._shared = self._array is value
+
+    @property
+    def value(self) -> jax.Array:
+        """The array. A new one must have the same shape, and is cast to the same dtype."""
+        scope = SCOPE.get()
+        if transformed := scope is not None or level() != TOP:
+            invalidation.note_use(self, self._owner)
+            while scope is not None:
+                if self in scope.written:
+                    return fetched(scope.written[self])
+                if self in scope.values:
+                    return fetched(scope.values[self])
+                scope = scope.parent
+        with LOCK:
+            self._shared, array = True, self._array
+        # Layers compute on it, which they cannot do in pinned host memory.
+        return fetched(array) if transformed or call_stack.CALLERS.get() else array
+
+    @value.setter
+    def value(self, value: ArrayLike) -> None:
+        array = self._fitted(value)
+        scope = SCOPE.get()
+        if owns(self._owner):
+            self.replace(array)
+        elif scope is not None and reaches(self._owner, self):
+            invalidation.note_use(self, self._owner)
+            scope.written[self] = array
+        else:
+            raise StateError(
+                f"writing {self._name()} would be lost under a bare JAX transform. "
+                + advice("write")
+            )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The array's shape, which a write cannot change."""
+        return self._array.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The array's dtype, to which a write is cast."""
+        return self._array.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._array.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._array.size
+
+    @property
+    def frozen(self) -> bool:
+        """Whether training leaves it alone, as it does every buffer."""
+        return True
+
+    def _name(self) -> str:
+        return call_stack.name_in_caller(self) or f"a {type(self).__name__}"
+
+    def _fitted(self, value: ArrayLike) -> jax.Array:
+        array = _own_array(value)
+        if array.shape != self.shape:
+            raise ShapeError(
+                f"{self._name()} has shape {self.shape}, got {array.shape}. To change the shape, "
+                f"assign a new mk.{type(self).__name__} to the attribute."
+            )
+        if array.dtype != self.dtype:
+            if jnp.issubdtype(array.dtype, jnp.inexact) > jnp.issubdtype(self.dtype, jnp.inexact):
+                raise ShapeError(
+                    f"{self._name()} holds {self.dtype}, got {array.dtype}. To keep floats, start "
+                    "it from floats, as in mk.Buffer(0.0)."
+                )
+            array = array.astype(self.dtype)
+        if isinstance(array, jax.core.Tracer):
+            return _strong(array)
+        # A new value stays where `to` put the old one.
+        placed = is_eager() and not isinstance(self._array, jax.core.Tracer)
+        return jax.device_put(array, self._array.sharding) if placed and self._pinned() else array
+
+    def _pinned(self) -> bool:
+        return getattr(self._array, "committed", False)
+
+    def peek(self) -> jax.Array:
+        """The stored array, which the next step may donate. For modkit's own use, under its lock.
+
+        :meta private:
+        """
+        return self._array
+
+    @staticmethod
+    def take_for_donation(cells: Sequence[Cell]) -> list[jax.Array]:
+        """The cells' arrays, each replaced first by a copy if anybody else may hold it.
+
+        :meta private:
+        """
+        if shared := [cell for cell in cells if cell._shared]:
+            for cell, copy in zip(shared, copies([c._array for c in shared]), strict=True):
+                cell._array = copy
+        return [cell._array for cell in cells]
+
+    @staticmethod
+    def commit(cells: Sequence[Cell], arrays: Sequence[jax.Array]) -> None:
+        """Store a compiled program's results, which nobody else holds and so can be donated.
+
+        :meta private:
+        """
+        for cell, array in zip(cells, arrays, strict=True):
+            cell._array = array
+            cell._shared = False
+        if invalidation.captured:
+            invalidation.clear_jax_caches_if_captured(cells)
+
+    def replace(self, array: jax.Array) -> None:
+        """Store an array as it is, whatever its dtype and devices. Others may hold it.
+
+        :meta private:
+        """
+        with LOCK:
+            self._array, self._shared = array, True
+            if invalidation.captured:
+                invalidation.clear_jax_caches_if_captured([self])
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: value for name, value in fields(self).items() if name not in Cell.__slots__}
+
+    def _change_setting(self, slot: str, value: bool, action: str) -> None:
+        if value != getattr(self, slot):
+            if not owns(self._owner):
+                raise StateError(f"{action} outside of any transform")
+            setattr(self, slot, value)
+            invalidation.structure_changed(self)
+
+    def _like(self, array: Any, owner: Level) -> Self:
+        """A cell with the same settings around any pytree leaf."""
+        twin = object.__new__(type(self))
+        for name, setting in self._settings().items():
+            setattr(twin, name, setting)
+        twin._array, twin._owner, twin._shared = array, owner, True
+        return twin
+
+    def __copy__(self) -> Self:
+        return self._like(self.value, current_owner())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.__copy__()
+
+    def __getstate__(self) -> tuple[jax.Array, dict[str, Any]]:
+        return self.value, self._settings()
+
+    def __setstate__(self, state: tuple[jax.Array, dict[str, Any]]) -> None:
+        self._array, self._owner, self._shared = state[0], current_owner(), True
+        for name, setting in state[1].items():
+            setattr(self, name, setting)
+
+    def __repr__(self) -> str:
+        array = self._array
+        held = str(type_of(array)) if hasattr(array, "dtype") else repr(array)
+        if DistTensor.classof(array) or (is_on_host(array) and is_eager()):
+            held += f" {storage_properties(array)}"
+        return f"{type(self).__name__}({held})"
+
+
+class Parameter(Cell):
+    """An array that is trained, unless it is ``frozen``."""
+
+    __slots__ = ("_frozen",)
+
+    def __init__(self, value: ArrayLike, *, frozen: bool = False) -> None:
+        super().__init__(value)
+        if not jnp.issubdtype(self.dtype, jnp.inexact):
+            raise ArgumentTypeError(
+                f"a Parameter holds floats, got {self.dtype}. Keep other state in an mk.Buffer."
+            )
+        self._frozen = frozen
+
+    @property
+    def frozen(self) -> bool:
+        """Whether training leaves it alone."""
+        return self._frozen
+
+    @frozen.setter
+    def frozen(self, frozen: bool) -> None:
+        self._change_setting("_frozen", frozen, "freeze or unfreeze a parameter")
+
+
+class Buffer(Cell):
+    """An array that is state, but is not trained.
+
+    ``persistent=False`` keeps it out of ``state_dict``. With ``averaged=True``, as for running
+    statistics, ``mk.vmap`` stores the mean of what its examples write.
+    """
+
+    __slots__ = ("_averaged", "_persistent")
+
+    def __init__(self, value: ArrayLike, persistent: bool = True, averaged: bool = False) -> None:
+        super().__init__(value)
+        self._persistent, self._averaged = persistent, averaged
+
+    @property
+    def persistent(self) -> bool:
+        """Whether it is in ``state_dict``, and so in checkpoints."""
+        return self._persistent
+
+    @persistent.setter
+    def persistent(self, persistent: bool) -> None:
+        self._change_setting("_persistent", persistent, "set a buffer's persistent")
+
+    @property
+    def averaged(self) -> bool:
+        """Whether ``mk.vmap`` stores the mean of what its examples write."""
+        return self._averaged
+
+    @averaged.setter
+    def averaged(self, averaged: bool) -> None:
+        self._change_setting("_averaged", averaged, "set a buffer's averaged")
+
+
+PARTS = (ModuleBase, HolderBase, Cell)
+"""What a model is made of. These have an identity, where anything else in it is a value."""
+
+Operand: TypeAlias = jax.Array | np.ndarray[Any, Any] | Cell
+
+
+def as_array(x: Operand) -> jax.Array:
+    """The JAX array that an operand stands for."""
+    if isinstance(x, jax.Array):
+        return x
+    if isinstance(x, tuple | list):
+        parts = [part for part in jax.tree.leaves(x) if isinstance(part, ARRAYS)]
+        if any(part.ndim for part in parts):
+            raise ArgumentTypeError(
+                f"expected one array, got a {type(x).__name__} of {len(x)}. Unpack it: recurrent "
+                "and attention layers return several results. To batch examples, use jnp.stack."
+            )
+        if parts:  # a Trainer traces the floats of a list one by one
+            return _strong(jnp.asarray(x))
+    return fetched(x.value) if isinstance(x, Cell) else _own_array(x)
+
+
+def host_copy(value: object) -> np.ndarray[Any, Any]:
+    """A private NumPy copy in JAX's dtype: on a CPU, JAX goes on reading the memory it is given."""
+    if type(value) is not np.ndarray or value.dtype.kind in "OSUT":
+        refuse_other_kinds(value)
+    array = np.asarray(value)
+    dtype = array.dtype
+    if dtype.kind in "OSUMm" or dtype.names:
+        got = type(value).__name__
+        if dtype.kind in "SU":
+            got += " of strings. Map them to integer ids first, as mk.Vocabulary does."
+        elif array.ndim or dtype.kind != "O":
+            got += f" of {dtype}. Convert it with .astype(np.float32)."
+        raise ArgumentTypeError(f"expected an array of numbers, got {got}")
+    narrow = array.astype(jax.dtypes.canonicalize_dtype(dtype.newbyteorder("=")), order="C")
+    if dtype.kind in "iu" and narrow.dtype != dtype and not np.array_equal(narrow, array):
+        first = array[narrow != array].flat[0]
+        raise IndexRangeError(f"{first} does not fit {narrow.dtype}, in which JAX keeps integers")
+    return narrow
+
+
+def _own_array(value: object) -> jax.Array:
+    if isinstance(value, Cell):
+        raise ArgumentTypeError(
+            f"expected an array, got a {type(value).__name__}. Pass its .value to copy it, or "
+            "assign it to the attribute itself to tie the two."
+        )
+    if isinstance(value, jax.Array):
+        return _strong(value)
+    array: jax.Array = jax.device_put(host_copy(value))
+    return array
+
+
+def _strong(array: jax.Array) -> jax.Array:
+    """Fix a weak dtype, which the first write would change, at the cost of a compilation."""
+    return array.astype(array.dtype) if getattr(array, "weak_type", False) else array

@@ -1,0 +1,103 @@
+"""JAX's trace levels, and the scopes in which modkit carries state across one.
+
+State may change only at the level that owns it. A scope is modkit's own transform: it stands
+tracers in for cells, and collects what was written, to be handed to the level outside.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import jax
+import numpy as np
+
+from modkit.trace_level import TOP as TOP
+from modkit.trace_level import level as level
+
+if TYPE_CHECKING:
+    from modkit.core.state.cells import Cell
+    from modkit.core.state.host_reports import Report
+    from modkit.core.state.row_lookups import Lookups
+
+Level = object
+
+NOBODY: Level = object()
+"""Owns the copy of a module that a bare JAX transform makes, on which every write is lost."""
+
+LOCK = threading.RLock()
+"""Held from reading cells to writing them back, so that no thread sees a donated array."""
+
+
+@dataclass(eq=False)
+class TraceNotes:
+    """What the outermost scope of a compiled call learns while it is traced."""
+
+    known: set[int]
+    """The ids of the cells, modules and holders that the call is compiled for."""
+    lookups: Lookups | None = None
+    reached: dict[int, Any] = field(default_factory=dict)
+    """Those that it used without knowing of them."""
+    inbox: list[Callable[[], None]] | None = None
+    """Where reports from under a bare transform arrive, once there is one."""
+
+
+@dataclass(eq=False)
+class Scope:
+    parent: Scope | None
+    entered_from: Level
+    level: Level
+    values: dict[Cell, jax.Array]
+    trace: TraceNotes | None
+    returns_values: bool = False
+    """Whether writes to ``values`` go back to the caller, and not to the cells."""
+    written: dict[Cell, jax.Array] = field(default_factory=dict)
+    reports: list[Report] = field(default_factory=list)
+
+
+SCOPE: ContextVar[Scope | None] = ContextVar("scope", default=None)
+
+
+def is_eager() -> bool:
+    """Whether no transform of any kind is running."""
+    return SCOPE.get() is None and level() == TOP
+
+
+def current_owner() -> Level:
+    """The owner of something made now."""
+    return TOP if is_eager() else level()
+
+
+def owns(owner: Level) -> bool:
+    return is_eager() if owner is TOP else owner == level()
+
+
+def reaches(owner: Level, cell: Cell | None = None) -> bool:
+    """Whether only modkit's transforms lie between here and ``owner``, to carry a change there."""
+    scope, here = SCOPE.get(), level()
+    while scope is not None and (owner is TOP or owner != here):
+        if scope.level != here:
+            return False
+        if scope.returns_values and cell in scope.values:
+            return True
+        here = scope.entered_from
+        scope = scope.parent
+    return owner == here
+
+
+def is_staging() -> bool:
+    """Whether code is being recorded (jit, scan), and not run as it goes (an eager grad)."""
+    return level() != TOP and isinstance(jax.lax.iota(np.int32, 1), jax.core.Tracer)
+
+
+def advice(need: Literal["write", "draw"]) -> str:
+    """How to do under a transform what a bare one cannot."""
+    by_hand = "mk.functional" if need == "write" else "mk.functional or `with mk.rng(key)`"
+    return (
+        "Call .eval() first, or use modkit's transform: mk.ModuleHolder or mk.Trainer for "
+        "jax.jit, mk.grad for jax.grad, mk.vmap for jax.vmap, nn.Remat for jax.checkpoint, "
+        f"nn.Repeat for a scan over layers. In a hand-written loop, use {by_hand}."
+    )

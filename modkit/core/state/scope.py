@@ -1,0 +1,76 @@
+"""The one mechanism by which a holder, a Trainer and the mk transforms carry state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+import jax
+
+from modkit import kernels
+from modkit.core.state import invalidation
+from modkit.core.state.cells import Cell
+from modkit.core.state.host_reports import Report, send
+from modkit.core.state.ownership import SCOPE, TOP, Scope, TraceNotes, level
+from modkit.core.state.random import SOURCE, Source, Stream, drawing_from
+
+
+class TransformBoundary:
+    """Made before a JAX transform is entered, to open a scope inside it."""
+
+    def __init__(self) -> None:
+        self._parent, self._level = SCOPE.get(), level()
+        self.derivatives = kernels.derivatives()
+
+    @classmethod
+    def from_top(cls, derivatives: kernels.Derivatives) -> TransformBoundary:
+        """For the outermost call, which is already under ``jax.jit``."""
+        boundary = cls()
+        boundary._level, boundary.derivatives = TOP, derivatives
+        return boundary
+
+    @contextmanager
+    def scope(
+        self,
+        values: Mapping[Cell, jax.Array] | None = None,
+        *,
+        stream: Stream | None = None,
+        salt: jax.Array | None = None,
+        trace: TraceNotes | None = None,
+        returns_values: bool = False,
+    ) -> Iterator[Scope]:
+        """Run code with ``values`` in place of those cells' own, collecting what it does.
+
+        Keys come from ``stream``, or else from the stream outside with ``salt`` folded in.
+        """
+        parent = self._parent
+        trace = trace or (parent.trace if parent else None)
+        scope = Scope(parent, self._level, level(), dict(values or {}), trace, returns_values)
+        source = Source(stream) if stream else SOURCE.get()
+        if salt is not None:
+            source = source._replace(salts=(*source.salts, salt))
+        depth = sum(1 for _ in _outwards(scope))
+        token = SCOPE.set(scope)
+        try:
+            with (
+                drawing_from(source),
+                invalidation.separate_caches(depth),
+                kernels.differentiated(self.derivatives),
+            ):
+                yield scope
+        finally:
+            SCOPE.reset(token)
+
+
+def _outwards(scope: Scope | None) -> Iterator[Scope]:
+    while scope is not None:
+        yield scope
+        scope = scope.parent
+
+
+def commit(written: Iterable[tuple[Cell, jax.Array]], reports: Iterable[Report]) -> None:
+    """Hand on what a scope collected. A check that fails here leaves every cell as it was."""
+    for report in reports:
+        send(report)
+    for cell, array in written:
+        cell.value = array

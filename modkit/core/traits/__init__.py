@@ -1,0 +1,1 @@
+"""Answers questions about modules and their ``forward`` at run time."""

@@ -1,0 +1,1 @@
+"""JAX's transforms, carrying buffers, random keys, checks and hooks."""

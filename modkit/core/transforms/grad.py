@@ -1,0 +1,89 @@
+"""``mk.grad`` and ``mk.value_and_grad``, which carry buffers, random keys, checks and hooks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+import jax
+
+from modkit.core.graph.copying import copy_graph
+from modkit.core.state.cells import Cell
+from modkit.core.state.ownership import current_owner
+from modkit.core.state.scope import TransformBoundary, commit
+from modkit.core.transforms.module_args import StandIns, is_shell, shelled_modules
+from modkit.errors import ArgumentTypeError
+
+
+def _as_modules(grads: Any) -> Any:
+    """Turn shells of gradients into modules. A weight tied between two has one gradient."""
+    found: dict[Cell, Any] = {}
+    for shell in filter(is_shell, jax.tree.leaves(grads, is_leaf=is_shell)):
+        for cell, array in zip(shell.original.cells, shell.arrays, strict=True):
+            found[cell] = found[cell] + array if cell in found else array
+
+    def module(shell: Any) -> Any:
+        if not is_shell(shell):
+            return shell
+        node, survey, owner = shell.original.node, shell.original.survey, current_owner()
+        return copy_graph(node, lambda cell: cell._like(found.get(cell), owner), owner, survey)
+
+    return jax.tree.map(module, grads, is_leaf=is_shell)
+
+
+def value_and_grad(
+    fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, **options: Any
+) -> Callable[..., tuple[Any, Any]]:
+    """``jax.value_and_grad`` for a function that writes buffers or draws keys.
+
+    A module's gradient is a module of the same form. Its buffers and frozen parameters are None.
+    """
+
+    @wraps(fun, updated=())
+    def transformed(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        boundary = TransformBoundary()
+        if boundary.derivatives == "none":
+            boundary.derivatives = "reverse"
+        chosen = [argnums] if isinstance(argnums, int) else argnums
+        shelled = {i for i in range(len(args)) if i in chosen or i - len(args) in chosen}
+        cells: list[Cell] = []
+
+        def body(*inner: Any) -> tuple[Any, Any]:
+            stand_ins = StandIns()
+            with boundary.scope() as scope:
+                opened = [stand_ins.open(a) if i in shelled else a for i, a in enumerate(inner)]
+                result = fun(*opened, **kwargs)
+            written = scope.written | {cell: array for cell, array, _ in stand_ins.written()}
+            cells[:] = written
+            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+                raise ArgumentTypeError(
+                    f"with has_aux, the function returns (value, aux), got {result!r}"
+                )
+            value, aux = result if has_aux else (result, None)
+            return value, (aux, list(written.values()), scope.reports)
+
+        given = [
+            shelled_modules(a, lambda c: not c.frozen) if i in shelled else a
+            for i, a in enumerate(args)
+        ]
+        differentiated = jax.value_and_grad(body, argnums, has_aux=True, **options)
+        (value, (aux, arrays, reports)), grads = differentiated(*given)
+        commit(zip(cells, arrays, strict=True), reports)
+        return (value, aux) if has_aux else value, _as_modules(grads)
+
+    return transformed
+
+
+def grad(
+    fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, **options: Any
+) -> Callable[..., Any]:
+    """``jax.grad`` for a function that writes buffers or draws keys. See ``value_and_grad``."""
+    both = value_and_grad(fun, argnums, has_aux, **options)
+
+    @wraps(fun, updated=())
+    def transformed(*args: Any, **kwargs: Any) -> Any:
+        value, grads = both(*args, **kwargs)
+        return (grads, value[1]) if has_aux else grads
+
+    return transformed

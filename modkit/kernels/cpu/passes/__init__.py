@@ -1,0 +1,1 @@
+"""Passes over a whole traced program that save time on a CPU and change no result."""

@@ -1,0 +1,102 @@
+"""Estimates which arrays XLA will store for a traced function, and for how long."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jax.core import ShapedArray
+from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params
+
+from modkit.kernels.dispatching.primitive import body_of
+
+_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
+_VIEWS = {"reshape", "squeeze", "transpose", "copy", "name"}
+_UNFUSED = (
+    *("dot_general", "conv_general", "modkit_kernel", "reduce", "scatter", "sort", "cum"),
+    *("scan", "while", "cond", "optimization_barrier"),
+)
+"""The starts of the names of the primitives that read and write memory. The rest are fused."""
+
+
+@dataclass(eq=False)
+class Temporary:
+    nbytes: int
+    first: int
+    last: int
+
+
+@dataclass(eq=False)
+class _Value:
+    sources: frozenset[Temporary] = frozenset()
+    """The stored arrays from which a fused loop would compute it."""
+    stored: bool = True
+
+
+def temporaries(jaxpr: Jaxpr, smallest: int) -> list[Temporary]:
+    """Those of at least ``smallest`` bytes, timed by the order of the function's operations."""
+    walk = _Walk(smallest)
+    results = walk.run(jaxpr, [_Value() for _ in jaxpr.invars])
+    outputs = {array for value in results if value.stored for array in value.sources}
+    return [array for array in walk.found if array not in outputs]
+
+
+class _Walk:
+    def __init__(self, smallest: int) -> None:
+        self.found: list[Temporary] = []
+        self._smallest, self._now = smallest, 0
+        self._computed: dict[Hashable, list[_Value]] = {}
+
+    def run(self, jaxpr: Jaxpr, inputs: Sequence[_Value]) -> list[_Value]:
+        known = dict(zip(jaxpr.invars, inputs, strict=True))
+
+        def read(variables: Sequence[Any]) -> list[_Value]:
+            return [(isinstance(each, Var) and known.get(each)) or _Value() for each in variables]
+
+        for equation in jaxpr.eqns:
+            # XLA computes equal operations once. Constants are taken to be equal.
+            operands = (isinstance(each, Var) and known.get(each) for each in equation.invars)
+            forms = tuple(each.aval for each in equation.outvars)
+            # A call's parameters need not be hashable. What it holds is compared when it is opened.
+            params = object() if equation.primitive.name in _CALLS else (*equation.params.items(),)
+            key = equation.primitive, params, tuple(operands), forms
+            if key not in self._computed:
+                self._computed[key] = self._apply(equation, read(equation.invars))
+            results = self._computed[key]
+            known.update(zip(equation.outvars, results, strict=True))
+        return read(jaxpr.outvars)
+
+    def _apply(self, equation: JaxprEqn, inputs: list[_Value]) -> list[_Value]:
+        name = equation.primitive.name
+        if name in _CALLS:
+            return self.run(next(jaxprs_in_params(equation.params)), inputs)
+        if (body := body_of(equation, "cpu")) is not None:
+            return self.run(body.jaxpr, inputs)
+        if name in _VIEWS:
+            return inputs[:1]
+        if not name.startswith(_UNFUSED):
+            sources = frozenset().union(*(value.sources for value in inputs))
+            return [_Value(sources, stored=False) for _ in equation.outvars]
+        for value, variable in zip(inputs, equation.invars, strict=True):
+            if not value.stored:
+                self._use([value])
+                value.sources, value.stored = self._store(variable), True
+        self._use(inputs)
+        if name == "optimization_barrier":
+            return inputs
+        return [_Value(self._store(variable)) for variable in equation.outvars]
+
+    def _use(self, values: list[_Value]) -> None:
+        self._now += 1
+        for value in values:
+            for array in value.sources:
+                array.last = self._now
+
+    def _store(self, variable: Any) -> frozenset[Temporary]:
+        form = variable.aval  # which may be a token's
+        nbytes = form.size * form.dtype.itemsize if isinstance(form, ShapedArray) else 0
+        if nbytes < self._smallest:
+            return frozenset()
+        self.found.append(Temporary(nbytes, self._now, self._now))
+        return frozenset(self.found[-1:])

@@ -1,0 +1,1 @@
+"""Chooses an operation's implementation, and runs it."""

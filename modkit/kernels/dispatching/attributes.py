@@ -1,0 +1,98 @@
+"""Attributes: what the caller needs from a kernel, apart from the operation itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
+
+import jax
+
+from modkit.errors import ArgumentError
+from modkit.trace_level import level
+
+Derivatives: TypeAlias = Literal["none", "reverse", "any"]
+"""How code will be differentiated. Each kind includes those before it."""
+
+DERIVATIVES: tuple[Derivatives, ...] = get_args(Derivatives)
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """What an implementation must offer."""
+
+    precision: str | None = None
+    """Of products, as ``jax.default_matmul_precision`` takes it."""
+    derivatives: Derivatives = "any"
+    memory_limit: int | None = None
+    """The most scratch memory that one kernel may ask for, in bytes."""
+
+    def __post_init__(self) -> None:
+        check_derivatives(self.derivatives)
+        if self.memory_limit is not None and self.memory_limit < 0:
+            raise ArgumentError(f"memory_limit must not be negative, got {self.memory_limit}")
+
+
+def check_derivatives(kind: Derivatives) -> None:
+    if kind not in DERIVATIVES:
+        raise ArgumentError(f"derivatives must be one of {DERIVATIVES}, got {kind!r}")
+
+
+# Part of every jit's cache key, so no compiled code outlives the attributes it was made for.
+_requested = jax.make_user_context(Attributes())
+# Needs no place in that key: a jit traces at a level of its own, where the declaration is void.
+_declared: ContextVar[tuple[object, Derivatives]] = ContextVar("declared", default=(None, "any"))
+
+
+@contextmanager
+def attributes(
+    *,
+    precision: str | None = None,
+    derivatives: Derivatives | None = None,
+    memory_limit: int | None = None,
+) -> Iterator[None]:
+    """Sets attributes for every kernel in the block. Those left out keep their values."""
+    outer: Attributes = _requested.value
+    inner = Attributes(
+        outer.precision if precision is None else precision,
+        outer.derivatives if derivatives is None else derivatives,
+        outer.memory_limit if memory_limit is None else memory_limit,
+    )
+    try:
+        with jax.default_matmul_precision(precision):
+            pass
+    except ValueError as error:
+        raise ArgumentError(f"precision {precision!r} is unknown to JAX: {error}") from None
+    with _requested(inner):
+        yield
+
+
+@contextmanager
+def differentiated(kind: Derivatives) -> Iterator[None]:
+    """Declares how the code traced at the current level will be differentiated.
+
+    The declaration does not reach into a transform inside the block, which may differentiate in
+    any way.
+    """
+    check_derivatives(kind)
+    token = _declared.set((level(), kind))
+    try:
+        yield
+    finally:
+        _declared.reset(token)
+
+
+def derivatives() -> Derivatives:
+    """How the code being traced will be differentiated: ``"any"`` unless more is known."""
+    declared_at, kind = _declared.get()
+    if kind != "any" and declared_at == level():
+        return kind
+    requested: Attributes = _requested.value
+    return requested.derivatives
+
+
+def current_attributes() -> Attributes:
+    """The attributes that a kernel called here would get."""
+    requested: Attributes = _requested.value
+    precision = requested.precision or jax.default_matmul_precision.value
+    return Attributes(precision, derivatives(), requested.memory_limit)

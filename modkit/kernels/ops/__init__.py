@@ -1,0 +1,1 @@
+"""The operations: for each a descriptor and a reference in plain JAX."""

@@ -1,0 +1,1 @@
+"""Applies an Optax optimizer to the trainable parameters."""
