@@ -94,7 +94,7 @@ def test_like_looking_work_is_kept_apart_and_effects_run_on_every_call():
 
 def kept_bytes(store, *batches):
     weights = [jnp.ones((16, 16)), jnp.ones((16, 16))]
-    call = weight_cache.Prepared(lambda ws, _, xs: xs[0] @ ws[0].T @ ws[1].T, store)
+    call = weight_cache.Prepared(lambda ws, _, xs: xs[0] @ ws[0].T @ ws[1].T, store, lambda _: ())
     for batch in batches:
         assert call(weights, 0, [jnp.ones((batch, 16))])[0, 0] == 256
     arrays = {id(a): a for _, plan in call._plans.values() for a in plan.arrays}
