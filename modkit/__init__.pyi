@@ -1,3 +1,4 @@
+from . import callbacks as callbacks
 from . import devices as devices
 from . import errors as errors
 from . import kernels as kernels
@@ -9,8 +10,12 @@ from .checkpoints.saving import save as save
 from .core.holder import ModuleHolder as ModuleHolder
 from .core.module.base import Module as Module
 from .core.module.base import evaluating as evaluating
+from .core.module.intercepting import capture as capture
+from .core.module.intercepting import patch as patch
+from .core.state.abstract import abstract as abstract
 from .core.state.cells import Buffer as Buffer
 from .core.state.cells import Parameter as Parameter
+from .core.state.means import Mean as Mean
 from .core.state.random import next_key as next_key
 from .core.state.random import rng as rng
 from .core.state.random import seed as seed
@@ -22,6 +27,10 @@ from .core.traits.queries import is_module as is_module
 from .core.traits.queries import is_module_holder as is_module_holder
 from .core.traits.queries import is_module_holder_of as is_module_holder_of
 from .core.traits.queries import return_type_of_forward as return_type_of_forward
+from .core.transforms.control_flow import cond as cond
+from .core.transforms.control_flow import fori_loop as fori_loop
+from .core.transforms.control_flow import scan as scan
+from .core.transforms.control_flow import while_loop as while_loop
 from .core.transforms.functional import functional as functional
 from .core.transforms.functional import update as update
 from .core.transforms.grad import grad as grad
@@ -45,6 +54,7 @@ from .inspection.assertions import reveal_shape as reveal_shape
 from .inspection.explaining import explain as explain
 from .inspection.exporting import export as export
 from .inspection.summarizing import summary as summary
+from .kernels.dispatching.attributes import autocast as autocast
 from .tracing import trace as trace
 from .training.sharding import shard as shard
 from .training.trainer import Trainer as Trainer
