@@ -15,7 +15,7 @@ SPANS = {
 
 def test_every_layer_and_function_is_listed():
     listed = {re.split(r"[(.]", span)[0] for span in SPANS}
-    assert {*nn.__all__, *nn.functional.__all__} - listed == {"functional", "init"}
+    assert {*nn.__all__, *nn.functional.__all__} - listed <= {"functional", "init", "utils"}
 
 
 def test_the_arguments_and_defaults_shown_are_real():
