@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import sys
 from collections import UserList, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, lru_cache
 from pathlib import PurePath
 from types import MemberDescriptorType, NoneType, SimpleNamespace
@@ -21,13 +21,13 @@ _TRUSTED = sys.stdlib_module_names | {"jax", "jaxlib", "ml_dtypes", "modkit", "n
 
 
 class ModuleBase:
-    """The base of ``Module``, for the walks that ``Module`` itself is built on."""
+    """The base of ``Module``, by which code below it recognises a module."""
 
     __slots__ = ()
 
 
 class HolderBase:
-    """The base of ``ModuleHolder``, likewise."""
+    """The base of ``ModuleHolder``, by which code below it recognises a holder."""
 
     __slots__ = ()
     _module: Any
@@ -87,6 +87,33 @@ def owned_parts(node: object) -> Iterable[tuple[Any, Any]]:
     if isinstance(node, SEQUENCES):
         return zip(getattr(node, "_fields", range(len(node))), node, strict=True)
     return fields(node).items() if is_record(node) else ()
+
+
+def descendants(
+    root: object, path: str = "", stop_at: tuple[type, ...] = (), repeats: bool = False
+) -> Iterator[tuple[str, Any]]:
+    """The root and each object that it owns, with its dotted path, parents first.
+
+    The walk does not enter instances of ``stop_at`` below the root. An object with several paths
+    comes under its first, or with ``repeats`` under each.
+    """
+    seen: set[int] = set()
+
+    def descend(path: str, node: object) -> Iterator[tuple[str, Any]]:
+        seen.add(id(node))
+        for key, part in owned_parts(node):
+            if type(part) in ATOMS:
+                continue
+            leaf = isinstance(part, stop_at)
+            if leaf or id(part) not in seen:
+                yield (inner := join(path, key)), part
+                if not leaf:
+                    yield from descend(inner, part)
+        if repeats:
+            seen.remove(id(node))
+
+    yield path, root
+    yield from descend(path, root)
 
 
 def join(path: str, key: object) -> str:

@@ -6,7 +6,7 @@ from types import CellType, FunctionType
 from typing import Any, TypeVar
 
 from modkit.core.graph.bytecode import bound_parts, closure, defaults
-from modkit.core.graph.survey import Survey
+from modkit.core.graph.walk import Structure
 from modkit.core.objects import fields, is_open, is_record
 from modkit.core.state.cells import PARTS, Cell
 from modkit.core.state.ownership import Level
@@ -19,7 +19,7 @@ def copy_graph(
     root: T,
     replace: Callable[[Cell], Cell],
     owner: Level,
-    survey: Survey | None = None,
+    structure: Structure | None = None,
     memo: dict[int, Any] | None = None,
 ) -> T:
     """Copy a module, a holder or a cell, with ``replace(cell)`` for each of its cells.
@@ -27,28 +27,30 @@ def copy_graph(
     Given the ``memo`` of a ``copy.deepcopy``, this also copies modules that the root only refers
     to through a plain object. Otherwise they are shared, like locks and files.
     """
-    survey = survey or Survey([("", root)], follow=False)
+    structure = structure or Structure(root)
     deep, memo = memo is not None, {} if memo is None else memo
-    for path, node in survey.opaque:
+    for path, node in structure.opaque:
         if isinstance(node, PARTS):
             if deep:
                 continue
-        elif _refers(getattr(node, "__wrapped__", None), survey, set()):
+        elif _refers(getattr(node, "__wrapped__", None), structure, set()):
             raise ArgumentTypeError(
                 f"{path!r} is a {type(node).__name__} around a part of the model, so a copy of the "
                 "model would go on using the original's weights. Wrap it where it is called."
             )
         memo.setdefault(id(node), node)
-    for cell in survey.cells:
+    for cell in structure.cells:
         if id(cell) not in memo:
             memo[id(cell)] = replace(cell)
-    modules = [module for module in survey.modules if id(module) not in memo]
+    modules = [module for module in structure.modules if id(module) not in memo]
     for module in modules:
         memo[id(module)] = type(module)._blank(owner)
     # The copy of `lambda x: self.fc(x)` or `jax.vmap(self.fc)` must use the model's copy.
-    functions = [f for f in survey.functions if id(f) not in memo and _refers(f, survey, set())]
+    functions = [
+        f for f in structure.functions if id(f) not in memo and _refers(f, structure, set())
+    ]
     for function in functions:
-        memo[id(function)] = _blank_function(function, survey)
+        memo[id(function)] = _blank_function(function, structure)
     for module in modules:
         vars(memo[id(module)]).update(copy.deepcopy(vars(module), memo))
     for function in functions:
@@ -56,10 +58,10 @@ def copy_graph(
     return copy.deepcopy(root, memo)
 
 
-def _refers(value: Any, survey: Survey, seen: set[int]) -> bool:
+def _refers(value: Any, structure: Structure, seen: set[int]) -> bool:
     """Whether a value leads to a part of the model."""
     if isinstance(value, PARTS):
-        return id(value) in survey.owned
+        return id(value) in structure.owned
     if id(value) in seen:
         return False
     if isinstance(value, FunctionType):
@@ -71,13 +73,15 @@ def _refers(value: Any, survey: Survey, seen: set[int]) -> bool:
     if not isinstance(value, tuple):  # a short-lived tuple's id may come again
         seen.add(id(value))
     data = isinstance(value, list | dict | set) or is_record(value)
-    return (data and id(value) in survey.owned) or any(_refers(p, survey, seen) for p in parts)
+    return (data and id(value) in structure.owned) or any(
+        _refers(p, structure, seen) for p in parts
+    )
 
 
-def _blank_function(old: FunctionType, survey: Survey) -> FunctionType:
+def _blank_function(old: FunctionType, structure: Structure) -> FunctionType:
     values = closure(old)
     cells = [
-        CellType() if _refers(values.get(name), survey, set()) else cell
+        CellType() if _refers(values.get(name), structure, set()) else cell
         for name, cell in zip(old.__code__.co_freevars, old.__closure__ or (), strict=True)
     ]
     return FunctionType(old.__code__, old.__globals__, old.__name__, None, tuple(cells))

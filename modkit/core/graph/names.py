@@ -3,27 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
-from modkit.core.objects import ATOMS, ModuleBase, join, owned_parts
+from modkit.core.objects import ModuleBase, descendants, join
 from modkit.core.state.cells import Buffer, Cell
 from modkit.errors import ArgumentError
 
 
 def members(module: ModuleBase) -> list[tuple[str, Any]]:
     """The module's own cells and children, through containers and holders."""
-    found: list[tuple[str, Any]] = []
-    _search("", module, found, ())
-    return found
-
-
-def _search(path: str, node: object, found: list[tuple[str, Any]], above: tuple[int, ...]) -> None:
-    above = (*above, id(node))
-    for key, part in owned_parts(node):
-        if type(part) in ATOMS:
-            continue
-        if isinstance(part, (ModuleBase, Cell)):
-            found.append((join(path, key), part))
-        elif id(part) not in above:
-            _search(join(path, key), part, found, above)
+    _, *below = descendants(module, stop_at=(ModuleBase, Cell), repeats=True)
+    return [(path, node) for path, node in below if isinstance(node, ModuleBase | Cell)]
 
 
 def named_modules(root: ModuleBase, repeats: bool = False) -> Iterator[tuple[str, Any]]:

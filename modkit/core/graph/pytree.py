@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from modkit.core.graph.copying import copy_graph
-from modkit.core.graph.survey import Survey
+from modkit.core.graph.walk import Structure
 from modkit.core.state import invalidation
 from modkit.core.state.cells import Buffer, Cell
 from modkit.core.state.ownership import NOBODY, TOP, is_eager
@@ -18,10 +18,10 @@ from modkit.errors import StateError
 class Blueprint:
     """A model without its arrays."""
 
-    def __init__(self, root: object, survey: Survey) -> None:
-        self._fingerprint, self._hash = survey.fingerprint, hash(survey.fingerprint)
-        self._template = copy_graph(root, lambda cell: cell._like(None, NOBODY), NOBODY, survey)
-        self._survey = Survey([("", self._template)], follow=False)
+    def __init__(self, root: object, structure: Structure) -> None:
+        self._fingerprint, self._hash = structure.fingerprint, hash(structure.fingerprint)
+        self._template = copy_graph(root, lambda cell: cell._like(None, NOBODY), NOBODY, structure)
+        self._structure = Structure(self._template)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Blueprint) and self._fingerprint == other._fingerprint
@@ -30,22 +30,22 @@ class Blueprint:
         return self._hash
 
     def __repr__(self) -> str:
-        survey = self._survey
-        training = sum(module.training for module in survey.modules)
-        frozen = sum(cell.frozen for cell in survey.cells)
+        structure = self._structure
+        training = sum(module.training for module in structure.modules)
+        frozen = sum(cell.frozen for cell in structure.cells)
         return (
-            f"{type(self._template).__name__}({training} of {len(survey.modules)} modules "
-            f"training, {frozen} of {len(survey.cells)} arrays not trained)"
+            f"{type(self._template).__name__}({training} of {len(structure.modules)} modules "
+            f"training, {frozen} of {len(structure.cells)} arrays not trained)"
         )
 
     def build(self, leaves: Iterable[Any]) -> Any:
         owner = TOP if is_eager() else NOBODY
-        survey = self._survey
+        structure = self._structure
         cells = {
             cell: cell._like(_guarded(leaf, cell, path), owner)
-            for cell, path, leaf in zip(survey.cells, survey.paths, leaves, strict=True)
+            for cell, path, leaf in zip(structure.cells, structure.paths, leaves, strict=True)
         }
-        return copy_graph(self._template, cells.__getitem__, owner, survey)
+        return copy_graph(self._template, cells.__getitem__, owner, structure)
 
 
 def _guarded(leaf: Any, cell: Cell, path: str) -> Any:
@@ -70,13 +70,13 @@ def _guarded(leaf: Any, cell: Cell, path: str) -> Any:
 
 def _flatten(root: Any) -> tuple[list[Any], Blueprint]:
     if root._flat is None or not root._flat[0].current():
-        survey = Survey([("", root)], follow=False)
-        object.__setattr__(root, "_flat", (survey, Blueprint(root, survey)))
-    survey, blueprint = root._flat
+        structure = Structure(root)
+        object.__setattr__(root, "_flat", (structure, Blueprint(root, structure)))
+    structure, blueprint = root._flat
     if not is_eager():
-        for module in survey.modules:
+        for module in structure.modules:
             invalidation.note_use(module, module._owner)
-    return [cell.value for cell in survey.cells], blueprint
+    return [cell.value for cell in structure.cells], blueprint
 
 
 def _flatten_with_keys(root: Any) -> tuple[list[tuple[Any, Any]], Blueprint]:

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 
 from modkit import kernels
-from modkit.core.graph.survey import Ignored, Survey
+from modkit.core.graph.dependencies import Dependencies
+from modkit.core.graph.walk import Ignored
 from modkit.core.jit import side_effects
 from modkit.core.jit.recompile_log import RecompileLog
 from modkit.core.module import spellings
@@ -106,7 +107,7 @@ class Binding(Generic[Payload]):
 
     payload: Payload
 
-    def __init__(self, survey: Survey, objects: Sequence[Any]) -> None:
+    def __init__(self, survey: Dependencies, objects: Sequence[Any]) -> None:
         self.survey, self.objects, self.cells = survey, objects, survey.cells
         self.nodes: list[Any] = [*survey.cells, *survey.modules, *objects]
         self.programs: dict[Hashable, Callable[..., Any]] = {}
@@ -163,7 +164,7 @@ class Compiler(Generic[Payload]):
         self._programs: dict[Hashable, dict[Hashable, Callable[..., Any]]] = {}
         self._reached: list[weakref.ref[Any]] = []
         self._ignored: dict[Any, Any] = {}
-        self._vocabularies: tuple[Survey, list[WordTable]] | None = None
+        self._vocabularies: tuple[Dependencies, list[WordTable]] | None = None
         self.binding: Binding[Payload]
         """The binding of the call that is under way, which its program passes to ``trace``."""
 
@@ -211,9 +212,9 @@ class Compiler(Generic[Payload]):
         self._reached = list(map(weakref.ref, reached))
         roots = [("", self.module), ("", self._function), *self._also]
         roots += [(f"argument {type(node).__name__}", node) for node in objects]
-        survey = Survey(roots, follow=True, ignored=self._ignored)
+        survey = Dependencies(roots, self._ignored)
         if others := [(type(n).__name__, n) for n in reached if id(n) not in survey.numbers]:
-            survey = Survey(roots + others, follow=True, ignored=self._ignored)
+            survey = Dependencies(roots + others, self._ignored)
         return Binding(survey, objects)
 
     def _bind(self, objects: Sequence[Any]) -> Binding[Payload]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from modkit.core.graph import bytecode
-from modkit.core.graph.survey import Survey
+from modkit.core.graph.dependencies import Dependencies
 from modkit.core.graph.watches import NAMES, WHOLE, Watch
 from modkit.core.objects import ATOMS, code_origin
 from modkit.core.state.arguments import Packer
@@ -22,7 +22,7 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 @contextmanager
-def forbid_side_effects(survey: Survey, arguments: object) -> Iterator[dict[Any, Any]]:
+def forbid_side_effects(survey: Dependencies, arguments: object) -> Iterator[dict[Any, Any]]:
     """Refuse changes to a model, to the arguments, or to a value that the code goes on to use.
 
     Other changes, as to a log, are harmless. They fill the dict that this yields, for later
@@ -65,7 +65,7 @@ def forbid_side_effects(survey: Survey, arguments: object) -> Iterator[dict[Any,
             )
 
 
-def _is_used_number(watch: Watch, survey: Survey) -> bool:
+def _is_used_number(watch: Watch, survey: Dependencies) -> bool:
     number = type(watch.expected) in ATOMS and not isinstance(watch.expected, str | None)
     return number and watch.key in survey.consumed
 
@@ -82,7 +82,7 @@ def _contents(value: object) -> object:
     return packer.pack(value), list(map(id, packer.arrays))
 
 
-def _generator_states(survey: Survey) -> dict[str, bytes]:
+def _generator_states(survey: Dependencies) -> dict[str, bytes]:
     # np.random.rand and random.random are methods of the process's own generators.
     shared = [
         (path, value.__self__)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
@@ -25,13 +26,20 @@ class Packer:
     """Collects the arrays of a value, and the objects in it that are not plain data.
 
     Unlike JAX's flattening it keeps the order of dicts, and finds arrays in any dataclass.
+    An object for which ``is_leaf`` is true goes into ``arrays`` as it is. Numbers, strings and
+    built-in containers are not put to ``is_leaf``.
     """
 
-    def __init__(self, trace_floats: bool = False, tables: Tables = tuple) -> None:
+    def __init__(
+        self,
+        trace_floats: bool = False,
+        tables: Tables = tuple,
+        is_leaf: Callable[[Any], bool] | None = None,
+    ) -> None:
         self.arrays: list[Any] = []
         self.objects: list[Any] = []
         self.strings: list[EncodedStrings] = []
-        self._trace_floats, self._tables = trace_floats, tables
+        self._trace_floats, self._tables, self._is_leaf = trace_floats, tables, is_leaf
         self._inside: set[int] = set()
 
     def pack(self, node: Any) -> Layout:
@@ -47,6 +55,9 @@ class Packer:
             return "sequence", kind, self._each(node)
         if kind is dict:
             return "dict", tuple(node), self._each(node.values())
+        if self._is_leaf and self._is_leaf(node):
+            self.arrays.append(node)
+            return ARRAY
         if isinstance(node, PARTS):
             self.objects.append(node)
             return OBJECT
@@ -83,21 +94,18 @@ class Packer:
         return None
 
 
-class TensorPacker(Packer):
-    """Takes a tensor of any kind as one array, though it may be a pytree of several."""
+def is_tensor(node: object) -> bool:
+    """Whether the node is a tensor of any kind, which may be a pytree of several arrays."""
+    kind = type_info(node).kind or object
+    return isinstance(node, jax.ShapeDtypeStruct) or issubclass(kind, Tensor)
 
-    def pack(self, node: Any) -> Layout:
-        if isinstance(node, jax.ShapeDtypeStruct) or issubclass(
-            type_info(node).kind or object, Tensor
-        ):
-            self.arrays.append(node)
-            return ARRAY
-        return super().pack(node)
+
+TensorPacker = partial(Packer, is_leaf=is_tensor)
 
 
 def tensors_in(value: object) -> list[Any]:
     """The tensors of every kind in a value."""
-    packer = TensorPacker()
+    packer = Packer(is_leaf=is_tensor)
     packer.pack(value)
     return packer.arrays
 

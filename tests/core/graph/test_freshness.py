@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import modkit as mk
-from modkit.core.graph.survey import Survey
+from modkit.core.graph.dependencies import Dependencies
 from tests.core.models import Config, Configured, Counter, Scale, call
 
 ONE = jnp.float32(1)
@@ -434,7 +434,7 @@ def test_a_hook_registered_for_each_call_compiles_once():
 
 def test_building_another_module_makes_no_holder_walk_its_own_again():
     model = Scale(2.0)
-    survey = Survey([("", model)], follow=True)
+    survey = Dependencies([("", model)])
     Scale(3.0).eval()
     assert survey.current()
     model.eval()

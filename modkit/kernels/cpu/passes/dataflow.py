@@ -10,11 +10,11 @@ from weakref import WeakValueDictionary
 import numpy as np
 from jax.core import ShapedArray
 from jax.extend import source_info_util
-from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import JaxprEqn, jaxprs_in_params
 
-from modkit.kernels.dispatching.primitive import body_of
+from modkit.kernels.cpu.passes.inline import VIEWS, Inliner
 
-_VIEWS = {"reshape", "squeeze", "broadcast_in_dim", "copy", "stop_gradient"}
+_VIEWS = VIEWS | {"broadcast_in_dim"}
 _UNREPEATABLE = {"pure_callback", "rng_uniform"}
 """JAX knows of no effect in these, yet they may answer anew: a callback can read an attribute."""
 _LARGEST_CONSTANT = 4096
@@ -52,7 +52,7 @@ Pool = WeakValueDictionary[Hashable, Node]
 """Fixed nodes by what they compute, so that the graphs for different inputs share them."""
 
 
-class Graph:
+class Graph(Inliner[Value]):
     """The operations of a jaxpr, with the calls on weights or constants opened up."""
 
     def __init__(self, closed: Any, weights: Collection[int], pool: Pool) -> None:
@@ -64,7 +64,7 @@ class Graph:
             else self._add(Node(position=position))
             for position, form in enumerate(closed.in_avals)
         ]
-        self.results = self._open(closed, list(map(Value, arguments)), Node().names)
+        self.results = self.run(closed, list(map(Value, arguments)))
 
     def prepared(self) -> list[Value]:
         """The work on weights alone that the rest of the call reads."""
@@ -82,36 +82,21 @@ class Graph:
         self.nodes.append(node)
         return node
 
-    def _constant(self, constant: Any, form: Any) -> Value:
+    def constant(self, constant: Any, form: Any) -> Value:
         numbers = isinstance(form, ShapedArray) and isinstance(form.dtype, np.dtype)
         if not numbers or form.size > _LARGEST_CONSTANT:
             return Value(self._add(Node(constant=constant)))
         key = form, np.asarray(constant).tobytes()
         return Value(self._add(Node(fixed=True, constant=constant), key))
 
-    def _open(self, closed: Any, arguments: Sequence[Value], names: Any) -> list[Value]:
-        jaxpr = closed.jaxpr
-        values = dict(zip(jaxpr.invars, arguments, strict=True))
-        for variable, constant in zip(jaxpr.constvars, closed.consts, strict=True):
-            values[variable] = self._constant(constant, variable.aval)
+    def body(self, equation: JaxprEqn, inputs: list[Value]) -> Any:
+        nodes = [value.node for value in inputs]
+        opens = any(node.weighted for node in nodes) or all(node.fixed for node in nodes)
+        return super().body(equation, inputs) if opens else None
 
-        def read(atoms: Sequence[Any]) -> list[Value]:
-            return [
-                self._constant(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
-                for atom in atoms
-            ]
-
-        for equation in jaxpr.eqns:
-            place = names + equation.source_info.name_stack
-            results = self._apply(equation, read(equation.invars), place)
-            values.update(zip(equation.outvars, results, strict=True))
-        return read(jaxpr.outvars)
-
-    def _apply(self, equation: JaxprEqn, inputs: list[Value], names: Any) -> list[Value]:
+    def apply(self, equation: JaxprEqn, inputs: list[Value], names: Any) -> list[Value]:
         weighted = any(value.node.weighted for value in inputs)
         fixed = all(value.node.fixed for value in inputs)
-        if (weighted or fixed) and (body := body_of(equation, "cpu")) is not None:
-            return self._open(body, inputs, names)
         node = Node(equation=equation, inputs=tuple(inputs), names=names)
         node.fixed = fixed and _can_be_kept(equation)
         name = equation.primitive.name

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from jax.core import ShapedArray
-from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params
+from jax.extend.core import JaxprEqn
 
-from modkit.kernels.dispatching.primitive import body_of
+from modkit.kernels.cpu.passes.inline import VIEWS, Inliner
 
-_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
-_VIEWS = {"reshape", "squeeze", "transpose", "copy", "name"}
+_REMATS = {"checkpoint", "remat2"}
+_VIEWS = VIEWS | {"transpose"}
 _UNFUSED = (
     *("dot_general", "conv_general", "modkit_kernel", "reduce", "scatter", "sort", "cum"),
     *("scan", "while", "cond", "optimization_barrier"),
@@ -34,45 +34,41 @@ class _Value:
     stored: bool = True
 
 
-def temporaries(jaxpr: Jaxpr, smallest: int) -> list[Temporary]:
+def temporaries(closed: Any, smallest: int) -> list[Temporary]:
     """Those of at least ``smallest`` bytes, timed by the order of the function's operations."""
     walk = _Walk(smallest)
-    results = walk.run(jaxpr, [_Value() for _ in jaxpr.invars])
+    results = walk.run(closed, [_Value() for _ in closed.in_avals])
     outputs = {array for value in results if value.stored for array in value.sources}
     return [array for array in walk.found if array not in outputs]
 
 
-class _Walk:
+class _Walk(Inliner[_Value]):
     def __init__(self, smallest: int) -> None:
         self.found: list[Temporary] = []
         self._smallest, self._now = smallest, 0
+        self._constant = _Value()
         self._computed: dict[Hashable, list[_Value]] = {}
 
-    def run(self, jaxpr: Jaxpr, inputs: Sequence[_Value]) -> list[_Value]:
-        known = dict(zip(jaxpr.invars, inputs, strict=True))
+    def constant(self, constant: Any, form: Any) -> _Value:
+        return self._constant
 
-        def read(variables: Sequence[Any]) -> list[_Value]:
-            return [(isinstance(each, Var) and known.get(each)) or _Value() for each in variables]
+    def body(self, equation: JaxprEqn, inputs: list[_Value]) -> Any:
+        if equation.primitive.name in _REMATS:
+            return equation.params["jaxpr"]
+        return super().body(equation, inputs)
 
-        for equation in jaxpr.eqns:
-            # XLA computes equal operations once. Constants are taken to be equal.
-            operands = (isinstance(each, Var) and known.get(each) for each in equation.invars)
-            forms = tuple(each.aval for each in equation.outvars)
-            # A call's parameters need not be hashable. What it holds is compared when it is opened.
-            params = object() if equation.primitive.name in _CALLS else (*equation.params.items(),)
-            key = equation.primitive, params, tuple(operands), forms
-            if key not in self._computed:
-                self._computed[key] = self._apply(equation, read(equation.invars))
-            results = self._computed[key]
-            known.update(zip(equation.outvars, results, strict=True))
-        return read(jaxpr.outvars)
+    def apply(self, equation: JaxprEqn, inputs: list[_Value], names: Any) -> list[_Value]:
+        # XLA computes equal operations once. Constants are taken to be equal.
+        forms = tuple(each.aval for each in equation.outvars)
+        # The parameters of a call that stays closed need not be hashable.
+        params = object() if "call_jaxpr" in equation.params else (*equation.params.items(),)
+        key = equation.primitive, params, tuple(inputs), forms
+        if key not in self._computed:
+            self._computed[key] = self._results(equation, inputs)
+        return self._computed[key]
 
-    def _apply(self, equation: JaxprEqn, inputs: list[_Value]) -> list[_Value]:
+    def _results(self, equation: JaxprEqn, inputs: list[_Value]) -> list[_Value]:
         name = equation.primitive.name
-        if name in _CALLS:
-            return self.run(next(jaxprs_in_params(equation.params)), inputs)
-        if (body := body_of(equation, "cpu")) is not None:
-            return self.run(body.jaxpr, inputs)
         if name in _VIEWS:
             return inputs[:1]
         if not name.startswith(_UNFUSED):

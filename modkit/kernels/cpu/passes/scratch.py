@@ -32,7 +32,7 @@ class Workspace:
 
     def reserve(self, step: Callable[..., Any], *args: Any) -> Sizes:
         """The bytes of the spare arrays for this call, which would hold its larger temporaries."""
-        slots = _slots(temporaries(jax.make_jaxpr(step)(*args).jaxpr, _SMALLEST))
+        slots = _slots(temporaries(jax.make_jaxpr(step)(*args), _SMALLEST))
         left, room, sizes = sum(slots), _MOST - sum(map(sum, self._sets)), []
         for size in slots if left > _LEFT_TO_MALLOC else ():
             if left > _LEFT_TO_MALLOC // 2 and size <= room:

@@ -30,7 +30,7 @@ def test_a_product_is_stored_until_the_last_loop_that_reads_it_and_a_result_is_n
         second = x @ first
         return (jnp.sin(first) + second).T @ x
 
-    jaxpr = jax.make_jaxpr(chain)(np.ones((4, 4), np.float32)).jaxpr
+    jaxpr = jax.make_jaxpr(chain)(np.ones((4, 4), np.float32))
     first, second, summed = temporaries(jaxpr, smallest=0)
     assert first.first < second.first < first.last == second.last == summed.first < summed.last
     assert first.nbytes == 64
@@ -89,9 +89,9 @@ def test_a_token_takes_no_memory():
     def waiting():
         return jax.lax.while_loop(lambda _: False, lambda token: token, jax.lax.create_token())
 
-    assert temporaries(jax.make_jaxpr(waiting)().jaxpr, smallest=1) == []
+    assert temporaries(jax.make_jaxpr(waiting)(), smallest=1) == []
 
 
 def test_equal_products_are_stored_once():
-    jaxpr = jax.make_jaxpr(lambda x: jnp.sin(x @ x) + x @ x)(np.ones((4, 4), np.float32)).jaxpr
+    jaxpr = jax.make_jaxpr(lambda x: jnp.sin(x @ x) + x @ x)(np.ones((4, 4), np.float32))
     assert [array.nbytes for array in temporaries(jaxpr, smallest=0)] == [64]

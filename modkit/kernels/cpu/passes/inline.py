@@ -1,0 +1,56 @@
+"""Walks a jaxpr as XLA will see it, with calls and kernels opened up."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+from jax.extend import source_info_util
+from jax.extend.core import JaxprEqn, Literal
+
+from modkit.kernels.dispatching.primitive import body_of
+
+VIEWS = frozenset({"reshape", "squeeze", "copy", "name", "stop_gradient"})
+"""The primitives that give their operand's memory another shape or name."""
+
+V = TypeVar("V")
+
+
+class Inliner(ABC, Generic[V]):
+    """Interprets a jaxpr over values of the subclass's own type."""
+
+    @abstractmethod
+    def constant(self, constant: Any, form: Any) -> V:
+        """The value of a literal or a constant with this abstract type."""
+
+    @abstractmethod
+    def apply(self, equation: JaxprEqn, inputs: list[V], names: Any) -> list[V]:
+        """The results of an equation that is not opened. ``names`` is its whole name stack."""
+
+    def body(self, equation: JaxprEqn, inputs: list[V]) -> Any:
+        """The jaxpr to walk in place of the equation, or None."""
+        return body_of(equation, "cpu")
+
+    def run(self, program: Any, arguments: Sequence[V], names: Any = None) -> list[V]:
+        """The results of a jaxpr, open or closed."""
+        jaxpr, names = (
+            getattr(program, "jaxpr", program),
+            names or source_info_util.new_name_stack(),
+        )
+        values = dict(zip(jaxpr.invars, arguments, strict=True))
+        for variable, constant in zip(jaxpr.constvars, getattr(program, "consts", ()), strict=True):
+            values[variable] = self.constant(constant, variable.aval)
+
+        def read(atoms: Sequence[Any]) -> list[V]:
+            return [
+                self.constant(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
+                for atom in atoms
+            ]
+
+        for equation in jaxpr.eqns:
+            inputs, place = read(equation.invars), names + equation.source_info.name_stack
+            if (body := self.body(equation, inputs)) is not None:
+                results = self.run(body, inputs, place)
+            else:
+                results = self.apply(equation, inputs, place)
+            values.update(zip(equation.outvars, results, strict=True))
+        return read(jaxpr.outvars)
