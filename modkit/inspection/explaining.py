@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import jaxprs_in_params
 
 from modkit import kernels
 from modkit.core.holder import ModuleHolder, module_of
@@ -15,7 +16,7 @@ from modkit.core.module.base import Module
 from modkit.core.module.layer_events import floats_in, scope_of
 from modkit.core.state import call_stack
 from modkit.core.transforms.grad import grad
-from modkit.inspection.programs import Program, inner_jaxprs, program_of, scopes_of
+from modkit.inspection.programs import Program, program_of, scopes_of
 from modkit.inspection.tables import Cells, Table
 from modkit.kernels.dispatching.registry import engine_of
 from modkit.kernels.dispatching.request import Request
@@ -105,7 +106,7 @@ def _backward(
             request = equation.params.get("request")
             if isinstance(request, Request) and (call, request.forward) in forward:
                 yield call, equation.params["op"], request
-            for inner in inner_jaxprs(equation):
+            for inner in jaxprs_in_params(equation.params):
                 yield from search(inner, call)
 
     return search(program.jaxpr, program.root)

@@ -5,10 +5,10 @@ from collections import defaultdict
 from typing import Any
 
 import jax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, jaxprs_in_params
 
 from modkit import kernels
-from modkit.inspection.programs import inner_jaxprs, scopes_of
+from modkit.inspection.programs import scopes_of
 
 _WHOLE = ""
 
@@ -43,7 +43,7 @@ def _flops_in(equation: JaxprEqn) -> dict[str, Any]:
         operands = [jax.ShapeDtypeStruct(_shape(v), _type(v).dtype) for v in equation.invars]
         return flops_by_scope(jax.make_jaxpr(op.reference)(*operands))
     counts: defaultdict[str, Any] = defaultdict(int)
-    for jaxpr in inner_jaxprs(equation):
+    for jaxpr in jaxprs_in_params(equation.params):
         for scope, count in flops_by_scope(jaxpr).items():
             if name == "cond":
                 counts[scope] = jax.core.max_dim(counts[scope], count)

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 from jax.extend.core import JaxprEqn
@@ -28,24 +28,17 @@ def program_of(
     """Trace ``function(module, *args)``, which calls the module once. Nothing is computed."""
     events: list[Event] = []
 
-    # A rehearsal may trace several times, so each trace returns the number of its own record.
+    # With named axes it may be traced several times, so each trace returns its record's number.
     def numbered(module: Module, /, *args: Any, **kwargs: Any) -> tuple[Any, int]:
         number = len(events)
         return function(module, *args, **kwargs), number
 
     with every_call_seen(events) as layers:
-        rehearsal = trace_abstractly(module, args, kwargs, numbered)
-    _, number = rehearsal.rebuild(rehearsal.outcome.arrays)
-    return Program(cast(Call, events[number]), layers, rehearsal.traced.jaxpr)
+        traced = trace_abstractly(module, args, kwargs, numbered)
+    _, number = traced.rebuild(traced.outcome.arrays)
+    return Program(cast(Call, events[number]), layers, traced.traced.jaxpr)
 
 
 def scopes_of(equation: JaxprEqn) -> list[str]:
     """The ``scope_of`` each call that an equation is in, within its jaxpr, outermost first."""
     return re.findall(r"\bcall\d+\b", str(equation.source_info.name_stack))
-
-
-def inner_jaxprs(equation: JaxprEqn) -> Iterator[Any]:
-    """The bodies of a jit, a loop, a conditional or the like."""
-    for value in equation.params.values():
-        parts = value if isinstance(value, tuple | list) else [value]
-        yield from (part for part in parts if hasattr(part, "eqns"))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from modkit.core.graph import names
+from modkit.core.graph import names, patterns
 from modkit.core.holder import ModuleHolder, module_of
 from modkit.core.module.base import Module
 from modkit.core.state import invalidation
@@ -20,6 +19,7 @@ from modkit.errors import ArgumentError, ArgumentTypeError, ShapeError
 
 Model = TypeVar("Model", bound=Module | ModuleHolder[Module])
 _NO_MESH = nullcontext()
+_WHOLE = PartitionSpec()
 
 
 def automatic(mesh: Mesh) -> Mesh:
@@ -41,7 +41,7 @@ def is_spread(array: jax.Array) -> bool:
 def placed_like(array: jax.Array, home: jax.Array) -> jax.Array:
     """The array, whole on each of the devices of ``home``."""
     sharding: Any = home.sharding
-    where = NamedSharding(sharding.mesh, PartitionSpec()) if is_spread(home) else sharding
+    where = NamedSharding(sharding.mesh, _WHOLE) if is_spread(home) else sharding
     placed: jax.Array = jax.device_put(array, where)
     return placed
 
@@ -65,7 +65,7 @@ def _move(targets: Mapping[Cell, NamedSharding], mesh: Mesh) -> None:
 
 def replicate(cells: Iterable[Cell], mesh: Mesh) -> None:
     """Put on the mesh, whole, each cell that is not there yet."""
-    whole = NamedSharding(mesh, PartitionSpec())
+    whole = NamedSharding(mesh, _WHOLE)
     absent = [cell for cell in cells if getattr(cell.peek().sharding, "mesh", None) != mesh]
     if split := next((cell for cell in absent if not cell.peek().is_fully_replicated), None):
         raise ArgumentError(
@@ -87,13 +87,12 @@ def shard(
     """
     mesh, ordered = automatic(mesh), dict(rules)
     cells = names.named_cells(module_of(model), repeats=True)
-    if idle := [rule for rule in ordered if not any(fnmatchcase(name, rule) for name in cells)]:
-        raise ArgumentError(f"no array's name matches {idle}. Names are like {list(cells)[:3]}.")
+    matched = patterns.match(ordered, cells, "array")
     targets: dict[Cell, NamedSharding] = {}
-    for pattern, spec in [*ordered.items(), ("*", PartitionSpec())]:
-        for name, cell in cells.items():
-            if cell not in targets and fnmatchcase(name, pattern):
-                targets[cell] = _fitting(name, cell, mesh, spec)
+    for spec, chosen in [*zip(ordered.values(), matched.values(), strict=True), (_WHOLE, cells)]:
+        for name in chosen:
+            if cells[name] not in targets:
+                targets[cells[name]] = _fitting(name, cells[name], mesh, spec)
     _move(targets, mesh)
     return model
 
@@ -123,7 +122,7 @@ class BatchSplitter:
                 f"may span two processes, as one does in {dict(mesh.shape)}"
             )
         self._split = NamedSharding(mesh, PartitionSpec(mesh.axis_names[0]))
-        self._whole = NamedSharding(mesh, PartitionSpec())
+        self._whole = NamedSharding(mesh, _WHOLE)
         self._ways, self._alone = mesh.local_mesh.devices.shape[0], not mesh.is_multi_process
 
     def __call__(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
