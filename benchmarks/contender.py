@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -17,16 +18,21 @@ from benchmarks import memory, timing, zoo
 from benchmarks.zoo.cases import INFERENCE_BATCHES, Case
 
 CHECKED_STEPS = 3
+STEPS = ("step", "mixed step")
+TASKS = (*STEPS, *(f"batch {batch}" for batch in INFERENCE_BATCHES), "first step")
 _PROCESSES = multiprocessing.get_context("forkserver")
 
 
 def import_once(libraries: Sequence[str]) -> None:
     """Every process will start with these libraries imported, and so no clock counts an import."""
     os.environ["EAGER_IMPORT"] = "1"  # modkit imports its parts when they are first used
+    os.environ["MODKIT_CACHE"] = "0"  # benchmarks.first_step times the cache on disk
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the processes share a GPU
     # PyTorch's first optimizer imports this. It may start CUDA, which must not precede a fork.
     lazy = ["torch._dynamo"] if "PyTorch" in libraries and jax.default_backend() == "cpu" else []
-    _PROCESSES.set_forkserver_preload([__name__, *(zoo.MODULES[name] for name in libraries), *lazy])
+    _PROCESSES.set_forkserver_preload(
+        [__name__, *(zoo.module_name(name) for name in libraries), *lazy]
+    )
 
 
 class Contender:
@@ -34,7 +40,7 @@ class Contender:
         self.run, self.case, self.weights = zoo.runner(library), case, weights
         self.calls: dict[str, Callable[[], Any]] = {}
         jax.device_put(0.0).block_until_ready()  # starts the back end
-        self.wait = self.run.start() if library == "PyTorch" else timing.wait_for_jax
+        self.wait = self.run.start() if "torch" in library.lower() else timing.wait_for_jax
         memory.reset_peak()
         self.idle_bytes = memory.resident("RssAnon")
 
@@ -47,29 +53,36 @@ class Contender:
         model = self.run.load(model, self.weights)
         start = time.perf_counter()
         self.calls["step"] = self.run.training(model, self.case)
-        self.losses = [float(self.calls["step"]())]
+        float(self.calls["step"]())
         return building + time.perf_counter() - start
 
     def peak_bytes(self) -> int:
         """The most memory held during the next steps, beyond the idle process's."""
         memory.reset_peak()
-        self.losses += [float(self.calls["step"]()) for _ in range(CHECKED_STEPS - 1)]
+        for _ in range(CHECKED_STEPS - 1):
+            float(self.calls["step"]())
         return memory.resident("VmHWM") - memory.resident("RssFile") - self.idle_bytes
 
-    def results(self) -> dict[str, np.ndarray]:
+    def results(self, tasks: Sequence[str]) -> dict[str, np.ndarray]:
         """What must be the same in every library: the first losses, and the outputs."""
-        plain = self.case.with_dropout(0.0)
-        if plain != self.case:
-            step = self.run.training(self._loaded(plain), plain)
-            self.losses = [float(step()) for _ in range(CHECKED_STEPS)]
-        results, model = {"step": np.array(self.losses)}, self._loaded(self.case)
+        results = {task: self._losses(task) for task in STEPS if task in tasks}
         for batch in INFERENCE_BATCHES:
-            call = self.calls[f"batch {batch}"] = self.run.inference(model, self.case, batch)
-            results[f"batch {batch}"] = self.run.to_numpy(call())
+            if (task := f"batch {batch}") in tasks:
+                self.calls[task] = self.run.inference(self._loaded(self.case), self.case, batch)
+                results[task] = self.run.to_numpy(self.calls[task]())
         return results
 
+    def _losses(self, task: str) -> np.ndarray:
+        """Make the task's step ready to time, and give the first losses without dropout."""
+        case = replace(self.case, mixed=task == "mixed step")
+        step = self.calls[task] = self.run.training(self._loaded(case), case)
+        if (plain := case.with_dropout(0.0)) != case:
+            float(step()), float(step())
+            step = self.run.training(self._loaded(plain), plain)
+        return np.array([float(step()) for _ in range(CHECKED_STEPS)])
+
     def seconds(self, task: str, count: int) -> float:
-        return timing.seconds(self.calls[task], task == "step", count, self.wait)
+        return timing.seconds(self.calls[task], task in STEPS, count, self.wait)
 
     def _loaded(self, case: Case) -> Any:
         return self.run.load(self.run.build(case), self.weights)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.zoo.cases import CASES
+from benchmarks.zoo.cases import CASES, GPU_CASES
 
 Figures = dict[str, dict[str, float]]
 """Of one case: for each measure, each library's value."""
@@ -16,12 +16,14 @@ Column = tuple[str, dict[str, str]]
 MEAN = "geometric mean"
 UNITS = {
     "step": ("training step, ms", 1e3),
+    "mixed step": ("bfloat16 step, ms", 1e3),
+    "share": ("% of peak", 100.0),
     "batch 1": ("batch 1, ms", 1e3),
     "batch 32": ("batch 32, ms", 1e3),
     "first step": ("first step, s", 1.0),
     "memory": ("peak memory, MiB", 2**-20),
 }
-RIVALS = {"JAX": ("Flax", "Equinox"), "PyTorch": ("PyTorch",)}
+RIVALS = {"JAX": ("Flax", "Equinox"), "PyTorch": ("PyTorch", "torch.compile")}
 JOINED = (("batch 1", "batch 32"), ("first step", "memory"))
 
 
@@ -63,9 +65,23 @@ def _columns(measure: str, cases: dict[str, Figures], joined: bool) -> list[Colu
     ]
     for kind in _leads(first):
         leads = {name: _leads(values)[kind] for name, values in rows.items()}
-        leads[MEAN] = geometric_mean(leads.values())
-        columns.append((f"vs {kind}", {name: ratio(lead) for name, lead in leads.items()}))
+        columns.append(_ratios(f"vs {kind}", leads))
     return columns
+
+
+def _gains(cases: dict[str, Figures]) -> list[Column]:
+    """What modkit gains by mixed precision, where both steps were timed."""
+    gains = {
+        name: figures["step"]["modkit"] / figures["mixed step"]["modkit"]
+        for name, figures in cases.items()
+        if figures.keys() >= {"step", "mixed step"}
+    }
+    return [_ratios("vs float32", gains)] if gains else []
+
+
+def _ratios(heading: str, values: dict[str, float]) -> Column:
+    with_mean = values | {MEAN: geometric_mean(values.values())}
+    return heading, {name: ratio(value) for name, value in with_mean.items()}
 
 
 def _table(corner: str, cases: dict[str, Figures], columns: list[Column]) -> str:
@@ -74,8 +90,14 @@ def _table(corner: str, cases: dict[str, Figures], columns: list[Column]) -> str
 
 
 def report(setting: str, cases: dict[str, Figures]) -> str:
-    libraries = " / ".join(next(iter(cases.values()))["step"])
-    parts = [f"{setting}.", _table(UNITS["step"][0], cases, _columns("step", cases, joined=False))]
+    libraries = " / ".join(next(iter(next(iter(cases.values())).values())))
+    parts = [f"{setting}."]
+    for measure, more in (
+        ("step", _columns("share", cases, joined=True)),
+        ("mixed step", _gains(cases)),
+    ):
+        if columns := _columns(measure, cases, joined=False):
+            parts.append(_table(UNITS[measure][0], cases, columns + more))
     for measures in JOINED:
         if columns := [c for each in measures for c in _columns(each, cases, joined=True)]:
             parts.append(_table(libraries, cases, columns))
@@ -102,7 +124,9 @@ def main() -> None:
     if len(settings) > 1:
         parser.error(f"the files come from different settings: {sorted(settings)}")
     found = {name: figures for run in runs for name, figures in run["cases"].items()}
-    print(report(settings.pop(), {name: found[name] for name in CASES if name in found}))
+    print(
+        report(settings.pop(), {name: found[name] for name in CASES | GPU_CASES if name in found})
+    )
 
 
 if __name__ == "__main__":

@@ -5,10 +5,11 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
+Name = TypeVar("Name")
 Timer = Callable[[int], float]
 """Makes that many calls, and gives the mean seconds of one."""
 
@@ -36,7 +37,7 @@ def seconds(
     return (time.perf_counter() - start) / count
 
 
-def in_turns(timers: Mapping[str, Timer], rounds: int, burst: float) -> dict[str, float]:
+def in_turns(timers: Mapping[Name, Timer], rounds: int, burst: float) -> dict[Name, float]:
     """Each one's median seconds, over rounds in which each runs for about ``burst`` seconds.
 
     Whatever needs compiling must have run before.

@@ -17,10 +17,15 @@ MODULES = {
     "Equinox": "benchmarks.zoo.in_equinox",
     "PyTorch": "benchmarks.zoo.in_torch",
 }
+COMPILED_TORCH = "torch.compile"
+
+
+def module_name(library: str) -> str:
+    return "benchmarks.zoo.in_compiled_torch" if library == COMPILED_TORCH else MODULES[library]
 
 
 def runner(library: str) -> ModuleType:
-    return import_module(MODULES[library])
+    return import_module(module_name(library))
 
 
 def loaded(case: Case, library: str) -> Any:

@@ -22,6 +22,8 @@ class Case:
     """The shape of one input. Images are channels-first."""
     batch: int
     """In training."""
+    mixed: bool = False
+    """Whether training multiplies in bfloat16. The weights and the optimizer stay float32."""
 
     @property
     def takes_images(self) -> bool:
@@ -84,11 +86,39 @@ CASES = {
     "LSTM large": _case("lstm", (35,), 32, vocabulary=10_000, width=256, depth=2, dropout=0.2),
 }
 
+GPU_CASES = {
+    "ResNet-50": _case("resnet50", (3, 224, 224), 128, classes=1000),
+    "GPT-2": _case(
+        "gpt",
+        (1024,),
+        8,
+        vocabulary=50304,
+        context=1024,
+        width=768,
+        heads=12,
+        depth=12,
+        dropout=0.0,
+    ),
+}
+"""The sizes that people train on a GPU. They run only when they are named."""
+
 RESNET_BLOCKS = (
     *((64, 64, 1), (64, 64, 1), (64, 128, 2), (128, 128, 1)),
     *((128, 256, 2), (256, 256, 1), (256, 512, 2), (512, 512, 1)),
 )
 """Each block's input channels, output channels and stride."""
+
+RESNET50_BLOCKS = tuple(
+    (4 * width if index else c_in, width, 1 if index else stride)
+    for c_in, width, count, stride in (
+        (64, 64, 3, 1),
+        (256, 128, 4, 2),
+        (512, 256, 6, 2),
+        (1024, 512, 3, 2),
+    )
+    for index in range(count)
+)
+"""Each bottleneck's input channels, inner channels and stride. It gives four times the inner."""
 
 _MOBILENET_STAGES = (
     *((1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2)),

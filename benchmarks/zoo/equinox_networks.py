@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from equinox import nn
 from jax import Array
 
-from benchmarks.zoo.cases import RESNET_BLOCKS, mobilenet_blocks
+from benchmarks.zoo.cases import RESNET50_BLOCKS, RESNET_BLOCKS, mobilenet_blocks
 
 Keys = Iterator[Array]
 _RELU = nn.Lambda(jax.nn.relu)
@@ -32,12 +32,20 @@ def cnn(keys: Keys, widths: tuple[int, ...], side: int, classes: int) -> nn.Sequ
     return nn.Sequential([*layers, nn.Lambda(jnp.ravel), mlp(keys, (features, 128), classes)])
 
 
+class BatchNorm(nn.BatchNorm):
+    """Keeps its statistics in float32, whatever the input's dtype."""
+
+    def __call__(self, x: Array, state: nn.State, *, key: Array | None) -> tuple[Array, nn.State]:
+        y, state = super().__call__(x.astype(jnp.float32), state)
+        return y.astype(x.dtype), state
+
+
 def _conv_norm(
     keys: Keys, c_in: int, c_out: int, size: int, stride: int = 1, groups: int = 1
 ) -> list[Any]:
     options = {"padding": size // 2, "groups": groups, "use_bias": False}
     conv = nn.Conv2d(c_in, c_out, size, stride, **options, key=next(keys))
-    return [conv, nn.BatchNorm(c_out, "batch", momentum=0.9, mode="batch")]
+    return [conv, BatchNorm(c_out, "batch", momentum=0.9, mode="batch")]
 
 
 def _pooled_head(keys: Keys, channels: int, classes: int) -> list[Any]:
@@ -57,13 +65,28 @@ class Residual(nn.StatefulLayer):
         return y + x, state
 
 
+def _stem(keys: Keys) -> list[Any]:
+    return [*_conv_norm(keys, 3, 64, 7, 2), _RELU, nn.MaxPool2d(3, 2, padding=1)]
+
+
 def resnet(keys: Keys, classes: int) -> nn.Sequential:
-    layers = [*_conv_norm(keys, 3, 64, 7, 2), _RELU, nn.MaxPool2d(3, 2, padding=1)]
+    layers = _stem(keys)
     for c_in, c_out, stride in RESNET_BLOCKS:
         first, second = _conv_norm(keys, c_in, c_out, 3, stride), _conv_norm(keys, c_out, c_out, 3)
         skip = _conv_norm(keys, c_in, c_out, 1, stride) if stride > 1 else []
         layers += [Residual([*first, _RELU, *second], skip), _RELU]
     return nn.Sequential([*layers, *_pooled_head(keys, 512, classes)])
+
+
+def resnet50(keys: Keys, classes: int) -> nn.Sequential:
+    layers = _stem(keys)
+    for c_in, inner, stride in RESNET50_BLOCKS:
+        body = [*_conv_norm(keys, c_in, inner, 1), _RELU]
+        body += [*_conv_norm(keys, inner, inner, 3, stride), _RELU]
+        body += _conv_norm(keys, inner, 4 * inner, 1)
+        skip = _conv_norm(keys, c_in, 4 * inner, 1, stride) if c_in != 4 * inner else []
+        layers += [Residual(body, skip), _RELU]
+    return nn.Sequential([*layers, *_pooled_head(keys, 2048, classes)])
 
 
 def mobilenet(keys: Keys, multiplier: float, classes: int) -> nn.Sequential:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from benchmarks.zoo.cases import RESNET_BLOCKS, mobilenet_blocks
+from benchmarks.zoo.cases import RESNET50_BLOCKS, RESNET_BLOCKS, mobilenet_blocks
+from benchmarks.zoo.jax_calls import takes_cudnn
 
 _halve = partial(nnx.max_pool, window_shape=(2, 2), strides=(2, 2))
 
@@ -60,14 +61,29 @@ class Residual(nnx.Module):
         return self.body(x) + self.skip(x)
 
 
-def resnet(rngs: nnx.Rngs, classes: int) -> nnx.Module:
+def _stem(rngs: nnx.Rngs) -> list[Any]:
     pool = partial(nnx.max_pool, window_shape=(3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
-    layers = [*_conv_norm(rngs, 3, 64, 7, 2), nnx.relu, pool]
+    return [*_conv_norm(rngs, 3, 64, 7, 2), nnx.relu, pool]
+
+
+def resnet(rngs: nnx.Rngs, classes: int) -> nnx.Module:
+    layers = _stem(rngs)
     for c_in, c_out, stride in RESNET_BLOCKS:
         first, second = _conv_norm(rngs, c_in, c_out, 3, stride), _conv_norm(rngs, c_out, c_out, 3)
         skip = _conv_norm(rngs, c_in, c_out, 1, stride) if stride > 1 else []
         layers += [Residual([*first, nnx.relu, *second], skip), nnx.relu]
     return nnx.Sequential(*layers, *_pooled_head(rngs, 512, classes))
+
+
+def resnet50(rngs: nnx.Rngs, classes: int) -> nnx.Module:
+    layers = _stem(rngs)
+    for c_in, inner, stride in RESNET50_BLOCKS:
+        body = [*_conv_norm(rngs, c_in, inner, 1), nnx.relu]
+        body += [*_conv_norm(rngs, inner, inner, 3, stride), nnx.relu]
+        body += _conv_norm(rngs, inner, 4 * inner, 1)
+        skip = _conv_norm(rngs, c_in, 4 * inner, 1, stride) if c_in != 4 * inner else []
+        layers += [Residual(body, skip), nnx.relu]
+    return nnx.Sequential(*layers, *_pooled_head(rngs, 2048, classes))
 
 
 def mobilenet(rngs: nnx.Rngs, multiplier: float, classes: int) -> nnx.Module:
@@ -125,13 +141,16 @@ class Block(nnx.Module):
     def __call__(self, x: Array) -> Array:
         parts = jnp.split(self.qkv(self.norm1(x)), 3, -1)
         rate = 0.0 if self.drop.deterministic else self.drop.rate
-        mixed = nnx.dot_product_attention(
-            *(part.reshape(*x.shape[:2], self.heads, -1) for part in parts),
-            dropout_rate=rate,
-            dropout_rng=self.drop.rngs() if rate else None,
-            broadcast_dropout=False,
-            is_causal=self.causal,
-        )
+        q, k, v = (part.reshape(*x.shape[:2], self.heads, -1) for part in parts)
+        if takes_cudnn(q) and not rate:
+            mixed = jax.nn.dot_product_attention(
+                q, k, v, is_causal=self.causal, implementation="cudnn"
+            )
+        else:
+            dropout = {"dropout_rate": rate, "dropout_rng": self.drop.rngs() if rate else None}
+            mixed = nnx.dot_product_attention(
+                q, k, v, **dropout, broadcast_dropout=False, is_causal=self.causal
+            )
         x = x + self.drop(self.out(mixed.reshape(x.shape)))
         return x + self.drop(self.narrow(nnx.gelu(self.widen(self.norm2(x)), approximate=False)))
 

@@ -63,6 +63,7 @@ def training(model: Model, case: Case) -> Callable[[], Any]:
 
     def objective(params: Any, rest: Any, x: jax.Array, y: jax.Array) -> Any:
         (state, key), keys = rest, None
+        params, x = jax_calls.for_products((params, x), case)
         if key is not None:
             key, subkey = jax.random.split(key)
             keys = jax.random.split(subkey, len(x))

@@ -60,6 +60,7 @@ def training(model: Any, case: Case) -> Callable[[], Any]:
     graph, params, rest = nnx.split(model, nnx.Param, ...)
 
     def objective(params: Any, rest: Any, x: jax.Array, y: jax.Array) -> Any:
+        params, x = jax_calls.for_products((params, x), case)
         model = nnx.merge(graph, params, rest, copy=True)
         return jax_calls.cross_entropy(model(x), y), nnx.state(model, nnx.Not(nnx.Param))
 

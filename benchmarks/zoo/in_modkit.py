@@ -41,7 +41,8 @@ def load(model: Any, weights: dict[str, np.ndarray]) -> Any:
 
 
 def training(model: Any, case: Case) -> Callable[[], Any]:
-    trainer = mk.Trainer(model, optax.adam(RATE), networks.loss(LIBRARY, case))
+    precision = "bfloat16" if case.mixed else None
+    trainer = mk.Trainer(model, optax.adam(RATE), networks.loss(LIBRARY, case), precision=precision)
     x, y = map(jnp.asarray, case.data(case.batch))
     return lambda: trainer.step(x, y)
 

@@ -73,7 +73,8 @@ def stepping(
 
 
 def training(model: Any, case: Case) -> Callable[[], Any]:
-    return stepping(model, networks.loss(LIBRARY, case), _data(case, case.batch))
+    loss = torch.autocast(_device(), torch.bfloat16, case.mixed)(networks.loss(LIBRARY, case))
+    return stepping(model, loss, _data(case, case.batch))
 
 
 def inference(model: Any, case: Case, batch: int) -> Callable[[], Any]:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
-from benchmarks.zoo.cases import RATE
+from benchmarks.zoo.cases import RATE, Case
 
 ADAM = optax.adam(RATE)
 
@@ -24,7 +25,19 @@ def initialising_key() -> jax.Array:
 
 
 def cross_entropy(logits: jax.Array, labels: jax.Array, axis: int = -1) -> jax.Array:
+    logits = logits.astype(np.float32)
     return optax.softmax_cross_entropy_with_integer_labels(logits, labels, axis).mean()
+
+
+def for_products(tree: Any, case: Case) -> Any:
+    """The tree with its floats in the dtype in which the case multiplies."""
+    dtype = jnp.bfloat16 if case.mixed else np.float32
+    return jax.tree.map(lambda a: a.astype(dtype) if a.dtype == np.float32 else a, tree)
+
+
+def takes_cudnn(query: jax.Array) -> bool:
+    """Whether JAX has cuDNN's attention for this (batch, tokens, heads, width) array."""
+    return jax.default_backend() == "gpu" and query.dtype == jnp.bfloat16
 
 
 def in_order(weights: dict[str, np.ndarray]) -> Iterator[np.ndarray]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.zoo.cases import RESNET_BLOCKS, Case, mobilenet_blocks
+from benchmarks.zoo.cases import RESNET50_BLOCKS, RESNET_BLOCKS, Case, mobilenet_blocks
 
 
 @dataclass(frozen=True)
@@ -64,20 +64,16 @@ def _pooled_head(nn: Any, channels: int, classes: int) -> list[Any]:
     return [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes)]
 
 
-def resnet(lib: Library, classes: int) -> Any:
+def _residual_network(
+    lib: Library, blocks: list[tuple[list[Any], list[Any]]], channels: int, classes: int
+) -> Any:
+    """A ResNet's stem and head around blocks, each given as its body and its skip."""
     nn = lib.nn
 
     class Block(lib.Module):
-        def __init__(self, c_in: int, c_out: int, stride: int) -> None:
+        def __init__(self, body: list[Any], skip: list[Any]) -> None:
             super().__init__()
-            self.body = nn.Sequential(
-                *_conv_norm(nn, c_in, c_out, 3, stride),
-                nn.ReLU(inplace=True),
-                *_conv_norm(nn, c_out, c_out, 3),
-            )
-            self.skip = nn.Sequential(
-                *(_conv_norm(nn, c_in, c_out, 1, stride) if stride > 1 else [nn.Identity()])
-            )
+            self.body, self.skip = nn.Sequential(*body), nn.Sequential(*skip or [nn.Identity()])
 
         def forward(self, x: Any) -> Any:
             return nn.functional.relu(self.body(x) + self.skip(x), inplace=True)
@@ -86,9 +82,30 @@ def resnet(lib: Library, classes: int) -> Any:
         *_conv_norm(nn, 3, 64, 7, 2),
         nn.ReLU(inplace=True),
         nn.MaxPool2d(3, 2, padding=1),
-        *(Block(*sizes) for sizes in RESNET_BLOCKS),
-        *_pooled_head(nn, 512, classes),
+        *(Block(*layers) for layers in blocks),
+        *_pooled_head(nn, channels, classes),
     )
+
+
+def resnet(lib: Library, classes: int) -> Any:
+    nn, blocks = lib.nn, []
+    for c_in, c_out, stride in RESNET_BLOCKS:
+        first, second = _conv_norm(nn, c_in, c_out, 3, stride), _conv_norm(nn, c_out, c_out, 3)
+        skip = _conv_norm(nn, c_in, c_out, 1, stride) if stride > 1 else []
+        blocks.append(([*first, nn.ReLU(inplace=True), *second], skip))
+    return _residual_network(lib, blocks, 512, classes)
+
+
+def resnet50(lib: Library, classes: int) -> Any:
+    nn, blocks = lib.nn, []
+    for c_in, inner, stride in RESNET50_BLOCKS:
+        body = [*_conv_norm(nn, c_in, inner, 1), nn.ReLU(inplace=True)]
+        body += [*_conv_norm(nn, inner, inner, 3, stride), nn.ReLU(inplace=True)]
+        body += _conv_norm(nn, inner, 4 * inner, 1)
+        blocks.append(
+            (body, _conv_norm(nn, c_in, 4 * inner, 1, stride) if c_in != 4 * inner else [])
+        )
+    return _residual_network(lib, blocks, 2048, classes)
 
 
 def mobilenet(lib: Library, multiplier: float, classes: int) -> Any:
