@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
 from modkit.kernels.dispatching.attributes import Attributes
+from modkit.kernels.dispatching.operation import working_dtype
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
 from modkit.kernels.ops.linear import Linear
 from modkit.types import DenseTensor, SparseCsrTensor
@@ -20,7 +20,7 @@ def _refuse(op: Linear, attrs: Attributes, hint: ForwardChoice) -> str | None:
 def _linear(op: Linear, x: Any, weight: Array, bias: Array | None) -> Array:
     """One column of the weight for each stored value. The dense input is never made."""
     entries = x.to_bcoo() if SparseCsrTensor.classof(x) else x
-    wide = jnp.promote_types(op.dtype, jnp.float32)  # the values are added one at a time
+    wide = working_dtype(op.dtype)  # the values are added one at a time
     return op.finish(entries.astype(wide) @ weight.T.astype(wide), bias)
 
 

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from modkit.kernels.dispatching.operation import DType
+from modkit.kernels.dispatching.operation import DType, widened
 from modkit.kernels.ops.windows import pad_axes
 
 Arrays = TypeVar("Arrays")
@@ -21,15 +23,9 @@ VECTOR = 8
 _barrier = jax.jit(lax.optimization_barrier)
 
 
-def working_dtype(dtype: DType) -> DType:
-    """At least float32 for floats: XLA has no narrower arithmetic on a CPU, and sums need it."""
-    narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
-    return np.dtype(np.float32) if narrow else dtype
-
-
 def enter(x: Array) -> Array:
     """From the caller's ``(N, C, *spatial)`` to ``(N, *spatial, C)`` in the working dtype."""
-    return jnp.moveaxis(x, 1, -1).astype(working_dtype(x.dtype))
+    return widened(jnp.moveaxis(x, 1, -1))
 
 
 def leave(x: Array, dtype: DType) -> Array:
@@ -43,6 +39,35 @@ def stored(x: Arrays) -> Arrays:
     with set_xla_metadata(inlineable="false"):
         result: Arrays = _barrier(x)
     return result
+
+
+@jax.custom_jvp
+def gradients_together(*operands: Array) -> tuple[Array, ...]:
+    """The identity. A backward pass goes on only once it has all of these gradients that it needs.
+
+    XLA would leave the weights' for last, when what they are made from has left the cache.
+    """
+    return operands
+
+
+@partial(gradients_together.defjvp, symbolic_zeros=True)
+def _tangents_together(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+    kept = stored({i: t for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)})
+    return primals, tuple(kept.get(i, t) for i, t in enumerate(tangents))
+
+
+def readers_of(read: np.ndarray[Any, Any], size: int) -> np.ndarray[Any, Any]:
+    """Inverts a table of positions below ``size``, in which -1 means none.
+
+    Column ``p`` of the result lists the flat indices at which ``read`` holds ``p``, and then -1.
+    """
+    (indices,) = (read.ravel() >= 0).nonzero()
+    indices = indices[np.argsort(read.ravel()[indices], stable=True)]
+    positions = read.ravel()[indices]
+    ranks = np.arange(len(positions)) - np.searchsorted(positions, positions)
+    table = np.full((ranks.max(initial=0) + 1, size), -1, np.int32)
+    table[ranks, positions] = indices
+    return table
 
 
 def transposed_product(a: Array, b: Array) -> Array:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.kernels.cpu.arrays import working_dtype
+from modkit.kernels.dispatching.operation import working_dtype
 from modkit.kernels.dispatching.registry import Implementation
 from modkit.kernels.ops.gelu import Gelu
 

@@ -9,9 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
 
-from modkit.kernels.cpu.arrays import stored, transposed_product
+from modkit.kernels.cpu.arrays import gradients_together, stored, transposed_product
 from modkit.kernels.dispatching.attributes import Attributes
 from modkit.kernels.dispatching.operation import why_not_shapes
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
@@ -66,23 +65,8 @@ def _backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array, Ar
 _affine.defvjp(lambda *operands: (_affine(*operands), operands[:2]), _backward)
 
 
-@jax.custom_jvp
-def _together(*operands: Array) -> tuple[Array, ...]:
-    """The identity. Those of its gradients that are needed are computed at once, while in cache.
-
-    XLA would leave the parameters' for last.
-    """
-    return operands
-
-
-@partial(_together.defjvp, symbolic_zeros=True)
-def _tangents_together(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-    kept = stored({i: t for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)})
-    return primals, tuple(kept.get(i, t) for i, t in enumerate(tangents))
-
-
 def _at_once(*operands: Array) -> Array:
-    return _affine(*_together(*operands))
+    return _affine(*gradients_together(*operands))
 
 
 def _on_vector(op: Linear, x: Array, weight: Array, bias: Array | None) -> Array:

@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.kernels.cpu.arrays import stored, working_dtype
+from modkit.kernels.cpu.arrays import stored
 from modkit.kernels.dispatching.attributes import Attributes
-from modkit.kernels.dispatching.operation import why_not_shapes
+from modkit.kernels.dispatching.operation import why_not_shapes, working_dtype
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
 from modkit.kernels.ops.normalization import Norm
 

@@ -3,9 +3,9 @@
 import numpy as np
 from jax import Array
 
-from modkit.kernels.cpu.arrays import stored, working_dtype
+from modkit.kernels.cpu.arrays import readers_of, stored
 from modkit.kernels.dispatching.attributes import Attributes
-from modkit.kernels.dispatching.operation import why_not_shapes
+from modkit.kernels.dispatching.operation import why_not_shapes, working_dtype
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
 from modkit.kernels.ops.resampling import ResampleGrad, sum_of_taps, weighted
 
@@ -16,24 +16,15 @@ _LEAST_SHARE = 1 / 8
 def _gather(op: ResampleGrad, grad: Array) -> Array:
     axis, (positions, weights) = op.resample.axis, op.resample.tables
     size = op.out_shape[axis]
-    # Every tap in use, sorted by the input that it reads, and numbered among that input's readers.
-    outputs, columns = np.nonzero(weights)
-    inputs = positions[outputs, columns].clip(0, size - 1)
-    order = np.argsort(inputs, stable=True)
-    inputs, outputs, factors = inputs[order], outputs[order], weights[outputs, columns][order]
-    ranks = np.arange(len(inputs)) - np.searchsorted(inputs, inputs)
-
-    width = max(1, int(np.sum(np.bincount(ranks) >= _LEAST_SHARE * size)))
-    readers, shares = np.zeros((size, width), int), np.zeros((size, width))
-    common, rare = ranks < width, ranks >= width
-    readers[inputs[common], ranks[common]] = outputs[common]
-    shares[inputs[common], ranks[common]] = factors[common]
-
+    taps = readers_of(np.where(weights != 0, positions.clip(0, size - 1), -1), size)
+    readers, shares = taps.clip(0) // weights.shape[1], weights.ravel()[taps] * (taps >= 0)
+    common = max(1, int(np.sum((taps >= 0).mean(1) >= _LEAST_SHARE)))
     grad = stored(grad.astype(working_dtype(op.out_dtype)))
-    result = sum_of_taps(grad, axis, readers, shares)
-    if rare.any():
-        rest = weighted(grad, axis, outputs[rare], factors[rare])
-        result = result.at[(slice(None),) * axis + (inputs[rare],)].add(rest)
+    result = sum_of_taps(grad, axis, readers[:common].T, shares[:common].T)
+    ranks, inputs = np.nonzero(shares[common:])
+    if inputs.size:
+        rest = weighted(grad, axis, readers[common + ranks, inputs], shares[common + ranks, inputs])
+        result = result.at[(slice(None),) * axis + (inputs,)].add(rest)
     return result.astype(op.out_dtype)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Protocol, Self, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -14,6 +15,17 @@ Shape: TypeAlias = tuple[int, ...]
 PerAxis: TypeAlias = tuple[int, ...]
 Padding: TypeAlias = tuple[tuple[int, int], ...]
 DType: TypeAlias = np.dtype[Any]
+
+
+def working_dtype(dtype: DType) -> DType:
+    """float32 for a narrower float, in which sums would stall or overflow; otherwise ``dtype``."""
+    narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+    return np.dtype(np.float32) if narrow else dtype
+
+
+def widened(x: Array) -> Array:
+    """``x`` in its `working_dtype`."""
+    return x.astype(working_dtype(x.dtype))
 
 
 def why_not_shapes(*shapes: Shape) -> str | None:
@@ -55,6 +67,21 @@ class Operation(ABC):
     def __str__(self) -> str:
         settings = (f"{name}={_text(value)}" for name, value in vars(self).items())
         return f"{type(self).__name__}({', '.join(settings)}) -> {self.out_type}"
+
+
+class Elementwise(Operation):
+    """An operation whose result has the ``shape`` and ``dtype`` of its first operand."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def out_shape(self) -> Shape:
+        return self.shape
+
+    @property
+    def out_dtype(self) -> DType:
+        return self.dtype
 
 
 def _text(setting: object) -> str:

@@ -1,4 +1,4 @@
-"""The JAX primitive that stands for a ruled operation until it is lowered.
+"""The JAX primitive that stands for a `PrimitiveOperation` until it is lowered.
 
 Only then is the platform known, and by then JAX has turned the operation's derivatives into more
 of the same primitive.

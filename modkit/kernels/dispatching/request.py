@@ -22,8 +22,12 @@ class Request:
     forward: Operation | None = None
 
     def choose(self, op: Operation, engine: str) -> Implementation[Any]:
-        hint = replace(self, forward=None).choose(self.forward, engine) if self.forward else None
-        return registry.choose(op, self.attrs, engine, hint, self.forced)
+        """The implementation that runs ``op`` on this engine."""
+        return registry.choose(op, self.attrs, engine, self.hint(engine), self.forced)
+
+    def hint(self, engine: str) -> registry.ForwardChoice:
+        """In a backward pass, the implementation that ran the forward operation."""
+        return replace(self, forward=None).choose(self.forward, engine) if self.forward else None
 
     def run(self, chosen: Implementation[Any], op: Operation, *operands: Any) -> Any:
         with (

@@ -39,8 +39,8 @@ def dispatch(op: PrimitiveOperation, *operands: Array) -> Array: ...
 def dispatch(op: Operation, *operands: Any) -> Any: ...
 def dispatch(op: Operation, *operands: Any) -> Any:
     """Computes ``op`` on ``operands``. The result has the shape ``op.out_shape``."""
-    attrs, ruled, eager = current_attributes(), isinstance(op, PrimitiveOperation), level() == TOP
-    if ruled or eager:
+    attrs, eager = current_attributes(), level() == TOP
+    if eager or isinstance(op, PrimitiveOperation):
         attrs = replace(attrs, derivatives="none")
     request = Request(attrs, registry.currently_forced())
     # A refusal is raised now, while the layer that asked is still on the stack.

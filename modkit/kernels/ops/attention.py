@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.kernels.dispatching.operation import DType, Operation, Shape
+from modkit.kernels.dispatching.operation import DType, Operation, Shape, working_dtype
 from modkit.kernels.ops.dropout import drop, kept, positions, words_of
 
 
@@ -96,7 +96,7 @@ def _weights(
 ) -> Array:
     # Scaling the scores would fuse with the softmax's subtraction and skip a rounding. A huge score
     # less itself is then far from 0, and the row NaN.
-    scaled = query.astype(jnp.promote_types(op.dtype, jnp.float32)) * op.scale
+    scaled = query.astype(working_dtype(op.dtype)) * op.scale
     scores = _product(scaled.astype(op.dtype), jnp.swapaxes(key, -1, -2), op.grouped)
     if op.causal:
         masks = (*masks, jnp.tri(scores.shape[-2], scores.shape[-1], dtype=bool))
@@ -111,7 +111,7 @@ def _weights(
 
 def _product(left: Array, right: Array, grouped: bool) -> Array:
     """``left @ right`` in float32 or wider; if ``grouped``, ``right`` has fewer heads."""
-    wide = jnp.promote_types(jnp.result_type(left, right), jnp.float32)
+    wide = working_dtype(jnp.result_type(left, right))
     if not grouped:
         return jnp.matmul(left, right, preferred_element_type=wide)
     # A group's heads become extra rows, so that keys and values are never copied.

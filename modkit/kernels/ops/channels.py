@@ -10,12 +10,12 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from modkit.kernels.dispatching.operation import DType, PrimitiveOperation, Run, Shape
+from modkit.kernels.dispatching.operation import DType, Elementwise, PrimitiveOperation, Run, Shape
 from modkit.kernels.dispatching.run import dispatch
 
 
 @dataclass(frozen=True)
-class KeepLayout(PrimitiveOperation):
+class KeepLayout(Elementwise, PrimitiveOperation):
     """The identity. In a backward pass it asks that the array be stored in this order of axes."""
 
     shape: Shape
@@ -23,14 +23,6 @@ class KeepLayout(PrimitiveOperation):
     backward: bool = False
 
     per_example = (True, True)
-
-    @property
-    def out_shape(self) -> Shape:
-        return self.shape
-
-    @property
-    def out_dtype(self) -> DType:
-        return self.dtype
 
     def reference(self, x: Array) -> Array:
         return x

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from modkit.kernels.dispatching.operation import DType, Operation, Shape
+from modkit.kernels.dispatching.operation import DType, Operation, Shape, working_dtype
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class CrossEntropy(Operation):
 
     @property
     def out_dtype(self) -> tuple[DType, ...]:
-        return (np.dtype(jnp.promote_types(self.dtype, jnp.float32)),) * 3
+        return (working_dtype(self.dtype),) * 3
 
     def reference(self, logits: Array, labels: Array) -> tuple[Array, Array, Array]:
         logits = logits.astype(self.out_dtype[0])

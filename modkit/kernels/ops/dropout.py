@@ -4,6 +4,7 @@ A mask is a keyed hash of each element's position. So it is the same in every im
 on every platform, and any part of it can be computed alone, again and again, and never stored.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
@@ -11,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from modkit.kernels.dispatching.operation import DType, Operation, Shape
+from modkit.kernels.dispatching.operation import DType, Elementwise, Shape, widened
 
 
 @dataclass(frozen=True)
-class Dropout(Operation):
+class Dropout(Elementwise):
     """Zeroes elements of ``x`` as ``key`` decides, and divides the rest by ``1 - rate``."""
 
     shape: Shape
@@ -24,14 +25,6 @@ class Dropout(Operation):
     mask_shape: Shape
     """Broadcasts to ``shape``. Along an axis of size 1, elements are dropped together."""
 
-    @property
-    def out_shape(self) -> Shape:
-        return self.shape
-
-    @property
-    def out_dtype(self) -> DType:
-        return self.dtype
-
     def reference(self, x: Array, key: Array) -> Array:
         return drop(x, kept(words_of(key), positions(self.mask_shape), self.rate), self.rate)
 
@@ -39,8 +32,7 @@ class Dropout(Operation):
 def drop(x: Array, keep: Array, rate: float) -> Array:
     """``x / (1 - rate)`` where ``keep`` is true, and 0 elsewhere."""
     # In bfloat16 the scale itself would be off by up to 0.4%, and so would every mean.
-    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
-    return jnp.where(keep, wide * (1 / (1 - rate) if rate < 1 else 0), 0).astype(x.dtype)
+    return jnp.where(keep, widened(x) * (1 / (1 - rate) if rate < 1 else 0), 0).astype(x.dtype)
 
 
 def words_of(key: Array) -> Array:
@@ -48,11 +40,15 @@ def words_of(key: Array) -> Array:
     return jax.random.key_data(key)[:2]
 
 
-def positions(shape: Shape) -> Array:
-    """Each element's row-major index, modulo ``2**32``: a larger mask repeats."""
+def positions(shape: Shape, whole: Shape = (), corner: Sequence[Array | int] = ()) -> Array:
+    """Each element's row-major index, modulo ``2**32``: a larger mask repeats.
+
+    For a block of a larger array, pass that array's shape and the block's first ``corner`` in it.
+    """
     index = jnp.zeros(shape, np.uint32)
-    for axis, size in enumerate(shape):
-        index = index * jnp.uint32(size) + lax.broadcasted_iota(np.uint32, shape, axis)
+    for axis, size in enumerate(whole or shape):
+        along = lax.broadcasted_iota(np.uint32, shape, axis)
+        index = index * jnp.uint32(size) + (along + jnp.uint32(corner[axis]) if corner else along)
     return index
 
 

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from modkit.kernels.dispatching.operation import DType, Operation, Shape
+from modkit.kernels.dispatching.operation import DType, Operation, Shape, working_dtype
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Norm(Operation):
 
     @property
     def out_dtype(self) -> tuple[DType, ...]:
-        wide = jnp.promote_types(self.dtype, np.float32)
+        wide = working_dtype(self.dtype)
         return self.dtype, wide, wide
 
     @property

@@ -16,6 +16,8 @@ from modkit.kernels.dispatching.operation import (
     PrimitiveOperation,
     Run,
     Shape,
+    widened,
+    working_dtype,
 )
 from modkit.kernels.dispatching.run import dispatch
 from modkit.kernels.ops.windows import window_counts
@@ -82,16 +84,8 @@ class MaxPool(Pool):
 class SumPool(Pool):
     """Each window's sum, accumulated in at least float32. Padding counts as zero."""
 
-    @property
-    def accumulator(self) -> DType:
-        """The dtype of the running sum."""
-        floating = jnp.issubdtype(self.dtype, jnp.floating)
-        return np.dtype(np.float32) if floating and self.dtype.itemsize < 4 else self.dtype
-
     def reference(self, x: Array) -> Array:
-        total: Array = self.reduce(
-            x.astype(self.accumulator), np.zeros((), self.accumulator), lax.add
-        )
+        total: Array = self.reduce(widened(x), np.zeros((), working_dtype(self.dtype)), lax.add)
         return total.astype(self.dtype)
 
     def cotangent(self, run: Run, position: int, cotangent: Array, *others: Array) -> Array:

@@ -6,7 +6,7 @@ from modkit.kernels.dispatching import xla_options
 
 
 def test_the_installed_compiler_knows_every_tuned_option():
-    assert xla_options.known_options(xla_options.OPTIONS) == xla_options.OPTIONS
+    assert kernels.compiler_options() == xla_options.OPTIONS
 
 
 def test_an_unknown_option_or_value_is_dropped_and_the_rest_kept():

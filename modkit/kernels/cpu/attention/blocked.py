@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.kernels.cpu.arrays import stored, working_dtype
+from modkit.kernels.cpu.arrays import stored
 from modkit.kernels.cpu.attention.one_block import Corner, Operands, Weights, gradients, mix, weigh
 from modkit.kernels.dispatching.attributes import Attributes, derivatives
-from modkit.kernels.dispatching.operation import why_not_shapes
+from modkit.kernels.dispatching.operation import why_not_shapes, working_dtype
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
 from modkit.kernels.ops.attention import Attention
 from modkit.kernels.ops.dropout import words_of

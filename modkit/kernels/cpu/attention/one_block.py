@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import stored
 from modkit.kernels.ops.attention import Attention
-from modkit.kernels.ops.dropout import drop, kept
+from modkit.kernels.ops.dropout import drop, kept, positions
 
 
 class Operands(NamedTuple):
@@ -57,7 +57,8 @@ def weigh(op: Attention, block: Operands, corner: Corner, words: Array | None) -
     total = jnp.maximum(powers.sum(3, keepdims=True), 0.5)
     if words is None:
         return Weights(powers, powers, total)
-    keep = kept(words, _positions(op, powers.shape, corner), op.dropout)
+    places = positions(powers.shape, (1, 1, *op.scores_shape)[-4:], (*corner, 0))
+    keep = kept(words, places, op.dropout)
     return Weights(powers, drop(powers, keep, op.dropout), total)
 
 
@@ -93,13 +94,3 @@ def _by_columns(wide: Array, narrow: Array) -> Array:
 
 def _summed_to(mask: Array, scores: Array) -> Array:
     return scores.sum([axis for axis in range(4) if mask.shape[axis] == 1], keepdims=True)
-
-
-def _positions(op: Attention, shape: tuple[int, ...], corner: Corner) -> Array:
-    """Where a block's weights lie among all of them, as dropout counts."""
-    sizes = (1, 1, *op.scores_shape)[-4:]
-    index = jnp.zeros(shape, np.uint32)
-    for axis, start in enumerate((*corner, 0)):
-        along = lax.broadcasted_iota(np.uint32, shape, axis) + jnp.asarray(start, np.uint32)
-        index = index * np.uint32(sizes[axis]) + along
-    return index

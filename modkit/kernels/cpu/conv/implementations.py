@@ -9,16 +9,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
-import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
 
-from modkit.kernels.cpu.arrays import VECTOR, enter, leave, stored, working_dtype
+from modkit.kernels.cpu.arrays import VECTOR, enter, gradients_together, leave, stored
 from modkit.kernels.cpu.conv import channels_last, patches, shifted_slices, winograd
 from modkit.kernels.cpu.sliding import Sliding
 from modkit.kernels.dispatching.attributes import Attributes
-from modkit.kernels.dispatching.operation import why_not_shapes
+from modkit.kernels.dispatching.operation import why_not_shapes, working_dtype
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
 from modkit.kernels.ops.convolution import Conv, ConvTranspose, ConvWeightGrad, GradientsTogether
 
@@ -208,17 +206,9 @@ def _weight_grad_on_patches(op: ConvWeightGrad, x: Array, grad: Array) -> Array:
     return result.astype(op.out_dtype)
 
 
-@jax.custom_jvp
-def _together(x: Array, weight: Array) -> tuple[Array, Array]:
-    return x, weight
-
-
-@partial(_together.defjvp, symbolic_zeros=True)
-def _tangents_together(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
-    if any(isinstance(each, SymbolicZero) for each in tangents):
-        return primals, tangents
-    x, weight = stored((jnp.moveaxis(tangents[0], 1, -1), tangents[1]))
-    return primals, (jnp.moveaxis(x, -1, 1), weight)
+def _together(op: GradientsTogether, x: Array, weight: Array) -> tuple[Array, Array]:
+    x, weight = gradients_together(jnp.moveaxis(x, 1, -1), weight)
+    return jnp.moveaxis(x, -1, 1), weight
 
 
 def _refuse_together(op: GradientsTogether, attrs: Attributes, hint: ForwardChoice) -> str | None:
@@ -297,7 +287,5 @@ IMPLEMENTATIONS = [
         _copies,
         _all_three(channels_last.forward, channels_last.transpose, channels_last.weight_grad),
     ),
-    Implementation(
-        "barrier", GradientsTogether, lambda op, *pair: _together(*pair), _refuse_together, "cpu"
-    ),
+    Implementation("barrier", GradientsTogether, _together, _refuse_together, "cpu"),
 ]

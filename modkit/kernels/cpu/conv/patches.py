@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from modkit.kernels.cpu.arrays import stored, transposed_product
+from modkit.kernels.cpu.arrays import readers_of, stored, transposed_product
 from modkit.kernels.cpu.sliding import Sliding
 from modkit.kernels.dispatching.operation import Shape
 from modkit.kernels.ops.windows import pad_axes
@@ -72,12 +72,4 @@ def _readers(sliding: Sliding, sizes: Shape) -> np.ndarray[Any, Any]:
     positions = np.arange(math.prod(sizes)).reshape(sizes)
     positions = np.pad(positions, np.maximum(padding, 0), constant_values=-1)
     positions = positions[tuple(slice(max(0, -low), None) for low, _ in padding)]
-    read = positions.ravel()[sliding.places(positions.shape).ravel()]
-    (pairs,) = (read >= 0).nonzero()
-    places = read[pairs]
-    order = np.argsort(places, kind="stable")
-    places, pairs = places[order], pairs[order]
-    ranks = np.arange(len(places)) - np.searchsorted(places, places)
-    table = np.full((ranks.max(initial=0) + 1, math.prod(sizes)), -1, np.int32)
-    table[ranks, places] = pairs
-    return table
+    return readers_of(positions.ravel()[sliding.places(positions.shape)], math.prod(sizes))
