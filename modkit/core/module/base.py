@@ -18,7 +18,7 @@ from modkit import devices
 from modkit.core.graph import moving, names, pytree
 from modkit.core.graph.copying import copy_graph
 from modkit.core.graph.state_dict import UnmatchedKeys, load, saved_cells
-from modkit.core.module import error_hints, spellings
+from modkit.core.module import error_hints
 from modkit.core.module.attribute_checks import check_attribute, check_class, check_name
 from modkit.core.module.call_types import CallsForward
 from modkit.core.module.hooks import Hook, run_hooks
@@ -334,7 +334,7 @@ def _locate(error: Exception) -> None:
         error.place = error.place or call_stack.place()
     elif not any(note.startswith("in layer ") for note in getattr(error, "__notes__", ())):
         error.add_note(f"in layer {call_stack.place()}")
-        spellings.advise(error)
+        error_hints.advise(error)
 
 
 def _with_contents(module: Module, replaced: object) -> Iterator[object]:

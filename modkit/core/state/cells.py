@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from modkit.core.objects import ARRAYS, HolderBase, ModuleBase, fields
 from modkit.core.state import call_stack, invalidation
+from modkit.core.state.host_arrays import host_copy as host_copy
 from modkit.core.state.ownership import (
     LOCK,
     SCOPE,
@@ -24,9 +25,8 @@ from modkit.core.state.ownership import (
     owns,
     reaches,
 )
-from modkit.core.state.tensor_kinds import refuse_other_kinds
 from modkit.devices.storage import fetched, is_on_host, storage_properties
-from modkit.errors import ArgumentTypeError, IndexRangeError, ShapeError, StateError
+from modkit.errors import ArgumentTypeError, ShapeError, StateError
 from modkit.types import DistTensor, type_of
 
 
@@ -307,26 +307,6 @@ def as_array(x: Operand) -> jax.Array:
         if parts:  # a Trainer traces the floats of a list one by one
             return _strong(jnp.asarray(x))
     return fetched(x.value) if isinstance(x, Cell) else _own_array(x)
-
-
-def host_copy(value: object) -> np.ndarray[Any, Any]:
-    """A private NumPy copy in JAX's dtype: on a CPU, JAX goes on reading the memory it is given."""
-    if type(value) is not np.ndarray or value.dtype.kind in "OSUT":
-        refuse_other_kinds(value)
-    array = np.asarray(value)
-    dtype = array.dtype
-    if dtype.kind in "OSUMm" or dtype.names:
-        got = type(value).__name__
-        if dtype.kind in "SU":
-            got += " of strings. Map them to integer ids first, as mk.Vocabulary does."
-        elif array.ndim or dtype.kind != "O":
-            got += f" of {dtype}. Convert it with .astype(np.float32)."
-        raise ArgumentTypeError(f"expected an array of numbers, got {got}")
-    narrow = array.astype(jax.dtypes.canonicalize_dtype(dtype.newbyteorder("=")), order="C")
-    if dtype.kind in "iu" and narrow.dtype != dtype and not np.array_equal(narrow, array):
-        first = array[narrow != array].flat[0]
-        raise IndexRangeError(f"{first} does not fit {narrow.dtype}, in which JAX keeps integers")
-    return narrow
 
 
 def _own_array(value: object) -> jax.Array:
