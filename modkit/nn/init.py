@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from modkit.core.state.abstract import ABSTRACT, undrawn
 from modkit.core.state.cells import Cell
 from modkit.core.state.random import host_generator
 from modkit.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -38,7 +39,7 @@ def constant(shape: Sequence[int], value: float) -> Values:
 
 def zeros(shape: Sequence[int]) -> Values:
     """Zero everywhere."""
-    return constant(shape, 0.0)
+    return np.zeros(shape, np.float32)
 
 
 def ones(shape: Sequence[int]) -> Values:
@@ -49,6 +50,8 @@ def ones(shape: Sequence[int]) -> Values:
 def uniform(shape: Sequence[int], a: float = 0.0, b: float = 1.0) -> Values:
     """Uniform from ``a`` to ``b``."""
     check_number("b", b, a, op="uniform")
+    if ABSTRACT.get():
+        return undrawn(shape)
     values = host_generator().random(tuple(shape), dtype=np.float32)
     values *= b - a
     values += a
@@ -58,6 +61,8 @@ def uniform(shape: Sequence[int], a: float = 0.0, b: float = 1.0) -> Values:
 def normal(shape: Sequence[int], mean: float = 0.0, std: float = 1.0) -> Values:
     """Normal, with this mean and standard deviation."""
     check_number("std", std, 0, op="normal")
+    if ABSTRACT.get():
+        return undrawn(shape)
     # The Box-Muller transform vectorises, and so is over twice as fast as NumPy's own sampler.
     count = math.prod(shape)
     pairs = host_generator().random((2, (count + 1) // 2), dtype=np.float32)
@@ -106,7 +111,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 def constant_(tensor: C, val: float) -> C:
     """Fill with ``val``."""
-    return _write(tensor, np.full(_shape_of(tensor), val))
+    return _write(tensor, np.broadcast_to(val, _shape_of(tensor)))
 
 
 def zeros_(tensor: C) -> C:
@@ -129,6 +134,11 @@ def normal_(tensor: C, mean: float = 0.0, std: float = 1.0) -> C:
     return _write(tensor, normal(_shape_of(tensor), mean, std))
 
 
+def fan_in_uniform_(tensor: C, fan_in: int) -> C:
+    """Fill as :func:`fan_in_uniform` does."""
+    return _write(tensor, fan_in_uniform(_shape_of(tensor), fan_in))
+
+
 def trunc_normal_(
     tensor: C, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
 ) -> C:
@@ -136,6 +146,8 @@ def trunc_normal_(
     if not (std > 0 and a < b):
         raise ArgumentError(f"needs std > 0 and a < b, got {std=}, {a=}, {b=}", op="trunc_normal_")
     shape = _shape_of(tensor)
+    if _stays_abstract(tensor):
+        return tensor
     standard = _truncated(math.prod(shape), (a - mean) / std, (b - mean) / std)
     return _write(tensor, np.clip(mean + std * standard, a, b).reshape(shape))
 
@@ -168,6 +180,8 @@ def kaiming_normal_(
 def eye_(tensor: C) -> C:
     """Fill a matrix with the identity."""
     rows, columns = _shape_of(tensor, ranks=(2,))
+    if _stays_abstract(tensor):
+        return tensor
     return _write(tensor, np.eye(rows, columns))
 
 
@@ -187,6 +201,8 @@ def orthogonal_(tensor: C, gain: float = 1.0) -> C:
     """Fill with orthonormal rows or columns, times ``gain``. Later axes count as columns."""
     shape = _shape_of(tensor)
     columns, rows = _fans(shape)[0], shape[0]
+    if _stays_abstract(tensor):
+        return tensor
     q, r = np.linalg.qr(normal((max(rows, columns), min(rows, columns))))
     # QR alone favours some signs; this makes every orthogonal matrix equally likely.
     q *= np.where(np.diag(r) < 0, -gain, gain)
@@ -197,6 +213,8 @@ def sparse_(tensor: C, sparsity: float, std: float = 0.01) -> C:
     """Fill a matrix normally, but for the fraction ``sparsity`` of each column, which is zero."""
     shape = _shape_of(tensor, ranks=(2,))
     check_number("sparsity", sparsity, 0, 1, op="sparse_")
+    if _stays_abstract(tensor):
+        return tensor
     values = normal(shape, 0.0, std)
     values[: math.ceil(sparsity * shape[0])] = 0
     return _write(tensor, host_generator().permuted(values, axis=0))
@@ -211,6 +229,10 @@ def _cell(tensor: Cell | None) -> Cell:
     return tensor
 
 
+def _stays_abstract(tensor: Cell | None) -> bool:
+    return ABSTRACT.get() and _cell(tensor).is_abstract
+
+
 def _shape_of(tensor: Cell | None, ranks: tuple[int, ...] | None = None) -> tuple[int, ...]:
     shape = _cell(tensor).shape
     if ranks is not None and len(shape) not in ranks:
@@ -223,7 +245,8 @@ def _write(tensor: C, values: NDArray[Any]) -> C:
     cell = _cell(tensor)
     if values.dtype.kind == "f" and not jnp.issubdtype(cell.dtype, jnp.inexact):
         raise ShapeError(f"this initialiser gives floats, which {cell!r} cannot hold")
-    cell.value = values.astype(cell.dtype, copy=False)
+    if not _stays_abstract(tensor):
+        cell.value = values.astype(cell.dtype, copy=False)
     return tensor
 
 

@@ -11,6 +11,8 @@ from modkit.core.graph.names import named_cells
 from modkit.core.graph.state_dict import is_key
 from modkit.core.objects import ModuleBase
 from modkit.core.state import invalidation
+from modkit.core.state.abstract import Unfilled
+from modkit.core.state.cells import Buffer, Cell
 from modkit.core.state.ownership import LOCK, is_eager
 from modkit.devices import DeviceContext, DeviceLike, GPUPinnedContext
 from modkit.devices.storage import fetched, is_on_host, stored_like
@@ -26,16 +28,27 @@ def move(module: ModuleBase, device: DeviceContext | None, element: ElementLike 
     dtype = None if element is None else _floating(element)
     if not is_eager():
         raise StateError("move or cast a module outside of any transform")
-    moved = {}
+    moved: dict[Cell, Any] = {}
     for cell in named_cells(module).values():
-        array = cell.value
-        if dtype is not None and jnp.issubdtype(array.dtype, jnp.floating):
-            array = _cast(array, dtype)
-        moved[cell] = array if device is None else on_device(array, device)
+        wanted = _dtype_for(cell, dtype)
+        if cell.is_abstract:
+            sharding = cell.peek().sharding if device is None else device.sharding
+            moved[cell] = Unfilled(cell.shape, wanted, sharding=sharding)
+        else:
+            array = _cast(cell.value, wanted)
+            moved[cell] = array if device is None else on_device(array, device)
     with LOCK:
         invalidation.structure_changed()
         for cell, array in moved.items():
             cell.replace(array)
+
+
+def _dtype_for(cell: Cell, dtype: np.dtype[Any] | None) -> np.dtype[Any]:
+    if dtype is None or not jnp.issubdtype(cell.dtype, jnp.floating):
+        return cell.dtype
+    # In half precision a running average stops moving once its steps round to nothing.
+    running = isinstance(cell, Buffer) and cell.averaged
+    return np.dtype(np.float32) if running and dtype.itemsize < 4 else dtype
 
 
 def _floating(element: ElementLike) -> np.dtype[Any]:

@@ -185,15 +185,19 @@ class Module(ModuleBase, CallsForward):
         return self.train(False)
 
     def freeze(self) -> Self:
-        """Keep every parameter from being trained. Buffers go on changing in training mode."""
-        for parameter in self.parameters():
-            parameter.frozen = True
-        return self
+        """Stop training every parameter, and hold running statistics, which norms then use."""
+        return self._set_frozen(True)
 
     def unfreeze(self) -> Self:
-        """Let every parameter be trained."""
-        for parameter in self.parameters():
-            parameter.frozen = False
+        """Train every parameter again, and let running statistics move."""
+        return self._set_frozen(False)
+
+    def _set_frozen(self, frozen: bool) -> Self:
+        for cell in names.named_cells(self).values():
+            if isinstance(cell, Parameter):
+                cell.frozen = frozen
+            elif isinstance(cell, Buffer) and cell.averaged:
+                cell.held = frozen
         return self
 
     def named_modules(self) -> Iterator[tuple[str, Module]]:

@@ -64,6 +64,7 @@ def path_to(target: object, root: object) -> str | None:
 
 
 def path_of_callee() -> str:
+    """The name of the innermost running module, from the outermost one that holds it."""
     callers = CALLERS.get()
     paths = (path_to(callers[-1], caller) for caller in callers)
     return next(path for path in paths if path is not None)
@@ -80,6 +81,12 @@ def place() -> Place | None:
         return None
     kind = type(callers[-1])
     return Place(path_of_callee(), kind.__name__, kind.__module__.startswith("modkit."))
+
+
+def is_caller_evaluating() -> bool:
+    """Whether the innermost running module, or else a Trainer's model, is in evaluation mode."""
+    callers = CALLERS.get()
+    return bool(callers) and not getattr(callers[-1], "training", True)
 
 
 def name_in_caller(cell: object) -> str | None:

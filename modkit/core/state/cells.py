@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 import jax
@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from modkit.core.objects import ARRAYS, HolderBase, ModuleBase, fields
 from modkit.core.state import call_stack, invalidation
+from modkit.core.state.abstract import ABSTRACT, Unfilled, is_constructing, is_known
 from modkit.core.state.host_arrays import host_copy as host_copy
 from modkit.core.state.ownership import (
     LOCK,
@@ -48,6 +49,15 @@ def copies(arrays: list[jax.Array]) -> list[jax.Array]:
     return [jnp.copy(array) for array in arrays]
 
 
+@jax.custom_jvp
+def _overwritten(old: jax.Array, new: jax.Array) -> jax.Array:
+    """``new``, with its gradient going to ``old``, as after an in-place write in PyTorch."""
+    return new
+
+
+_overwritten.defjvps(lambda tangent, result, old, new: tangent, None)
+
+
 class Cell:
     """A mutable slot for one array, read and written as ``.value``."""
 
@@ -65,7 +75,10 @@ class Cell:
         __radd__ = __rsub__ = __rmul__ = __rmatmul__ = __rtruediv__ = __rpow__ = _not_an_array
 
     def __init__(self, value: ArrayLike) -> None:
-        self._array = _own_array(value)
+        self._start(value, ABSTRACT.get())
+
+    def _start(self, value: ArrayLike, abstract: bool) -> None:
+        self._array: jax.Array = _unfilled_like(value) if abstract else _own_array(value)
         self._owner: Level = current_owner()
         self._shared = self._array is value
 
@@ -83,11 +96,41 @@ class Cell:
                 scope = scope.parent
         with LOCK:
             self._shared, array = True, self._array
+        if type(array) is Unfilled:
+            return self._read_unfilled()
         # Layers compute on it, which they cannot do in pinned host memory.
         return fetched(array) if transformed or call_stack.CALLERS.get() else array
 
     @value.setter
     def value(self, value: ArrayLike) -> None:
+        if self.is_abstract and ABSTRACT.get():
+            self._check_shape(np.shape(value))
+        elif self._is_held() and call_stack.CALLERS.get():
+            self._fitted(value)
+        elif not is_eager() and self._is_weight_in_use():
+            self.write(_overwritten(self.value, jax.lax.stop_gradient(self._fitted(value))))
+        else:
+            self.write(value)
+
+    def _is_weight_in_use(self) -> bool:
+        """Whether it is a model's parameter, and not one of a copy that a transform made."""
+        if not isinstance(self, Parameter):
+            return False
+        scope = SCOPE.get()
+        while scope is not None and self not in scope.stand_ins:
+            scope = scope.parent
+        return self._owner is TOP or bool(scope or call_stack.name_in_caller(self))
+
+    def _read_unfilled(self) -> jax.Array:
+        if is_constructing() and jnp.issubdtype(self.dtype, jnp.inexact):
+            return jnp.full(self.shape, np.nan, self.dtype)  # for `weight.value *= scale`
+        raise _no_value(self._name())
+
+    def write(self, value: ArrayLike) -> None:
+        """Set the value, and let gradients pass through the write.
+
+        :meta private:
+        """
         array = self._fitted(value)
         scope = SCOPE.get()
         if owns(self._owner):
@@ -126,16 +169,28 @@ class Cell:
         """Whether training leaves it alone, as it does every buffer."""
         return True
 
+    @property
+    def is_abstract(self) -> bool:
+        """Whether it was built under ``mk.abstract``, and has been given no array since."""
+        return type(self._array) is Unfilled
+
+    def _is_held(self) -> bool:
+        return False
+
     def _name(self) -> str:
         return call_stack.name_in_caller(self) or f"a {type(self).__name__}"
 
-    def _fitted(self, value: ArrayLike) -> jax.Array:
-        array = _own_array(value)
-        if array.shape != self.shape:
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        if shape != self.shape:
             raise ShapeError(
-                f"{self._name()} has shape {self.shape}, got {array.shape}. To change the shape, "
+                f"{self._name()} has shape {self.shape}, got {shape}. To change the shape, "
                 f"assign a new mk.{type(self).__name__} to the attribute."
             )
+
+    def _fitted(self, value: ArrayLike) -> jax.Array:
+        """The value as an array with this cell's dtype, on its devices."""
+        array = _own_array(value)
+        self._check_shape(array.shape)
         if array.dtype != self.dtype:
             if jnp.issubdtype(array.dtype, jnp.inexact) > jnp.issubdtype(self.dtype, jnp.inexact):
                 raise ShapeError(
@@ -211,7 +266,7 @@ class Cell:
         return twin
 
     def __copy__(self) -> Self:
-        return self._like(self.value, current_owner())
+        return self._like(self._array if self.is_abstract else self.value, current_owner())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self.__copy__()
@@ -226,6 +281,8 @@ class Cell:
 
     def __repr__(self) -> str:
         array = self._array
+        if self.is_abstract:
+            return f"{type(self).__name__}(abstract {self.dtype}{list(self.shape)})"
         held = str(type_of(array)) if hasattr(array, "dtype") else repr(array)
         if DistTensor.classof(array) or (is_on_host(array) and is_eager()):
             held += f" {storage_properties(array)}"
@@ -259,14 +316,16 @@ class Buffer(Cell):
     """An array that is state, but is not trained.
 
     ``persistent=False`` keeps it out of ``state_dict``. With ``averaged=True``, as for running
-    statistics, ``mk.vmap`` stores the mean of what its examples write.
+    statistics, ``mk.vmap`` stores the mean of what its examples write, ``freeze()`` holds it, and
+    ``to`` leaves it in float32 or wider.
     """
 
-    __slots__ = ("_averaged", "_persistent")
+    __slots__ = ("_averaged", "_held", "_persistent")
 
     def __init__(self, value: ArrayLike, persistent: bool = True, averaged: bool = False) -> None:
-        super().__init__(value)
-        self._persistent, self._averaged = persistent, averaged
+        # No checkpoint could fill a buffer that is not persistent.
+        self._start(value, ABSTRACT.get() and (persistent or not is_known(value)))
+        self._persistent, self._averaged, self._held = persistent, averaged, False
 
     @property
     def persistent(self) -> bool:
@@ -286,9 +345,35 @@ class Buffer(Cell):
     def averaged(self, averaged: bool) -> None:
         self._change_setting("_averaged", averaged, "set a buffer's averaged")
 
+    @property
+    def held(self) -> bool:
+        """Whether a module's call leaves it unchanged. ``freeze()`` holds running statistics."""
+        return self._held
+
+    @held.setter
+    def held(self, held: bool) -> None:
+        self._change_setting("_held", held, "hold or release a buffer")
+
+    def _is_held(self) -> bool:
+        return self._held
+
+
+def _no_value(name: str) -> StateError:
+    return StateError(
+        f"{name} was built under mk.abstract() and has no value yet. Fill the model with "
+        "mk.load(model, path), or a layer with its reset_parameters()."
+    )
+
+
+def refuse_abstract(cells: Iterable[Cell], names: Iterable[str]) -> None:
+    """Raise if one of the cells, which have these names, has no array yet."""
+    for cell, name in zip(cells, names, strict=True):
+        if cell.is_abstract:
+            raise _no_value(name or "an array")
+
 
 PARTS = (ModuleBase, HolderBase, Cell)
-"""What a model is made of. These have an identity, where anything else in it is a value."""
+"""The objects in a model that are compared by identity. Everything else is compared by value."""
 
 Operand: TypeAlias = jax.Array | np.ndarray[Any, Any] | Cell
 
@@ -319,6 +404,14 @@ def _own_array(value: object) -> jax.Array:
         return _strong(value)
     array: jax.Array = jax.device_put(host_copy(value))
     return array
+
+
+def _unfilled_like(value: Any) -> Any:
+    """The shape and dtype that a cell would have with this value, without copying the value."""
+    if isinstance(value, np.ndarray):
+        return Unfilled(value.shape, host_copy(np.zeros((), value.dtype)).dtype)
+    array = _own_array(value)
+    return Unfilled(array.shape, array.dtype)
 
 
 def _strong(array: jax.Array) -> jax.Array:

@@ -1,8 +1,10 @@
 """Converts inputs to NumPy arrays, and refuses those that are not dense arrays of numbers."""
 
+import sys
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from modkit.errors import ArgumentTypeError, IndexRangeError
@@ -29,11 +31,24 @@ _CURES: dict[type[Kind] | None, str] = {
 }
 
 
+def as_numpy(value: Any) -> np.ndarray[Any, Any]:
+    """``np.asarray`` that also takes PyTorch's bfloat16 and float8 tensors. It may share memory."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return np.asarray(value)
+    name = str(value.dtype).removeprefix("torch.")
+    if not name.startswith(("bfloat", "float8")):
+        return np.asarray(value.numpy(force=True))
+    # PyTorch gives NumPy only the dtypes that NumPy defines, so the bits go as integers.
+    bits = value.detach().view(torch.int16 if value.element_size() == 2 else torch.int8)
+    return np.asarray(bits.numpy(force=True)).view(jnp.dtype(name))
+
+
 def host_copy(value: object) -> np.ndarray[Any, Any]:
     """A private NumPy copy in JAX's dtype: on a CPU, JAX goes on reading the memory it is given."""
     if type(value) is not np.ndarray or value.dtype.kind in "OSUT":
         _refuse_other_kinds(value)
-    array = np.asarray(value)
+    array = as_numpy(value)
     dtype = array.dtype
     if dtype.kind in "OSUMm" or dtype.names:
         got = type(value).__name__

@@ -40,13 +40,15 @@ class TraceNotes:
     """The ids of the cells, modules and holders that the call is compiled for."""
     lookups: Lookups | None = None
     reached: dict[int, Any] = field(default_factory=dict)
-    """Those that it used without knowing of them."""
+    """The cells, modules and holders that the trace used, but that were not among its inputs."""
     inbox: list[Callable[[], None]] | None = None
     """Where reports from under a bare transform arrive, once there is one."""
 
 
 @dataclass(eq=False)
 class Scope:
+    """One running modkit transform: the values that it gives cells, and what it collects."""
+
     parent: Scope | None
     entered_from: Level
     level: Level
@@ -54,6 +56,8 @@ class Scope:
     trace: TraceNotes | None
     returns_values: bool = False
     """Whether writes to ``values`` go back to the caller, and not to the cells."""
+    stand_ins: set[Cell] = field(default_factory=set)
+    """Cells made in this scope to stand for an argument's, to which their writes go back."""
     written: dict[Cell, jax.Array] = field(default_factory=dict)
     reports: list[Report] = field(default_factory=list)
 
@@ -67,11 +71,21 @@ def is_eager() -> bool:
 
 
 def current_owner() -> Level:
-    """The owner of something made now."""
+    """The level that owns a cell or a module that is made now."""
     return TOP if is_eager() else level()
 
 
+def owner_of_unflattened() -> Level:
+    """The owner of a module that JAX rebuilds from its leaves, as in ``jax.tree.map``.
+
+    Under a bare transform it may be that transform's copy of an argument, so nobody owns it.
+    """
+    scope = SCOPE.get()
+    return current_owner() if level() == (scope.level if scope else TOP) else NOBODY
+
+
 def owns(owner: Level) -> bool:
+    """Whether the running code is at the level of ``owner``, and so may change its state."""
     return is_eager() if owner is TOP else owner == level()
 
 
@@ -94,10 +108,11 @@ def is_staging() -> bool:
 
 
 def advice(need: Literal["write", "draw"]) -> str:
-    """How to do under a transform what a bare one cannot."""
+    """The advice for an error about a write or a random draw under a bare JAX transform."""
     by_hand = "mk.functional" if need == "write" else "mk.functional or `with mk.rng(key)`"
     return (
         "Call .eval() first, or use modkit's transform: mk.ModuleHolder or mk.Trainer for "
         "jax.jit, mk.grad for jax.grad, mk.vmap for jax.vmap, nn.Remat for jax.checkpoint, "
-        f"nn.Repeat for a scan over layers. In a hand-written loop, use {by_hand}."
+        "mk.scan, mk.fori_loop, mk.while_loop and mk.cond for jax.lax's, nn.Repeat for a scan "
+        f"over layers. In a hand-written loop, use {by_hand}."
     )

@@ -24,7 +24,7 @@ class TransformBoundary:
 
     @classmethod
     def from_top(cls, derivatives: kernels.Derivatives) -> TransformBoundary:
-        """For the outermost call, which is already under ``jax.jit``."""
+        """The boundary of a holder's or a Trainer's call, made when already under ``jax.jit``."""
         boundary = cls()
         boundary._level, boundary.derivatives = TOP, derivatives
         return boundary
@@ -69,8 +69,8 @@ def _outwards(scope: Scope | None) -> Iterator[Scope]:
 
 
 def commit(written: Iterable[tuple[Cell, jax.Array]], reports: Iterable[Report]) -> None:
-    """Hand on what a scope collected. A check that fails here leaves every cell as it was."""
+    """Send the reports of a closed scope, then do its writes, unless one of its checks fails."""
     for report in reports:
         send(report)
     for cell, array in written:
-        cell.value = array
+        cell.write(array)

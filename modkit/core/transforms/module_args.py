@@ -11,7 +11,7 @@ import jax
 from modkit.core.graph.copying import copy_graph
 from modkit.core.graph.survey import Survey
 from modkit.core.state.cells import PARTS, Cell
-from modkit.core.state.ownership import NOBODY, level
+from modkit.core.state.ownership import NOBODY, SCOPE, level
 
 
 @dataclass(eq=False)
@@ -73,6 +73,8 @@ class StandIns:
         for cell, array in zip(original.cells, shell.arrays, strict=True):
             twins[cell] = cell._like(array, level())
             self._given.append((cell, twins[cell], array, original.axis))
+        if scope := SCOPE.get():
+            scope.stand_ins.update(twins.values())
         return copy_graph(original.node, lambda c: twins.get(c, c), NOBODY, original.survey)
 
     def written(self) -> list[tuple[Cell, jax.Array, int | None]]:

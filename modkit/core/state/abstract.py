@@ -1,0 +1,68 @@
+"""``mk.abstract``: building a model that has shapes and dtypes, but no arrays yet."""
+
+from __future__ import annotations
+
+import copy
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from modkit.core.objects import ModuleBase
+from modkit.core.state.random import SOURCE, Source, drawing_from
+
+ABSTRACT: ContextVar[bool] = ContextVar("abstract", default=False)
+"""Whether a ``with mk.abstract():`` block is open."""
+
+
+class Unfilled(jax.ShapeDtypeStruct):
+    """What an abstract parameter or buffer holds: the shape, dtype and sharding of its array."""
+
+    @property
+    def committed(self) -> bool:
+        """Whether it was given devices, as ``jax.Array.committed`` says of an array."""
+        return self.sharding is not None
+
+
+@contextmanager
+def abstract() -> Iterator[None]:
+    """Build layers that take no memory and draw no random numbers, for ``mk.load`` to fill.
+
+    ``mk.summary``, ``mk.shard`` and ``to`` work on such a model. Any other use raises
+    ``StateError`` until its parameters and buffers are loaded or assigned. A buffer with
+    ``persistent=False`` is in no checkpoint, so it keeps its array.
+    """
+    token = ABSTRACT.set(True)
+    try:
+        # A constructor's own draws come from a copy of the stream, which is then dropped.
+        with drawing_from(Source(copy.copy(SOURCE.get().stream))):
+            yield
+    finally:
+        ABSTRACT.reset(token)
+
+
+def undrawn(shape: Sequence[int]) -> NDArray[np.float32]:
+    """An initialiser's result under ``mk.abstract``: NaN of that shape, in four bytes."""
+    one = np.full(1, np.nan, np.float32)
+    return np.lib.stride_tricks.as_strided(one, tuple(shape), (0,) * len(shape))
+
+
+def is_known(value: Any) -> bool:
+    """Whether an array has real contents, and was not computed from an undrawn one."""
+    if isinstance(value, np.ndarray) and value.size > 1 and not any(value.strides):
+        value = value.flat[0]
+    return not np.any(value != value)
+
+
+def is_constructing() -> bool:
+    """Whether a module's ``__init__`` is running under ``mk.abstract``."""
+    return ABSTRACT.get() and any(
+        frame.f_code.co_name == "__init__" and isinstance(frame.f_locals.get("self"), ModuleBase)
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )
