@@ -3,7 +3,7 @@
 from typing import Any, Protocol, TypeVar
 
 from modkit.errors import ArgumentError, ArgumentTypeError, ShapeError
-from modkit.shapes import specs
+from modkit.shapes.domain import specs
 
 
 class _Shaped(Protocol):

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 
-from modkit.shapes.report import Finding, Note, Report
+from modkit.shapes.domain.report import Finding, Note, Report
 
 __all__ = ["Finding", "Note", "Report", "check_module"]
 
@@ -18,7 +18,8 @@ def check_module(
 
     With ``unknown``, also report where a shape is lost.
     """
-    from modkit.shapes import passes, sources  # Not before they are needed: mypy imports this.
+    from modkit.shapes import check  # Not before it is needed: mypy imports this.
+    from modkit.shapes.domain import sources
 
     path = find_source(name)
     source = sources.load(path) if path else None
@@ -27,6 +28,6 @@ def check_module(
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, _STACK_FRAMES))
     try:
-        return passes.check(name, source, find_source, unknown)
+        return check.check(name, source, find_source, unknown)
     finally:
         sys.setrecursionlimit(limit)

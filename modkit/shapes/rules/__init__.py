@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 from functools import partial
 
+from modkit.shapes.domain.values import UNKNOWN, Native, Value
 from modkit.shapes.rules.dispatch import assign, attribute, binary, index, run, unary
 from modkit.shapes.rules.table import table
-from modkit.shapes.values import UNKNOWN, Native, Value
 
 __all__ = ["assign", "attribute", "binary", "constant", "function", "index", "table", "unary"]
 

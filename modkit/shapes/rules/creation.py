@@ -4,22 +4,14 @@ from __future__ import annotations
 
 import math
 
-from modkit.shapes import dims, dtypes
-from modkit.shapes.arrays import Array
-from modkit.shapes.dims import Dim
-from modkit.shapes.dtypes import FLOAT32, INT32
-from modkit.shapes.rules.op import (
-    GiveUp,
-    Op,
-    count,
-    integer,
-    promoted,
-    scalar_dtype,
-    sizes,
-)
+from modkit.shapes.domain import dims, dtypes
+from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.dims import Dim
+from modkit.shapes.domain.dtypes import FLOAT32, INT32
+from modkit.shapes.domain.values import Value
+from modkit.shapes.rules.op import GiveUp, Op, count, integer, promoted, scalar_dtype, sizes
 from modkit.shapes.rules.suspects import derived
 from modkit.shapes.rules.table import rule
-from modkit.shapes.values import Value
 
 
 @rule(jnp="zeros ones empty")

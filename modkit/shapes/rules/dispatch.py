@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from functools import partial
 
-from modkit.shapes import dtypes
-from modkit.shapes.arrays import Array, unknown_array
-from modkit.shapes.context import Context, Mismatch
-from modkit.shapes.dims import unknown_size
-from modkit.shapes.dtypes import DType
+from modkit.shapes.domain import dtypes
+from modkit.shapes.domain.arrays import Array, unknown_array
+from modkit.shapes.domain.context import Context, Mismatch
+from modkit.shapes.domain.dims import unknown_size
+from modkit.shapes.domain.dtypes import DType
+from modkit.shapes.domain.values import UNKNOWN, Native, Scalar, Value
 from modkit.shapes.rules.op import GiveUp, NotAnInteger, Op, count, read_dtype, scalar_dtype
 from modkit.shapes.rules.table import table
-from modkit.shapes.values import UNKNOWN, Native, Scalar, Value
 
 _BINARY = {
     "+": "add",

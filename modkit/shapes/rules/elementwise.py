@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from modkit.shapes import dtypes
-from modkit.shapes.arrays import Array
-from modkit.shapes.dtypes import BOOL, DType, inexact, numeric, real
+from modkit.shapes.domain import dtypes
+from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.dtypes import BOOL, DType, inexact, numeric, real
+from modkit.shapes.domain.values import Value
 from modkit.shapes.rules.op import Op, promoted
 from modkit.shapes.rules.suspects import check_columns, combined
 from modkit.shapes.rules.table import Rule, rule
-from modkit.shapes.values import Value
 
 Policy: TypeAlias = Callable[[DType], DType]
 

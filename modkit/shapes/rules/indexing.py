@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from modkit.shapes import dims, dtypes
-from modkit.shapes.arrays import Array, Shape, Variadic
-from modkit.shapes.dims import Dim
+from modkit.shapes.domain import dims, dtypes
+from modkit.shapes.domain.arrays import Array, Shape, Variadic
+from modkit.shapes.domain.dims import Dim
+from modkit.shapes.domain.values import Value
 from modkit.shapes.rules import suspects
 from modkit.shapes.rules.layout import flattened, inserted, joined
 from modkit.shapes.rules.op import (
@@ -22,7 +23,6 @@ from modkit.shapes.rules.op import (
 )
 from modkit.shapes.rules.suspects import derived
 from modkit.shapes.rules.table import rule
-from modkit.shapes.values import Value
 
 _MOST_ROWS = 10_000
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from modkit.shapes import dims
-from modkit.shapes.arrays import Array, Shape
-from modkit.shapes.dims import Dim
+from modkit.shapes.domain import dims
+from modkit.shapes.domain.arrays import Array, Shape
+from modkit.shapes.domain.dims import Dim
+from modkit.shapes.domain.values import Value
 from modkit.shapes.rules.indexing import slice_length
 from modkit.shapes.rules.layout import flattened, inserted
 from modkit.shapes.rules.op import GiveUp, Op, count, integer, promoted, sequence, sizes
 from modkit.shapes.rules.suspects import combined, derived
 from modkit.shapes.rules.table import Rule, rule
-from modkit.shapes.values import Value
 
 _MOST_PARTS = 4096
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from modkit.shapes import dims
-from modkit.shapes.arrays import Array, Shape, Variadic, show, variadic_at
-from modkit.shapes.context import Mismatch
-from modkit.shapes.dims import Dim
+from modkit.shapes.domain import dims
+from modkit.shapes.domain.arrays import Array, Shape, Variadic, show, variadic_at
+from modkit.shapes.domain.context import Mismatch
+from modkit.shapes.domain.dims import Dim
+from modkit.shapes.domain.values import Value
 from modkit.shapes.rules import suspects
 from modkit.shapes.rules.op import GiveUp, Op, count, integer, integers, sequence, sizes
 from modkit.shapes.rules.suspects import derived
 from modkit.shapes.rules.table import Rule, rule
-from modkit.shapes.values import Value
 
 
 @rule(jnp="reshape")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
-from modkit.shapes import dims, dtypes
-from modkit.shapes.arrays import Array, Shape, Variadic, show, unknown_array, variadic_at
-from modkit.shapes.context import Context, Mismatch
-from modkit.shapes.dims import Dim, Sym
-from modkit.shapes.dtypes import DType
-from modkit.shapes.values import External, Scalar, Value
+from modkit.shapes.domain import dims, dtypes
+from modkit.shapes.domain.arrays import Array, Shape, Variadic, show, unknown_array, variadic_at
+from modkit.shapes.domain.context import Context, Mismatch
+from modkit.shapes.domain.dims import Dim, Sym
+from modkit.shapes.domain.dtypes import DType
+from modkit.shapes.domain.values import External, Scalar, Value
 
 _SCALARS = {
     bool: dtypes.BOOL,

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from modkit.shapes import dims, dtypes
-from modkit.shapes.arrays import Array, Shape, Variadic
-from modkit.shapes.dims import Dim
+from modkit.shapes.domain import dims, dtypes
+from modkit.shapes.domain.arrays import Array, Shape, Variadic
+from modkit.shapes.domain.dims import Dim
+from modkit.shapes.domain.values import Value
 from modkit.shapes.rules.layout import joined
 from modkit.shapes.rules.op import GiveUp, Op, count, integers, promoted, sequence, sizes
 from modkit.shapes.rules.table import rule
-from modkit.shapes.values import Value
 
 _INNER = "equal inner sizes"
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from modkit.shapes import dims, dtypes
-from modkit.shapes.arrays import Array
-from modkit.shapes.dtypes import DType
+from modkit.shapes.domain import dims, dtypes
+from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.dtypes import DType
+from modkit.shapes.domain.values import External, Scalar, Value
 from modkit.shapes.rules.dispatch import Record, attribute
-from modkit.shapes.rules.op import (
-    GiveUp,
-    Op,
-    count,
-    read_dtype,
-    scalar_dtype,
-)
+from modkit.shapes.rules.op import GiveUp, Op, count, read_dtype, scalar_dtype
 from modkit.shapes.rules.table import rule
-from modkit.shapes.values import External, Scalar, Value
 
 _ABSTRACT_KINDS = {
     "floating": "f",

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from modkit.shapes import dims, dtypes
-from modkit.shapes.arrays import Array, Variadic
-from modkit.shapes.dtypes import INT32, DType, inexact, numeric, real
+from modkit.shapes.domain import dims, dtypes
+from modkit.shapes.domain.arrays import Array, Variadic
+from modkit.shapes.domain.dtypes import INT32, DType, inexact, numeric, real
+from modkit.shapes.domain.values import Value
 from modkit.shapes.rules.elementwise import INEXACT, NUMBER, REAL, Policy, boolean, same
 from modkit.shapes.rules.layout import flattened, inserted
 from modkit.shapes.rules.op import GiveUp, Op, flag, integer
 from modkit.shapes.rules.suspects import derived
 from modkit.shapes.rules.table import Rule, rule
-from modkit.shapes.values import Value
 
 
 def reduced(op: Op, array: Array, axis: Value, keepdims: Value, dtype: DType) -> Array:

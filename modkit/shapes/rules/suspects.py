@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from modkit.shapes import dims
-from modkit.shapes.arrays import Array, Shape, Variadic, show
-from modkit.shapes.dims import Dim
-from modkit.shapes.dtypes import DType
+from modkit.shapes.domain import dims
+from modkit.shapes.domain.arrays import Array, Shape, Variadic, show
+from modkit.shapes.domain.dims import Dim
+from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.rules.op import Op, tail
 
 

@@ -7,7 +7,7 @@ from functools import cache
 from importlib import import_module
 from typing import TypeAlias, TypeVar
 
-from modkit.shapes.values import Value
+from modkit.shapes.domain.values import Value
 
 Rule: TypeAlias = Callable[..., Value]
 """Takes an `Op`, then the arguments of the real function, under the same names."""
@@ -32,10 +32,24 @@ NAMESPACES = {
 }
 
 # NumPy's family comes last, because it borrows from the others.
-_FAMILIES = (
-    *("algebra", "control", "creation", "elementwise", "indexing", "joining", "layout", "patterns"),
-    *("products", "queries", "reductions", "sampling", "transforms", "trees", "windows", "host"),
-)
+_FAMILIES = [
+    "rules.linalg_fft",
+    "rules.creation",
+    "rules.elementwise",
+    "rules.indexing",
+    "rules.joining",
+    "rules.layout",
+    "rules.products",
+    "rules.queries",
+    "rules.reductions",
+    "rules.windows",
+    "dialects.jax.control",
+    "dialects.jax.random",
+    "dialects.jax.transforms",
+    "dialects.jax.trees",
+    "dialects.einops",
+    "dialects.numpy",
+]
 
 RULES: dict[str, Rule] = {}
 
@@ -44,7 +58,7 @@ RULES: dict[str, Rule] = {}
 def table() -> Mapping[str, Rule]:
     """Every rule, by its dotted name. Loaded on first use, which a run from the cache avoids."""
     for family in _FAMILIES:
-        import_module(f"modkit.shapes.rules.{family}")
+        import_module(f"modkit.shapes.{family}")
     return RULES
 
 

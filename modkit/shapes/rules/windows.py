@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from modkit.shapes import dims, dtypes
-from modkit.shapes.arrays import Array
-from modkit.shapes.dims import Dim
+from modkit.shapes.domain import dims, dtypes
+from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.dims import Dim
+from modkit.shapes.domain.values import Value
 from modkit.shapes.rules.op import GiveUp, Op, promoted, sequence, sizes
 from modkit.shapes.rules.suspects import derived
 from modkit.shapes.rules.table import rule
-from modkit.shapes.values import Value
 
 _Sizes = Sequence[Dim]
 

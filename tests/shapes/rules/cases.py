@@ -3,10 +3,10 @@
 import random
 from dataclasses import dataclass, field
 
-from modkit.shapes import dtypes
-from modkit.shapes.arrays import Array
+from modkit.shapes.domain import dtypes
+from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.values import External
 from modkit.shapes.rules.table import NAMESPACES
-from modkit.shapes.values import External
 
 GENERATORS = {}
 INEXACT = set()

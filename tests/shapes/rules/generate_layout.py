@@ -2,7 +2,7 @@
 
 import math
 
-from modkit.shapes.values import External
+from modkit.shapes.domain.values import External
 from tests.shapes.rules.cases import FLOATS, INTEGERS, MIXED, call, generate, generates
 
 

@@ -1,7 +1,7 @@
 """Arguments for the transforms, loops and random functions. Each body runs on both sides."""
 
-from modkit.shapes import dtypes
-from modkit.shapes.arrays import Array
+from modkit.shapes.domain import dtypes
+from modkit.shapes.domain.arrays import Array
 from tests.shapes.rules.cases import FLOATS, INTEGERS, call, generate, generates
 
 KEY = Array((), dtypes.KEY)

@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from modkit.shapes import dims, dtypes, rules
-from modkit.shapes.arrays import Array, Variadic, variadic_at
-from modkit.shapes.context import Mismatch
+from modkit.shapes import rules
+from modkit.shapes.domain import dims, dtypes
+from modkit.shapes.domain.arrays import Array, Variadic, variadic_at
+from modkit.shapes.domain.context import Mismatch
+from modkit.shapes.domain.values import UNKNOWN, External, Native, Scalar
 from modkit.shapes.rules.dispatch import Receiver, Record
-from modkit.shapes.values import UNKNOWN, External, Native, Scalar
 from tests.shapes.rules.cases import Call
 
 _NEED_VALUES = ("jax.Array.item", "jax.Array.block_until_ready")

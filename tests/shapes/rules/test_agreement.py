@@ -5,11 +5,11 @@ import re
 
 import pytest
 
-from modkit.shapes import dims, dtypes
-from modkit.shapes.arrays import Array, Variadic
-from modkit.shapes.context import Mismatch
+from modkit.shapes.domain import dims, dtypes
+from modkit.shapes.domain.arrays import Array, Variadic
+from modkit.shapes.domain.context import Mismatch
+from modkit.shapes.domain.values import UNKNOWN, External, Scalar
 from modkit.shapes.rules.table import table
-from modkit.shapes.values import UNKNOWN, External, Scalar
 from tests.shapes.rules import generate_host, generate_transforms  # noqa: F401
 from tests.shapes.rules.cases import GENERATORS, INEXACT, Draw
 from tests.shapes.rules.oracle import agrees, blurred, predict, truth, walk

@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from modkit.shapes import dims, dtypes, rules
-from modkit.shapes.arrays import Array, Variadic, unknown_array
-from modkit.shapes.context import Mismatch
-from modkit.shapes.values import UNKNOWN, External
+from modkit.shapes import rules
+from modkit.shapes.domain import dims, dtypes
+from modkit.shapes.domain.arrays import Array, Variadic, unknown_array
+from modkit.shapes.domain.context import Mismatch
+from modkit.shapes.domain.values import UNKNOWN, External
 from tests.shapes.rules.oracle import Interpreter, Traced
 
 B, T, H, D = (dims.symbol(name) for name in "bthd")

@@ -1,0 +1,1 @@
+"""What the checker knows of each library. A file or folder here is named after its package."""

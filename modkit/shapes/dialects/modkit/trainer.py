@@ -1,0 +1,87 @@
+"""``mk.Trainer``: its loss is checked when it is built, and with each batch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from modkit.shapes.dialects.modkit import holder as holders
+from modkit.shapes.dialects.modkit import module as modules
+from modkit.shapes.dialects.python import builtins as python
+from modkit.shapes.domain import dtypes
+from modkit.shapes.domain.arrays import Array, show
+from modkit.shapes.domain.objects import Either, Function, Instance, Partial
+from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.eval import attributes, calls, sequences, symbolic_args
+from modkit.shapes.eval.native import CLASSES, ignore
+from modkit.shapes.state.failures import Failure
+
+if TYPE_CHECKING:
+    from modkit.shapes.state.machine import Machine
+
+
+def _start_training(
+    m: Machine,
+    self: Instance,
+    model: Value,
+    optimizer: Value,
+    loss_fn: Value,
+    *mesh: Value,
+    **options: Value,
+) -> None:
+    m.heap.set(self.attrs, "model", model)
+    m.heap.set(self.attrs, "_loss", Partial(loss_fn, holders.unwrapped(model)))
+    if type(loss_fn) is Function:
+        arguments = symbolic_args.general_arguments(m, loss_fn, [model])
+        mark = m.heap.branch()
+        try:
+            _loss(m, self, *arguments.args, **arguments.kwargs)
+        except Failure as failure:
+            if failure.reportable:
+                raise
+        m.heap.rewind(mark)
+
+
+def _loss(m: Machine, self: Instance, /, *batch: Value, **named: Value) -> Value:
+    loss = calls.call(m, attributes.get(m, self, "_loss"), list(batch), named)
+    loss = loss[0] if type(loss) is tuple and loss else loss  # The rest are metrics.
+    if type(loss) is Array and loss.shape and loss.rank is not None:
+        m.fail(f"a Trainer's loss must have shape (), got {show(loss.shape)}")
+    return Array((), dtypes.ANY_FLOAT)
+
+
+def _gradients(m: Machine, self: Instance, /, *batch: Value, **named: Value) -> Value:
+    _loss(m, self, *batch, **named)
+    return UNKNOWN
+
+
+def _fit(m: Machine, self: Instance, batches: Value, *args: Value, **options: Value) -> Value:
+    _each_batch(m, self, batches)
+    return _evaluate(m, self, options.get("validation", ()))
+
+
+def _evaluate(m: Machine, self: Instance, batches: Value) -> Value:
+    mark = m.heap.branch()
+    try:
+        modules.train(m, holders.unwrapped(attributes.get(m, self, "model")), False)
+        _each_batch(m, self, batches)
+    finally:
+        m.heap.rewind(mark)
+    return UNKNOWN
+
+
+def _each_batch(m: Machine, self: Instance, batches: Value) -> None:
+    distinct = {repr(item): item for item in sequences.items_of(m, batches)}
+    for item in list(distinct.values())[:8]:
+        batch = sequences.any_item([item])
+        if batch is not UNKNOWN and type(batch) is not Either and not python.is_optional(item):
+            _loss(m, self, *(batch if isinstance(batch, tuple | list) else [batch]))
+
+
+CLASSES["Trainer"] = {
+    "__init__": _start_training,
+    "step": _loss,
+    "gradients": _gradients,
+    "fit": _fit,
+    "evaluate": _evaluate,
+    "check": ignore,
+}

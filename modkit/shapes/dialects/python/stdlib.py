@@ -1,0 +1,226 @@
+"""The parts of the standard library that models use, and decorators that change no shape."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import math
+from functools import partial
+from typing import TYPE_CHECKING
+
+from modkit.shapes.dialects.python import builtins as python
+from modkit.shapes.domain import dims
+from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.objects import (
+    ABSENT,
+    Class,
+    Descriptor,
+    Field,
+    Function,
+    Instance,
+    Many,
+    Maybe,
+    Partial,
+    Scope,
+    has_run,
+)
+from modkit.shapes.domain.values import UNKNOWN, Scalar, Value
+from modkit.shapes.eval import attributes, classes, container_methods, operators, sequences
+from modkit.shapes.eval.native import Builtin, identity, implements
+from modkit.shapes.state import trees
+from modkit.shapes.state.display import is_literal
+
+if TYPE_CHECKING:
+    from modkit.shapes.state.machine import Machine
+
+
+def _transparent(m: Machine, function: Value = None, /, *args: Value, **options: Value) -> Value:
+    """A decorator that leaves what it decorates as it is, with options or without."""
+    return function if type(function) in (Function, Class, Descriptor) else Builtin(identity)
+
+
+implements("typing", "final no_type_check overload override runtime_checkable")(identity)
+implements("abc", "abstractmethod")(identity)
+implements("functools", "total_ordering")(identity)
+implements("jaxtyping", "jaxtyped")(_transparent)
+implements("beartype", "beartype")(_transparent)
+implements("typeguard", "typechecked")(_transparent)
+implements("jax.tree_util", "register_dataclass register_pytree_node_class")(_transparent)
+implements("jax.tree_util", "register_static")(identity)
+implements("tqdm", "tqdm auto.tqdm")(identity)
+implements("rich.progress", "track")(identity)
+implements("functools", "wraps")(lambda m, wrapped: Builtin(identity))
+implements("functools", "partial")(lambda m, f, /, *args, **kwargs: Partial(f, *args, **kwargs))
+implements("typing", "cast")(lambda m, kind, value: value)
+implements("copy", "deepcopy")(lambda m, value: trees.copy(m, value))
+
+
+def _remembered(m: Machine, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    """A cached result is shared by all who ask, so one that can change is not known."""
+    result = m.call(function, *args, **kwargs)
+    trees.forget(m, result)
+    return result
+
+
+@implements("functools", "cache lru_cache")
+def _cached(m: Machine, function: Value = None, /, **options: Value) -> Value:
+    if type(function) is not Function:
+        return Builtin(_cached)
+    return Descriptor("method", Partial(Builtin(_remembered, spread=True), function))
+
+
+@implements("functools", "cached_property")
+def _cached_property(m: Machine, function: Value) -> Value:
+    return Descriptor("property", Partial(Builtin(_remembered), function))
+
+
+@implements("copy", "copy")
+def _copy(m: Machine, value: Value) -> Value:
+    if type(value) in (list, dict):
+        return m.heap.new(value.copy())
+    return trees.shallow_copy(m, value) if type(value) is Instance else value
+
+
+def _math(name: str, vaguely: Value, m: Machine, /, *args: Value) -> Value:
+    if is_literal(args):
+        return container_methods.compute(getattr(math, name), *args)
+    return args[0] if name in ("ceil", "floor") and type(args[0]) is Sym else vaguely()
+
+
+for _names, _result in (
+    ("cos exp fabs log log10 log1p log2 pow sin sqrt tan tanh", partial(Scalar, float)),
+    ("ceil floor gcd isqrt lcm trunc", dims.unknown_int),
+    ("isclose isfinite isinf isnan", Maybe),
+):
+    for _name in _names.split():
+        implements("math", _name)(partial(_math, _name, _result))
+
+
+@implements("math", "prod")
+def _product(m: Machine, items: Value, /, *, start: Value = 1) -> Value:
+    multiply = partial(operators.binary, m, ast.Mult)
+    return python.folded(m, multiply, sequences.items_of(m, items), start)
+
+
+@implements("functools", "reduce")
+def _reduce(m: Machine, function: Value, source: Value, start: Value = ABSENT, /) -> Value:
+    items = sequences.items_of(m, source)
+    if start is ABSENT:
+        if not items or has_run(items[:1]):
+            return UNKNOWN
+        start = items.pop(0)
+    return python.folded(m, partial(m.call, function), items, start)
+
+
+def _operate(op: type, m: Machine, a: Value, b: Value, /) -> Value:
+    return operators.binary(m, op, a, b)
+
+
+for _name, _op in {"add": ast.Add, "sub": ast.Sub, "mul": ast.Mult, "matmul": ast.MatMult}.items():
+    implements("operator", _name)(partial(_operate, _op))
+
+
+@implements("operator", "index")
+def _index(m: Machine, value: Value, /) -> Value:
+    return value if type(value) in (int, Sym) else dims.unknown_int()
+
+
+@implements("itertools", "chain")
+def _chain(m: Machine, *sources: Value) -> Value:
+    return python.iterator(m, [item for each in sources for item in sequences.items_of(m, each)])
+
+
+@implements("itertools", "chain.from_iterable")
+def _flatten(m: Machine, source: Value, /) -> Value:
+    sources = sequences.items_of(m, source)
+    return UNKNOWN if has_run(sources) else _chain(m, *sources)
+
+
+@implements("itertools", "pairwise")
+def _pairwise(m: Machine, source: Value, /) -> Value:
+    items = sequences.items_of(m, source)
+    return python.zipped(m, items, sequences.index(m, items, slice(1, None)))
+
+
+@implements("itertools", "product")
+def _combinations(m: Machine, *sources: Value) -> Value:
+    columns = [sequences.items_of(m, source) for source in sources]
+    if any(map(has_run, columns)) or math.prod(map(len, columns)) > sequences.LONGEST:
+        return python.iterator(m, [Many(tuple(map(sequences.any_item, columns)))])
+    return python.iterator(m, list(itertools.product(*columns)))
+
+
+@implements("itertools", "repeat")
+def _repeat(m: Machine, value: Value, times: Value = UNKNOWN) -> Value:
+    known = type(times) is int and times <= sequences.LONGEST
+    return python.iterator(m, [value] * times if known else [Many(value)])
+
+
+@implements("itertools", "count")
+def _count(m: Machine, start: Value = 0) -> Value:
+    return python.iterator(m, [Many(dims.unknown_int())])
+
+
+@implements("itertools", "islice")
+def _islice(m: Machine, source: Value, *bounds: Value) -> Value:
+    items = sequences.items_of(m, source)
+    return python.iterator(m, sequences.index(m, items, slice(*bounds[:3] or [None])))
+
+
+@implements("itertools", "accumulate")
+def _accumulate(m: Machine, source: Value, /) -> Value:
+    items, add = sequences.items_of(m, source), partial(operators.binary, m, ast.Add)
+    return UNKNOWN if has_run(items) else python.iterator(m, list(itertools.accumulate(items, add)))
+
+
+@implements("dataclasses", "dataclass")
+def _dataclass(m: Machine, cls: Value = None, /, **options: Value) -> Value:
+    if cls is None:
+        return Partial(Builtin(_dataclass), **options)
+    return classes.make_dataclass(m, cls, options) if type(cls) is Class else UNKNOWN
+
+
+@implements("dataclasses", "field")
+def _field(
+    m: Machine, *, default: Value = ABSENT, default_factory: Value = ABSENT, **options: Value
+) -> Field:
+    field = Field(default, default_factory)
+    field.in_init = options.get("init") is not False
+    field.keyword_only = options.get("kw_only") is True
+    return field
+
+
+@implements("dataclasses", "replace")
+def _replace(m: Machine, value: Value, /, **changes: Value) -> Value:
+    fields = classes.fields_of(value.cls) if type(value) is Instance else None
+    if fields is None:
+        return UNKNOWN
+    kept = {name: attributes.get(m, value, name) for name, f in fields.items() if f.in_init}
+    return m.call(value.cls, **kept | changes)
+
+
+@implements("dataclasses", "asdict")
+def _as_dict(m: Machine, value: Value, /) -> Value:
+    fields = classes.fields_of(value.cls) if type(value) is Instance else None
+    values = {name: attributes.get(m, value, name) for name in fields or ()}
+    flat = {name: UNKNOWN if type(v) is Instance else v for name, v in values.items()}
+    return UNKNOWN if fields is None else m.heap.new(trees.copy(m, flat))
+
+
+@implements("collections", "namedtuple")
+def _named_tuple(m: Machine, name: Value, names: Value) -> Value:
+    if not is_literal([name, names]):
+        return UNKNOWN
+    scope = m.heap.new_store(Scope(m.frame.scope.module, None))
+    cls = Class(name, scope, [], {"typing.NamedTuple"})
+    listed = names.replace(",", " ").split() if type(names) is str else names
+    cls.fields = {field: Field() for field in listed}
+    return cls
+
+
+@implements("types", "SimpleNamespace")
+def _namespace(m: Machine, /, **values: Value) -> Value:
+    scope = m.heap.new_store(Scope(m.frame.scope.module, None))
+    instance = classes.blank(m, Class("SimpleNamespace", scope, [], set()))
+    instance.attrs.update(values)
+    return instance

@@ -1,0 +1,266 @@
+"""The interpreted program's own objects, and the values that stand for several possibilities."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import Final, NamedTuple, TypeAlias
+
+from modkit.shapes.domain.arrays import Array, Variadic
+from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.sources import Definition, Source
+from modkit.shapes.domain.values import Scalar, Value
+
+
+class Marker:
+    """A value with no counterpart in the program."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+ABSENT: Final = Marker("absent")
+"""The value of a variable or an attribute that is not set."""
+OPEN: Final = "<unknown keys>"
+"""The key under which a dict or an instance keeps what was stored under unknown keys."""
+
+CONSTANTS: Final = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
+SIZES: Final = frozenset({int, bool, Sym})
+PLAIN_NUMBERS: Final = frozenset({int, float})
+"""Certainly numbers. A symbol is not: it may be only a guess at an unannotated parameter."""
+
+Fact: TypeAlias = tuple[Value, Value, bool]
+"""Two values, and whether they are equal."""
+
+
+class Maybe(Scalar):
+    """An undecided boolean, with what each outcome would show."""
+
+    __slots__ = ("if_false", "if_true")
+
+    def __init__(self, if_true: tuple[Fact, ...] = (), if_false: tuple[Fact, ...] = ()) -> None:
+        super().__init__(bool)
+        self.if_true, self.if_false = if_true, if_false
+
+
+Truth: TypeAlias = bool | Maybe
+
+
+class Text(Scalar):
+    """A string with unknown parts, which can still be shown in a message."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str = "?") -> None:
+        super().__init__(str)
+        self.text = text
+
+
+class Many:
+    """Any number of items of a list or a tuple, all described by ``element``.
+
+    ``optional`` means that they come from a branch that may not have been taken.
+    """
+
+    __slots__ = ("element", "optional")
+
+    def __init__(self, element: Value, optional: bool = False) -> None:
+        self.element, self.optional = element, optional
+
+
+RUNS: Final = frozenset({Many, Variadic})
+
+
+class Either:
+    """One of a few values that have no common description, such as a layer and None."""
+
+    __slots__ = ("options",)
+
+    def __init__(self, options: tuple[Value, ...]) -> None:
+        self.options = options
+
+
+class Members(list[Value]):
+    """A set. Its order means nothing."""
+
+
+class Row(tuple[Value, ...]):
+    """An instance of a named tuple."""
+
+    cls: Class
+
+
+def row(cls: Class, items: list[Value]) -> Row:
+    """An instance of the named tuple ``cls``."""
+    result = Row(items)
+    result.cls = cls
+    return result
+
+
+class Iterator:
+    """An iterator: the items that it has yet to give, and any failure on reading them all."""
+
+    __slots__ = ("failure", "items")
+
+    def __init__(self, items: list[Value], failure: Exception | None = None) -> None:
+        self.items, self.failure = items, failure
+
+
+class Store(dict[Value, Value]):
+    """Named slots, whose writes the heap can undo."""
+
+    __slots__ = ("birth",)
+    birth: int
+
+
+class Scope(Store):
+    """The variables of a module, a class body, a call or a comprehension."""
+
+    __slots__ = ("module", "outer", "owner", "parent")
+
+    def __init__(self, module: Namespace, parent: Scope | None) -> None:
+        self.module, self.parent = module, parent
+        self.owner: Class | None = None
+        """The class whose body this is."""
+        self.outer: dict[str, Scope] | None = None
+        """Where the names that are declared ``global`` or ``nonlocal`` live."""
+
+
+class Namespace:
+    """A module whose source is read. Its globals are computed when they are first needed."""
+
+    def __init__(self, name: str, source: Source, is_library: bool) -> None:
+        self.name, self.source, self.is_library = name, source, is_library
+        self.scope = Scope(self, None)
+        self.scope.birth = -1
+        self.loading: set[str] = set()
+
+
+class Function:
+    """A function with its defining scope. ``owner`` is the class whose body defined it."""
+
+    __slots__ = ("defaults", "module", "name", "node", "owner", "scope")
+
+    def __init__(
+        self, node: Definition, scope: Scope, defaults: dict[str, Value], owner: Class | None = None
+    ) -> None:
+        self.node, self.scope, self.defaults, self.module = node, scope, defaults, scope.module
+        self.name = "lambda" if isinstance(node, ast.Lambda) else node.name
+        self.owner = owner
+
+
+class Partial:
+    """A function with its first arguments fixed: a bound method, or ``functools.partial``."""
+
+    __slots__ = ("args", "function", "kwargs")
+
+    def __init__(self, function: Value, /, *args: Value, **kwargs: Value) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs
+
+
+class Descriptor:
+    """A function under ``property``, ``staticmethod`` or ``classmethod``, named by ``kind``."""
+
+    __slots__ = ("function", "kind", "setter")
+
+    def __init__(self, kind: str, function: Value, setter: Value = None) -> None:
+        self.kind, self.function, self.setter = kind, function, setter
+
+
+class Field:
+    """A field of a dataclass or a named tuple."""
+
+    def __init__(self, default: Value = ABSENT, factory: Value = ABSENT) -> None:
+        self.default, self.factory = default, factory
+        self.in_init, self.keyword_only = True, False
+        self.annotation: tuple[ast.expr, Scope] | None = None
+
+
+class Class:
+    """A class whose definition was read.
+
+    ``outside`` names its ancestors that were not. An ``opaque`` class has an ancestor or a hook
+    that could change anything, so nothing is known of its instances.
+    """
+
+    def __init__(self, name: str, scope: Scope, ancestors: list[Class], outside: set[str]) -> None:
+        self.name, self.scope, self.outside = name, scope, outside
+        self.mro = [self, *ancestors]
+        self.node: ast.ClassDef | None = None
+        self.fields: dict[str, Field] | None = None
+        self.frozen: bool = any(cls.frozen for cls in ancestors)
+        self.opaque: bool = any(cls.opaque for cls in ancestors)
+        self.held: Value = next((cls.held for cls in ancestors if cls.held), None)
+        """The class of module that a holder class holds."""
+        self.is_module = "modkit.Module" in outside
+        self.is_holder = "modkit.ModuleHolder" in outside
+
+    def find(self, name: str, after: Class | None = None) -> Value:
+        """A class attribute, from the first class in the order that has it."""
+        for cls in self.mro[self.mro.index(after) + 1 :] if after else self.mro:
+            if name in cls.scope:
+                return cls.scope[name]
+        return ABSENT
+
+
+class Site(NamedTuple):
+    """An expression or a statement in a user's file."""
+
+    path: str
+    node: ast.expr | ast.stmt
+
+
+class Instance:
+    """An object whose construction was seen."""
+
+    __slots__ = ("arguments", "attrs", "cls", "origin")
+
+    def __init__(self, cls: Class, attrs: Store, origin: Site | None = None) -> None:
+        self.cls, self.attrs, self.origin = cls, attrs, origin
+        self.arguments: dict[Class, dict[str, Value]] = {}
+        """What each class's constructor was given, which annotations may name."""
+
+
+class Super:
+    """``super()``, in a method of ``cls``."""
+
+    def __init__(self, cls: Class, receiver: Value) -> None:
+        self.cls, self.receiver = cls, receiver
+
+
+class Cell:
+    """A parameter or a buffer. Writes keep its shape and dtype, so it never changes."""
+
+    __slots__ = ("array", "kind")
+
+    def __init__(self, array: Array, kind: str) -> None:
+        self.array, self.kind = array, kind
+
+
+class Error:
+    """An exception, of the nearest class that is Python's or modkit's."""
+
+    def __init__(self, kind: type[BaseException] | None, message: str = "", op: str = "") -> None:
+        self.kind, self.message, self.op = kind, message, op
+
+
+class Generic:
+    """A type with arguments, such as ``Float[Array, "n"]``. A union's origin is None."""
+
+    __slots__ = ("args", "origin")
+
+    def __init__(self, origin: Value, args: tuple[Value, ...]) -> None:
+        self.origin, self.args = origin, args
+
+
+def has_run(items: Sequence[Value]) -> bool:
+    """Whether a sequence has a part of unknown length."""
+    return not RUNS.isdisjoint(map(type, items))
+
+
+def is_module(value: Value) -> bool:
+    """Whether this is an instance of ``mk.Module``."""
+    return type(value) is Instance and value.cls.is_module

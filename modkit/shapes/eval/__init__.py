@@ -1,0 +1,1 @@
+"""The interpreter: Python's semantics over values that are only partly known."""

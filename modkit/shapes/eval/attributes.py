@@ -1,0 +1,208 @@
+"""Reading and writing attributes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from modkit.shapes import rules
+from modkit.shapes.dialects.modkit import functions
+from modkit.shapes.domain.arrays import Array, unknown_array
+from modkit.shapes.domain.objects import (
+    ABSENT,
+    OPEN,
+    Cell,
+    Class,
+    Descriptor,
+    Either,
+    Error,
+    Function,
+    Generic,
+    Instance,
+    Namespace,
+    Partial,
+    Row,
+    Super,
+    Text,
+)
+from modkit.shapes.domain.values import UNKNOWN, External, Value
+from modkit.shapes.eval import classes, container_methods, external, imports, sequences
+from modkit.shapes.eval.native import Builtin
+from modkit.shapes.state import trees
+from modkit.shapes.state.failures import Failure
+from modkit.shapes.state.joins import join_all, options_of
+
+if TYPE_CHECKING:
+    from modkit.shapes.state.machine import Machine
+
+
+def get(m: Machine, value: Value, name: str) -> Value:
+    """``value.name``. One that seems to be missing is unknown: mypy knows better."""
+    found = find(m, value, name)
+    if found is ABSENT:
+        if isinstance(value, tuple | list) and rules.attribute(m, _ANY_ARRAY, name) is not UNKNOWN:
+            kind = "tuple" if isinstance(value, tuple) else "list"
+            m.fail(f"needs an array for .{name}, got a {kind} of {len(value)}")
+        if m.frame.catching:
+            raise m.failure(Error(AttributeError), reportable=False)
+        return UNKNOWN
+    if type(found) is Either and any(option is ABSENT for option in found.options):
+        return join_all(option for option in found.options if option is not ABSENT)
+    return found
+
+
+_ANY_ARRAY = Array((1, 1))
+
+
+def find(m: Machine, value: Value, name: str) -> Value:
+    """``value.name``, which is or may be ``ABSENT`` where that would raise AttributeError."""
+    match value:
+        case Instance():
+            return _of_instance(m, value, name)
+        case Array():
+            if name == "ndim":
+                return sequences.length(m, value.shape)
+            return external.run(m, rules.attribute, value, name)
+        case External():
+            return external.attribute(m, value, name)
+        case Namespace():
+            found = imports.member(m, value, name)
+            return UNKNOWN if found is ABSENT else found
+        case Cell():
+            return functions.cell_attribute(m, value, name)
+        case Row():
+            return _of_row(m, value, name)
+        case tuple() | list() | dict() | str() | Text() | slice() | range():
+            return container_methods.attribute(value, name)
+        case Class():
+            return _of_class(m, value, name)
+        case Super():
+            return _of_super(m, value, name)
+        case Either():
+            return m.each_option(value, lambda option: find(m, option, name))
+        case Generic():
+            return find(m, value.origin, name)
+        case Descriptor() if name == "setter":
+            return Builtin(lambda m, f: Descriptor(value.kind, value.function, f))
+        case Function() if name == "__name__":
+            return value.name
+    if value is UNKNOWN and name == "reshape":
+        value = unknown_array()  # Whatever it is, the result has the shape that is asked for.
+    return external.run(m, rules.attribute, value, name)
+
+
+def special(m: Machine, value: Value, name: str) -> Value:
+    """A special method, which Python looks up on the class, or ``ABSENT``."""
+    if type(value) is not Instance:
+        return ABSENT
+    return _bound(m, value.cls.find(name), value, value.cls)
+
+
+def _of_instance(m: Machine, instance: Instance, name: str) -> Value:
+    own = instance.attrs.get(name, ABSENT)
+    if own is not ABSENT and not (type(own) is Either and ABSENT in own.options):
+        return own
+    inherited = _inherited(m, instance, name)
+    if own is ABSENT or inherited is ABSENT:
+        return inherited if own is ABSENT else own
+    return join_all(inherited if option is ABSENT else option for option in options_of(own))
+
+
+def _inherited(m: Machine, instance: Instance, name: str) -> Value:
+    found = instance.cls.find(name)
+    if OPEN in instance.attrs and type(found) not in (Function, Descriptor):
+        return UNKNOWN
+    if found is not ABSENT:
+        return _bound(m, found, instance, instance.cls)
+    if name == "__class__":
+        return instance.cls
+    if name == "__dict__":
+        trees.forget(m, instance)
+        return UNKNOWN
+    fallback = special(m, instance, "__getattr__")
+    try:
+        return ABSENT if fallback is ABSENT else m.call(fallback, name)
+    except Failure as failure:
+        if failure.error.kind is not AttributeError:
+            raise
+        return ABSENT
+
+
+def _bound(m: Machine, found: Value, receiver: Value, cls: Class) -> Value:
+    """A class attribute as ``receiver`` sees it; None stands for the class itself."""
+    kind = found.kind if type(found) is Descriptor else "method" if type(found) is Function else ""
+    function = found.function if type(found) is Descriptor else found
+    if kind == "classmethod":
+        return Partial(function, cls)
+    if not kind or kind == "staticmethod":
+        return function
+    if receiver is None:
+        return function if kind == "method" else found
+    return Partial(function, receiver) if kind == "method" else m.call(function, receiver)
+
+
+def _of_class(m: Machine, cls: Class, name: str) -> Value:
+    if name in ("__name__", "__qualname__"):
+        return cls.name
+    found = ABSENT if cls.opaque else cls.find(name)
+    return UNKNOWN if found is ABSENT else _bound(m, found, None, cls)
+
+
+def _of_super(m: Machine, proxy: Super, name: str) -> Value:
+    receiver = proxy.receiver
+    cls = receiver if type(receiver) is Class else getattr(receiver, "cls", None)
+    if cls is None or proxy.cls not in cls.mro:
+        return UNKNOWN
+    found = cls.find(name, after=proxy.cls)
+    if found is ABSENT:
+        return Partial(external.attribute(m, External("builtins.object"), name), receiver)
+    return _bound(m, found, None if receiver is cls else receiver, cls)
+
+
+def _of_row(m: Machine, value: Row, name: str) -> Value:
+    names = list(classes.fields_of(value.cls) or ())
+    if name in names:
+        return value[names.index(name)]
+    if (found := value.cls.find(name)) is not ABSENT:
+        return _bound(m, found, value, value.cls)
+    entries = dict(zip(names, value, strict=False))
+    match name:
+        case "_fields":
+            return tuple(names)
+        case "_replace":
+            return Partial(value.cls, **entries)
+        case "_asdict":
+            return Partial(External("builtins.dict"), **entries)
+    return container_methods.attribute(value, name)
+
+
+def put(m: Machine, owner: Value, name: Value, value: Value) -> None:
+    """``setattr(owner, name, value)``, or with ``ABSENT``, ``delattr``."""
+    if type(owner) is Either:
+        m.each_option(owner, lambda option: put(m, option, name, value))
+    elif value is ABSENT and (hook := special(m, owner, "__delattr__")) is not ABSENT:
+        m.call(hook, name)
+    elif value is not ABSENT and (hook := special(m, owner, "__setattr__")) is not ABSENT:
+        m.call(hook, name, value)
+    else:
+        put_directly(m, owner, name, value)
+
+
+def put_directly(m: Machine, owner: Value, name: Value, value: Value) -> None:
+    """``object.__setattr__``."""
+    if type(name) is not str:
+        if type(owner) is Instance and m.frame.is_library:
+            m.heap.set(owner.attrs, OPEN, UNKNOWN)  # modkit's layers only add names this way.
+        else:
+            trees.forget(m, owner, value)
+    elif type(owner) is Instance:
+        found = owner.cls.find(name)
+        if type(found) is Descriptor and found.setter is not None:
+            m.call(found.setter, owner, value)
+        else:
+            m.heap.set(owner.attrs, name, value)
+    elif type(owner) in (Class, Namespace):
+        m.heap.set(owner.scope, name, value)
+    elif type(owner) is Cell:
+        functions.write_cell(m, owner, name, value)
+    else:
+        trees.forget(m, value)

@@ -1,0 +1,275 @@
+"""Calls: finding what a value calls, binding the arguments, and running a function's body."""
+
+from __future__ import annotations
+
+import ast
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from modkit.shapes.domain.arrays import Array, show
+from modkit.shapes.domain.dtypes import DType
+from modkit.shapes.domain.objects import (
+    ABSENT,
+    OPEN,
+    PLAIN_NUMBERS,
+    RUNS,
+    Class,
+    Descriptor,
+    Either,
+    Error,
+    Function,
+    Generic,
+    Instance,
+    Iterator,
+    Many,
+    Namespace,
+    Partial,
+    Scope,
+    is_module,
+)
+from modkit.shapes.domain.sources import Definition, own_nodes
+from modkit.shapes.domain.values import UNKNOWN, External, Native, Value
+from modkit.shapes.eval import (
+    attributes,
+    classes,
+    contracts,
+    expressions,
+    external,
+    library_calls,
+    statements,
+)
+from modkit.shapes.eval.comparisons import RankNeeded
+from modkit.shapes.state import trees
+from modkit.shapes.state.failures import Failure
+from modkit.shapes.state.machine import GONE, RETURN, Frame, Machine, OutOfFuel
+
+Keywords = dict[Any, Value]
+"""Keyword arguments. Those whose names are not known are under ``OPEN``."""
+
+_DEEPEST, _MOST_RECURSIONS = 120, 300
+
+
+class Signature(NamedTuple):
+    """What a definition's syntax says about calling it."""
+
+    positional: tuple[str, ...]
+    by_name: frozenset[str]
+    names: tuple[str, ...]
+    """All the parameters but ``*args`` and ``**kwargs``."""
+    is_generator: bool
+    is_stub: bool
+
+
+class _Unfit(Exception):
+    """The arguments do not fit the parameters."""
+
+
+def define(m: Machine, node: Definition) -> Function:
+    """The function that a ``def`` or a ``lambda`` makes."""
+    arguments, scope = node.args, m.frame.scope
+    positional = [*arguments.posonlyargs, *arguments.args]
+    pairs = [
+        *zip(positional[::-1], arguments.defaults[::-1], strict=False),
+        *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
+    ]
+    defaults = {arg.arg: expressions.evaluate(m, value) for arg, value in pairs if value}
+    if scope.owner is None or scope.parent is None:
+        return Function(node, scope, defaults)
+    return Function(node, scope.parent, defaults, scope.owner)
+
+
+@lru_cache(maxsize=8192)
+def signature_of(node: Definition, may_yield: bool) -> Signature:
+    """The signature of a definition, in a file that has or lacks the word ``yield``."""
+    arguments = node.args
+    positional = tuple(arg.arg for arg in (*arguments.posonlyargs, *arguments.args))
+    names = (*positional, *(arg.arg for arg in arguments.kwonlyargs))
+    yields = may_yield and any(isinstance(n, ast.Yield | ast.YieldFrom) for n in own_nodes(node))
+    stub = isinstance(node.body, list) and all(
+        isinstance(statement, ast.Pass)
+        or (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant))
+        for statement in node.body
+    )
+    return Signature(
+        positional, frozenset(names[len(arguments.posonlyargs) :]), names, yields, stub
+    )
+
+
+def call(m: Machine, function: Value, args: list[Value], kwargs: Keywords) -> Value:
+    """Call any value. Among ``args`` there may be runs."""
+    match function:
+        case Function():
+            return _call_function(m, function, args, kwargs)
+        case Partial():
+            return call(m, function.function, [*function.args, *args], function.kwargs | kwargs)
+        case External():
+            return external.call_external(m, function.name, args, kwargs)
+        case Native():
+            return external.call_native(m, function, args, kwargs)
+        case Class():
+            return classes.instantiate(m, function, args, kwargs)
+        case Instance() if (method := attributes.special(m, function, "__call__")) is not ABSENT:
+            return call(m, method, args, kwargs)
+        case Either():
+            return m.each_option(function, lambda option: call(m, option, args, kwargs))
+        case Generic() | Descriptor():
+            inner = function.origin if isinstance(function, Generic) else function.function
+            return call(m, inner, args, kwargs)
+        case DType():
+            return external.call_external(m, "jax.numpy.asarray", [*args, function], kwargs)
+        case Array():
+            m.fail(f"cannot call an array of shape {show(function.shape)}", function)
+        case _ if type(function) in PLAIN_NUMBERS:
+            m.fail(f"cannot call the number {function}")
+    return escape(m, function, *args, *kwargs.values())
+
+
+def escape(m: Machine, *values: Value) -> Value:
+    """The result of code that is not followed, which was given these values."""
+    trees.forget(m, *values)
+    return UNKNOWN
+
+
+def is_written_in(function: Value, module: Namespace) -> bool:
+    """Whether calling this value runs code of that module."""
+    match function:
+        case Function():
+            return function.module is module
+        case Partial():
+            return is_written_in(function.function, module)
+        case Instance() if function.cls.is_holder:
+            return any(is_written_in(held, module) for held in function.attrs.values())
+        case Instance():
+            return is_written_in(function.cls.find("forward"), module)
+    return type(function) is Class
+
+
+def _call_function(m: Machine, function: Function, args: list[Value], kwargs: Keywords) -> Value:
+    m.spend()
+    if not function.module.is_library:
+        return invoke(m, function, args, kwargs)
+    result = library_calls.call(m, function, args, kwargs)
+    is_layer = function.name == "forward" and type(result) is Array and len(args) > 1
+    if is_layer and getattr(args[1], "shape", None) != result.shape:
+        m.findings.makers.setdefault(result.shape, args[0])
+    return result
+
+
+def invoke(
+    m: Machine, function: Function, args: list[Value], kwargs: Keywords, splits: bool = False
+) -> Value:
+    """Run a function. With ``splits``, the caller is ready to try each rank in turn."""
+    signature = signature_of(function.node, function.module.source.may_yield)
+    if signature.is_stub:
+        return UNKNOWN
+    if (not function.module.is_library or len(m.stack) > 12) and _too_deep(m, function):
+        return escape(m, function, *args, *kwargs.values())
+    mark, caller = len(m.heap.trail), m.frame
+    scope = m.heap.new_store(Scope(function.module, function.scope))
+    frame = Frame(scope, mark, function)
+    frame.splits = splits
+    if function.owner is not None and args:
+        frame.receiver = args[0]
+        frame.layer = args[0] if is_module(args[0]) and function.name != "__init__" else None
+    m.push(frame)
+    try:
+        _bind(m, function, signature, args, kwargs)
+        given = {name: value for name, value in scope.items() if type(value) in (Array, tuple)}
+        contracts.check_arguments(m, function)
+        frame.inputs = [(value, scope[name]) for name, value in given.items()]
+        frame.root = function.module is m.subject and (
+            caller is m.stack[0] or (not args and not kwargs and caller.can_report())
+        )
+        result = _run_generator(m, function) if signature.is_generator else _run(m, function)
+        if not frame.is_library and not frame.root:
+            m.findings.worked.add((function, frame.layer))
+        if function.module is m.subject:
+            m.coverage.ran(function, frame.receiver, [*args, *kwargs.values()])
+        return result
+    except _Unfit as unfit:
+        if function.name == "forward" and frame.layer is not None:
+            raise m.failure(Error(TypeError, f"forward {unfit}")) from None
+        return escape(m, *args, *kwargs.values())
+    except (Failure, OutOfFuel, RankNeeded):
+        raise
+    except Exception as fault:  # A fault of the checker must cost the user only this function.
+        m.findings.fault(fault)
+        return escape(m, function, *args, *kwargs.values())
+    finally:
+        m.pop()
+
+
+def _too_deep(m: Machine, function: Function) -> bool:
+    """Recursion is followed while each step is decided; under doubt it would branch without end."""
+    starts = [i for i, frame in enumerate(m.stack) if frame.function is function]
+    m.recursions += len(starts) > 3 and not function.module.is_library
+    if len(m.stack) > _DEEPEST or (len(starts) > 3 and m.recursions > _MOST_RECURSIONS):
+        return True
+    if len(starts) < (3 if function.module.is_library else 1):
+        return False
+    return any(f.doubt or f.summarising or f.returns.states for f in m.stack[starts[-1] :])
+
+
+def _bind(
+    m: Machine, function: Function, signature: Signature, args: list[Value], kwargs: Keywords
+) -> None:
+    scope, arguments, count = m.frame.scope, function.node.args, len(signature.positional)
+    certain = next((i for i, arg in enumerate(args) if type(arg) in RUNS), len(args))
+    scope.update(zip(signature.positional, args[:certain], strict=False))
+    if arguments.vararg is not None:
+        exact = certain >= count or certain == len(args)
+        scope[arguments.vararg.arg] = tuple(args[count:]) if exact else (Many(UNKNOWN),)
+    elif certain > count:
+        raise _Unfit(f"takes {count - 1} positional arguments, got {certain - 1}")
+    extra = {}
+    for name, value in kwargs.items():
+        if name in signature.by_name and name not in scope:
+            scope[name] = value
+        elif name is OPEN or (arguments.kwarg is not None and name not in signature.by_name):
+            extra[name] = value
+        else:
+            raise _Unfit(f"cannot take the argument {name!r}")
+    if arguments.kwarg is not None:
+        scope[arguments.kwarg.arg] = m.heap.new(extra)
+    for name in signature.names[min(certain, count) :]:
+        if name in scope:
+            continue
+        if OPEN in kwargs or (certain < len(args) and name in signature.positional):
+            scope[name] = UNKNOWN
+        elif name in function.defaults:
+            scope[name] = function.defaults[name]
+        else:
+            raise _Unfit(f"needs the argument {name!r}")
+
+
+def _run(m: Machine, function: Function) -> Value:
+    frame, body = m.frame, function.node.body
+    if not isinstance(body, list):
+        return expressions.evaluate(m, body)
+    try:
+        ending = statements.run_block(m, body)
+    except Failure:
+        if not frame.returns.states:
+            raise
+        ending = GONE
+    result = frame.result if ending is RETURN else None
+    if frame.returns.states:
+        if ending is not GONE:
+            m.wait(frame.returns, result)
+        return m.land(frame.returns)
+    if ending is GONE:
+        raise m.failure(Error(RecursionError), reportable=False)  # It never returns.
+    return result
+
+
+def _run_generator(m: Machine, function: Function) -> Value:
+    """A generator runs to its end at once. It may be left early, so a failure only ends it."""
+    yielded: list[Value] = m.heap.new([])
+    m.frame.scope[expressions.YIELDED] = yielded
+    try:
+        _run(m, function)
+    except Failure as failure:
+        if failure.error.kind is not RecursionError:
+            m.heap.edit(yielded)
+            yielded.append(Many(UNKNOWN, optional=True))
+    return Iterator(yielded)

@@ -1,0 +1,191 @@
+"""Classes: defining them, as dataclasses and named tuples too, and making their instances."""
+
+from __future__ import annotations
+
+import ast
+from functools import partial
+
+from modkit.shapes.domain.objects import (
+    ABSENT,
+    OPEN,
+    Class,
+    Descriptor,
+    Field,
+    Function,
+    Generic,
+    Instance,
+    Scope,
+    Store,
+    has_run,
+    row,
+)
+from modkit.shapes.domain.values import UNKNOWN, External, Value
+from modkit.shapes.eval import (
+    attributes,
+    calls,
+    contracts,
+    expressions,
+    external,
+    statements,
+    type_tests,
+)
+from modkit.shapes.eval.native import method
+from modkit.shapes.state.machine import Machine
+
+_INERT_BASES = frozenset(
+    {"abc.ABC", "builtins.object", "enum.Enum"}
+    | {"typing.Generic", "typing.NamedTuple", "typing.Protocol"}
+)
+_HOOKS = frozenset({"__new__", "__getattribute__", "__init_subclass__", "__get__", "__class__"})
+
+
+def define(m: Machine, node: ast.ClassDef) -> Class:
+    """The class that a ``class`` statement makes, before its decorators."""
+    bases = [expressions.evaluate(m, base) for base in node.bases]
+    bases = [base.origin if type(base) is Generic else base for base in bases]
+    parents = [base for base in bases if type(base) is Class]
+    foreign = {getattr(base, "name", "?") for base in bases if type(base) is not Class}
+    outer = m.frame.scope
+    scope = m.heap.new_store(Scope(outer.module, outer))
+    ancestors = _linearised(parents)
+    cls = Class(node.name, scope, ancestors or [], foreign.union(*(p.outside for p in parents)))
+    cls.node, scope.owner = node, cls
+    with m.inside(scope):
+        statements.run_block(m, node.body)
+    metaclasses = [expressions.evaluate(m, keyword.value) for keyword in node.keywords]
+    cls.opaque |= (
+        ancestors is None
+        or not foreign <= _INERT_BASES
+        or not _HOOKS.isdisjoint(scope)
+        or any(value != External("abc.ABCMeta") for value in metaclasses)
+    )
+    if "typing.NamedTuple" in foreign:
+        _collect_fields(m, cls, keyword_only=False)
+    if "enum.Enum" in foreign:
+        _make_members(m, cls)
+    return cls
+
+
+def _linearised(parents: list[Class]) -> list[Class] | None:
+    """Python's C3 order of the ancestors, or None if there is none."""
+    orders = [order for order in (*(list(p.mro) for p in parents), list(parents)) if order]
+    result = []
+    while orders:
+        free = [order[0] for order in orders if all(order[0] not in o[1:] for o in orders)]
+        if not free:
+            return None
+        result.append(free[0])
+        orders = [rest for order in orders if (rest := [c for c in order if c is not free[0]])]
+    return result
+
+
+def _make_members(m: Machine, cls: Class) -> None:
+    cls.frozen = True
+    for name, value in list(cls.scope.items()):
+        if not name.startswith("_") and type(value) not in (Function, Descriptor):
+            member = Instance(cls, m.heap.new_store(Store(name=name, value=value)))
+            m.heap.set(cls.scope, name, member)
+
+
+def parameterised(m: Machine, origin: Class | External, args: tuple[Value, ...]) -> Value:
+    """``origin[args]``. A holder's class remembers the class that it holds."""
+    if isinstance(origin, External):
+        is_type = origin.name.startswith(type_tests.TYPE_HOMES)
+        return Generic(origin, args) if is_type else UNKNOWN
+    if "enum.Enum" in origin.outside:
+        return UNKNOWN
+    if not origin.is_holder:
+        return Generic(origin, args)
+    scope = m.heap.new_store(Scope(origin.scope.module, None))
+    holder = Class(origin.name, scope, origin.mro, origin.outside)
+    holder.held = args[0].origin if type(args[0]) is Generic else args[0]
+    return holder
+
+
+def make_dataclass(m: Machine, cls: Class, options: dict[str, Value]) -> Class:
+    """Apply ``@dataclass``."""
+    cls.frozen = options.get("frozen") is True
+    _collect_fields(m, cls, keyword_only=options.get("kw_only") is True)
+    if options.get("init", True) is True and "__init__" not in cls.scope:
+        m.heap.set(cls.scope, "__init__", method(partial(_initialise, cls)))
+    return cls
+
+
+def _collect_fields(m: Machine, cls: Class, keyword_only: bool) -> None:
+    fields: dict[str, Field] = {}
+    for ancestor in reversed(cls.mro):
+        fields |= ancestor.fields or {}
+    for statement in cls.node.body if cls.node else ():
+        if not (isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name)):
+            continue
+        name, annotation = statement.target.id, statement.annotation
+        head = annotation.value if isinstance(annotation, ast.Subscript) else annotation
+        marker = str(getattr(head, "id", getattr(head, "attr", getattr(head, "value", ""))))
+        cls.opaque |= "InitVar" in marker
+        keyword_only |= marker == "KW_ONLY"
+        if marker == "KW_ONLY" or "ClassVar" in marker:
+            continue
+        default = cls.find(name)
+        field = default if type(default) is Field else Field(default)
+        if type(default) is Field:
+            m.heap.set(cls.scope, name, field.default)
+        field.keyword_only |= keyword_only
+        field.annotation = (annotation, cls.scope)
+        fields[name] = field
+    cls.fields = fields
+
+
+def fields_of(cls: Class) -> dict[str, Field] | None:
+    """The fields of a dataclass or a named tuple, which a subclass inherits."""
+    return next((each.fields for each in cls.mro if each.fields is not None), None)
+
+
+def _field_values(
+    m: Machine, fields: dict[str, Field], args: tuple[Value, ...], kwargs: calls.Keywords
+) -> dict[str, Value]:
+    positional = [name for name, f in fields.items() if f.in_init and not f.keyword_only]
+    if has_run(args) or OPEN in kwargs or len(args) > len(positional):
+        return {name: kwargs.get(name, UNKNOWN) for name in fields}
+    given = dict(zip(positional, args, strict=False)) | kwargs
+    values = {}
+    for name, field in fields.items():
+        if name in given:
+            values[name] = given[name]
+        elif field.factory is not ABSENT:
+            values[name] = m.call(field.factory)
+        else:
+            values[name] = UNKNOWN if field.default is ABSENT else field.default
+    return values
+
+
+def _initialise(cls: Class, m: Machine, self: Value, /, *args: Value, **kwargs: Value) -> None:
+    values = _field_values(m, cls.fields or {}, args, kwargs)
+    for name, value in values.items():
+        attributes.put_directly(m, self, name, value)
+    if not cls.scope.module.is_library:
+        contracts.note_construction(m, self, cls, values)
+    if (finish := attributes.special(m, self, "__post_init__")) is not ABSENT:
+        m.call(finish)
+
+
+def instantiate(m: Machine, cls: Class, args: list[Value], kwargs: calls.Keywords) -> Value:
+    """Call a class."""
+    if type_tests.exception_class(cls) is not None:
+        return external.new_error(type_tests.exception_class(cls), args, kwargs)
+    if cls.opaque or "enum.Enum" in cls.outside:
+        return calls.escape(m, *args, *kwargs.values())
+    if "typing.NamedTuple" in cls.outside:
+        return row(cls, list(_field_values(m, fields_of(cls) or {}, tuple(args), kwargs).values()))
+    instance = blank(m, cls)
+    if (initialise := attributes.special(m, instance, "__init__")) is not ABSENT:
+        calls.call(m, initialise, args, kwargs)
+    return instance
+
+
+def blank(m: Machine, cls: Class) -> Instance:
+    """An instance whose constructor has yet to run."""
+    origin = None
+    if cls.is_module:
+        m.built += 1
+        origin = next(reversed(m.chain()), None)
+    return Instance(cls, m.heap.new_store(Store()), origin)

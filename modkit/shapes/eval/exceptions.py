@@ -1,0 +1,181 @@
+"""Raising and catching: which guards are rules about shapes, and which failures are handled."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import NoReturn
+
+from modkit import errors
+from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.objects import ABSENT, Error, Instance, Marker, Maybe
+from modkit.shapes.domain.sources import own_nodes
+from modkit.shapes.domain.values import UNKNOWN, External, Value
+from modkit.shapes.eval import attributes, expressions, statements, type_tests
+from modkit.shapes.state.display import display, quote
+from modkit.shapes.state.failures import Failure
+from modkit.shapes.state.machine import GONE, Machine
+
+_ORDINARY = (TypeError, ValueError, IndexError)
+"""What JAX raises for a bad shape."""
+_REPORTED = (
+    *_ORDINARY,
+    AssertionError,
+    errors.ShapeError,
+    errors.ArgumentError,
+    errors.ArgumentTypeError,
+    errors.IndexRangeError,
+)
+_PLAIN_CONTEXTS = ("jax.", "modkit.", "numpy.", "builtins.open", "rich.", "tempfile.", "tqdm.")
+"""Context managers that are known to let every exception through."""
+_JUMPS = (ast.Break, ast.Continue, ast.Return)
+_ABOUT_ARRAYS = re.compile(r"\.(shape|ndim|dtype)\b")
+
+
+def execute_raise(m: Machine, node: ast.Raise) -> NoReturn:
+    """``raise``."""
+    error = UNKNOWN if node.exc is None else expressions.evaluate(m, node.exc)
+    if type(error) is not Error:
+        error = Error(type_tests.exception_class(error) or Exception)
+    m.frame.node = node
+    raise m.failure(error, _is_rule(m, error, node))
+
+
+def execute_assert(m: Machine, node: ast.Assert) -> None:
+    """``assert``: the path goes on with what the condition shows."""
+    m.frame.measured, m.frame.guarded = False, True
+    test = expressions.condition(m, node.test)
+    if isinstance(test, Maybe):
+        m.facts.assume(test, True)
+    elif not test:
+        measured = m.frame.measured
+        detail = f": {display(expressions.evaluate(m, node.msg))}" if node.msg else _values(m, node)
+        m.frame.node, m.frame.measured = node, measured
+        error = Error(AssertionError, f"`{quote(node.test)}` is false{detail}")
+        raise m.failure(error, _is_rule(m, error, node))
+
+
+def _values(m: Machine, node: ast.Assert) -> str:
+    """The sizes behind the names in a failed assertion."""
+    shown: dict[str, str] = {}
+    pending: list[ast.AST] = [node.test]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, ast.Name | ast.Attribute | ast.Subscript):
+            shown[quote(part)] = display(expressions.evaluate(m, part))
+        else:
+            pending += reversed([*(getattr(part, "args", None) or ast.iter_child_nodes(part))])
+    listed = ", ".join(f"{name} = {value}" for name, value in shown.items() if value != "?")
+    return f", with {listed}" if listed else ""
+
+
+def _is_rule(m: Machine, error: Error, node: ast.stmt) -> bool:
+    """Whether a guard that has fired is about shapes, and was not simply meant to."""
+    frame, kind = m.frame, error.kind or Exception
+    if frame.is_library:
+        return kind in _REPORTED and issubclass(kind, errors.ModkitError)
+    if frame.root and (frame.doubt or frame.returns.states):
+        return False
+    if kind is errors.ShapeError and not frame.root:
+        return frame.guarded
+    if not (frame.measured and issubclass(kind, (*_REPORTED, RuntimeError))):
+        return False
+    return not issubclass(kind, NotImplementedError) and (
+        (type(frame.receiver) is Instance and frame.receiver.cls.is_module)
+        or (frame.function is not None and frame.function.name == "__post_init__")
+        or (isinstance(node, ast.Assert) and bool(_ABOUT_ARRAYS.search(ast.unparse(node.test))))
+        or (not frame.root and any(type(value) is Array for value in frame.scope.values()))
+    )
+
+
+def execute_try(m: Machine, node: ast.Try) -> Marker | None:
+    """``try``. Code that is not followed may raise anywhere, so each handler is a path too."""
+    if node.finalbody and any(isinstance(part, _JUMPS) for part in own_nodes(node)):
+        for statement in node.finalbody:  # A path that jumps out of a fork does not get to run it.
+            statements.give_up(m, statement)
+    try:
+        ending = _handled(m, node.body, node.handlers, node.orelse)
+    except Failure:
+        statements.run_block(m, node.finalbody)
+        raise
+    result = m.frame.result
+    final = None if ending is GONE else statements.run_block(m, node.finalbody)
+    if final is None:
+        m.frame.result = result
+    return final or ending
+
+
+def _handled(
+    m: Machine,
+    body: Sequence[ast.stmt],
+    handlers: Sequence[ast.ExceptHandler],
+    orelse: Sequence[ast.stmt],
+) -> Marker | None:
+    caught = [_caught_by(m, handler) for handler in handlers]
+    hides = any(issubclass(kind, classes) for kind in _REPORTED for classes in caught)
+    frame, uncaught = m.frame, []
+
+    def attempt() -> Marker | None:
+        try:
+            with m.catching(hides), m.meant(bool(handlers)):
+                ending = statements.run_block(m, body)
+        except Failure as failure:
+            raised = _ORDINARY if failure.error.kind is None else (failure.error.kind,)
+            for handler, classes in zip(handlers, caught, strict=True):
+                if any(issubclass(kind, classes) for kind in raised):
+                    return handle(handler)
+            uncaught.append(failure)
+            raise
+        return ending or statements.run_block(m, orelse)
+
+    def handle(handler: ast.ExceptHandler) -> Marker | None:
+        if handler.name:
+            statements.bind(m, frame.scope, handler.name, UNKNOWN)
+        with m.catching(True):
+            return statements.run_block(m, handler.body)
+
+    def interrupted(handler: ast.ExceptHandler) -> Marker | None:
+        for statement in body:
+            statements.give_up(m, statement)
+        return handle(handler)
+
+    if not handlers:
+        return attempt()
+    ending: Marker | None = m.fork([attempt, *(partial(interrupted, h) for h in handlers)])
+    if uncaught and uncaught[0].reportable:
+        raise uncaught[0]
+    return ending
+
+
+def _caught_by(m: Machine, handler: ast.ExceptHandler) -> tuple[type[BaseException], ...]:
+    named = UNKNOWN if handler.type is None else expressions.evaluate(m, handler.type)
+    classes = named if type(named) is tuple else (named,)
+    return tuple(type_tests.exception_class(value) or BaseException for value in classes)
+
+
+def execute_with(m: Machine, node: ast.With) -> Marker | None:
+    """``with``. A context manager that is not known may swallow a failure."""
+    plain = True
+    for item in node.items:
+        plain = plain and _is_plain(m, item.context_expr)
+        manager = expressions.evaluate(m, item.context_expr)
+        enter = attributes.special(m, manager, "__enter__")
+        value: Value = UNKNOWN if enter is ABSENT else m.call(enter)
+        if item.optional_vars is not None:
+            statements.assign(m, item.optional_vars, value)
+    if plain:
+        return statements.run_block(m, node.body)
+    try:
+        with m.catching(True):
+            return statements.run_block(m, node.body)
+    except Failure:
+        return statements.give_up(m, node)
+
+
+def _is_plain(m: Machine, node: ast.expr) -> bool:
+    if not isinstance(node, ast.Call) or any(isinstance(n, ast.Call) for n in ast.walk(node.func)):
+        return False
+    function = expressions.evaluate(m, node.func)
+    return type(function) is External and function.name.startswith(_PLAIN_CONTEXTS)

@@ -1,0 +1,314 @@
+"""Evaluates expressions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from modkit.shapes.domain.objects import Iterator, Many, Maybe, Scope, Text, Truth
+from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.eval import (
+    attributes,
+    calls,
+    comparisons,
+    container_methods,
+    imports,
+    loops,
+    operators,
+    sequences,
+    statements,
+)
+from modkit.shapes.state.display import display, is_literal
+from modkit.shapes.state.facts import RESOLVABLE
+from modkit.shapes.state.failures import Failure
+
+if TYPE_CHECKING:
+    from modkit.shapes.state.machine import Machine
+
+YIELDED = "<yielded>"
+"""The variable in which a generator, which is run at once, collects its items."""
+
+_Evaluator = TypeVar("_Evaluator", bound=Callable[..., Value])
+_EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {}
+
+
+def evaluate(m: Machine, node: ast.expr) -> Value:
+    """The value of an expression, with all that the present path knows of it."""
+    m.fuel -= 1
+    if type(node) is ast.Name:  # Half of all expressions.
+        scope = m.frame.scope
+        value = scope[node.id] if node.id in scope else lookup(m, node.id, scope)
+    elif type(node) is ast.Constant:
+        return node.value
+    else:
+        value = _EVALUATORS.get(type(node), _unknown)(m, node)
+    return m.facts.resolve(value) if type(value) in RESOLVABLE and m.facts.store else value
+
+
+def condition(m: Machine, node: ast.expr) -> Truth:
+    """Whether an expression is true."""
+    if type(node) is ast.BoolOp:
+        truth: Truth = _connect(m, node.op, node.values, condition)
+        return truth
+    return comparisons.truth(m, evaluate(m, node))
+
+
+def lookup(m: Machine, name: str, scope: Scope) -> Value:
+    """The value of a variable."""
+    while name not in scope:
+        if scope.parent is None:
+            return imports.global_or_builtin(m, scope.module, name)
+        scope = scope.parent
+    return scope[name]
+
+
+def _evaluates(*kinds: type) -> Callable[[_Evaluator], _Evaluator]:
+    def enter(function: _Evaluator) -> _Evaluator:
+        _EVALUATORS.update(dict.fromkeys(kinds, function))
+        return function
+
+    return enter
+
+
+def _unknown(m: Machine, node: ast.expr) -> Value:
+    return UNKNOWN
+
+
+@_evaluates(ast.Attribute)
+def _attribute(m: Machine, node: ast.Attribute) -> Value:
+    value = evaluate(m, node.value)
+    m.frame.node = node
+    return attributes.get(m, value, node.attr)
+
+
+@_evaluates(ast.Subscript)
+def _subscript(m: Machine, node: ast.Subscript) -> Value:
+    value, key = evaluate(m, node.value), evaluate(m, node.slice)
+    m.frame.node = node
+    return _watched(m, node, operators.subscript(m, value, key), value, key)
+
+
+@_evaluates(ast.Slice)
+def _slice(m: Machine, node: ast.Slice) -> Value:
+    return slice(*[part and evaluate(m, part) for part in (node.lower, node.upper, node.step)])
+
+
+@_evaluates(ast.BinOp)
+def _binary(m: Machine, node: ast.BinOp) -> Value:
+    left, right = evaluate(m, node.left), evaluate(m, node.right)
+    m.frame.node = node
+    return _watched(m, node, operators.binary(m, type(node.op), left, right), left, right)
+
+
+@_evaluates(ast.UnaryOp)
+def _unary(m: Machine, node: ast.UnaryOp) -> Value:
+    if type(node.op) is ast.Not:
+        return comparisons.negated(condition(m, node.operand))
+    operand = evaluate(m, node.operand)
+    m.frame.node = node
+    return operators.unary(m, type(node.op), operand)
+
+
+@_evaluates(ast.Compare)
+def _compare(m: Machine, node: ast.Compare) -> Value:
+    left, results = evaluate(m, node.left), []
+    for operator, comparator in zip(node.ops, node.comparators, strict=True):
+        right = evaluate(m, comparator)
+        m.frame.node = node
+        result = comparisons.compare(m, type(operator), left, right)
+        if len(node.ops) == 1 or result is False:
+            return result
+        results.append(comparisons.truth(m, result))
+        left = right
+    return comparisons.all_of(results)
+
+
+@_evaluates(ast.BoolOp)
+def _boolean(m: Machine, node: ast.BoolOp) -> Value:
+    return _connect(m, node.op, node.values, evaluate)
+
+
+def _connect(
+    m: Machine,
+    operator: ast.boolop,
+    operands: Sequence[ast.expr],
+    value_of: Callable[[Machine, ast.expr], Value],
+) -> Value:
+    """``and`` or ``or``. Each operand is evaluated on the path that gets past those before it."""
+    first = value_of(m, operands[0])
+    if len(operands) == 1:
+        return first
+    stops_on, truth = type(operator) is ast.Or, comparisons.truth(m, first)
+    if not isinstance(truth, Maybe):
+        return first if truth is stops_on else _connect(m, operator, operands[1:], value_of)
+    seen = []
+
+    def go_on() -> Value:
+        mark = len(m.heap.trail)
+        rest = _connect(m, operator, operands[1:], value_of)
+        seen.append((rest, m.facts.since(mark)))
+        return rest
+
+    def stop() -> Value:
+        return m.facts.resolve(first)
+
+    joined = m.branch(truth, *((stop, go_on) if stops_on else (go_on, stop)))
+    if not seen or first is not truth or not isinstance(seen[0][0], bool | Maybe):
+        return joined
+    rest, learnt = seen[0]
+    parts = [truth, Maybe(learnt, learnt), rest] if learnt else [truth, rest]
+    return comparisons.any_of(parts) if stops_on else comparisons.all_of(parts)
+
+
+@_evaluates(ast.IfExp)
+def _choice(m: Machine, node: ast.IfExp) -> Value:
+    test = condition(m, node.test)
+    m.coverage.decided(node, test)
+    return m.branch(test, lambda: evaluate(m, node.body), lambda: evaluate(m, node.orelse))
+
+
+@_evaluates(ast.NamedExpr)
+def _named(m: Machine, node: ast.NamedExpr) -> Value:
+    value, scope = evaluate(m, node.value), m.frame.scope
+    while loops.COMPREHENSION in scope and scope.parent is not None:
+        # A comprehension of unknown length is evaluated once, which does not give the last value.
+        value = value if scope[loops.COMPREHENSION] else UNKNOWN
+        scope = scope.parent
+    statements.bind(m, scope, node.target.id, value)
+    return value
+
+
+@_evaluates(ast.Call)
+def _call(m: Machine, node: ast.Call) -> Value:
+    receiver = None
+    if type(node.func) is ast.Attribute:
+        receiver = evaluate(m, node.func.value)
+        m.frame.node = node
+        function = attributes.get(m, receiver, node.func.attr)
+    else:
+        function = evaluate(m, node.func)
+    args = _spread(m, node.args)
+    kwargs: dict[Any, Value] = {}
+    for keyword in node.keywords:
+        value = evaluate(m, keyword.value)
+        kwargs |= {keyword.arg: value} if keyword.arg else container_methods.entries_of(m, value)
+    m.frame.node = node
+    result = calls.call(m, function, args, kwargs)
+    if m.findings.wants_unknown and not calls.is_written_in(function, m.subject):
+        _watched(m, node, result, receiver, *args, *kwargs.values())
+    return result
+
+
+def _watched(m: Machine, node: ast.expr, result: Value, *operands: Value) -> Value:
+    if m.findings.wants_unknown and m.frame.scope.module is m.subject:
+        m.findings.watch(node, m.facts.resolve(result), operands)
+    return result
+
+
+def _spread(m: Machine, nodes: Sequence[ast.expr]) -> list[Value]:
+    items = []
+    for node in nodes:
+        if type(node) is ast.Starred:
+            items += sequences.items_of(m, evaluate(m, node.value))
+        else:
+            items.append(evaluate(m, node))
+    return items
+
+
+@_evaluates(ast.Tuple)
+def _tuple(m: Machine, node: ast.Tuple) -> Value:
+    items = _spread(m, node.elts)
+    nested = [item for item in items if type(item) is tuple]
+    for inner in nested:
+        nested += [item for item in inner if type(item) is tuple]
+        if len(nested) > sequences.LONGEST:
+            return UNKNOWN  # Tuples that share their parts can double at every step.
+    return tuple(items)
+
+
+@_evaluates(ast.List)
+def _list(m: Machine, node: ast.List) -> Value:
+    return m.heap.new(_spread(m, node.elts))
+
+
+@_evaluates(ast.Set)
+def _set(m: Machine, node: ast.Set) -> Value:
+    return container_methods.new_set(m, _spread(m, node.elts))
+
+
+@_evaluates(ast.Dict)
+def _dict(m: Machine, node: ast.Dict) -> Value:
+    pairs: list[Value] = []
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is None:
+            pairs += container_methods.pairs_of(
+                m, container_methods.entries_of(m, evaluate(m, value))
+            )
+        else:
+            pairs.append((evaluate(m, key), evaluate(m, value)))
+    return container_methods.new_dict(m, pairs)
+
+
+@_evaluates(ast.ListComp, ast.SetComp)
+def _comprehension(m: Machine, node: ast.ListComp | ast.GeneratorExp | ast.SetComp) -> Value:
+    items = m.heap.new(loops.comprehend(m, node.generators, lambda: evaluate(m, node.elt)))
+    return container_methods.new_set(m, items) if isinstance(node, ast.SetComp) else items
+
+
+@_evaluates(ast.GeneratorExp)
+def _generator(m: Machine, node: ast.GeneratorExp) -> Value:
+    try:
+        return Iterator(_comprehension(m, node))
+    except Failure as failure:
+        return Iterator(m.heap.new([Many(UNKNOWN, optional=True)]), failure)
+
+
+@_evaluates(ast.DictComp)
+def _dict_comprehension(m: Machine, node: ast.DictComp) -> Value:
+    def pair() -> Value:
+        return evaluate(m, node.key), evaluate(m, node.value)
+
+    # modkit's containers number their layers this way, which must keep their order.
+    pairs = loops.comprehend(m, node.generators, pair)
+    return container_methods.new_dict(m, pairs, distinct=m.frame.is_library)
+
+
+@_evaluates(ast.Lambda)
+def _lambda(m: Machine, node: ast.Lambda) -> Value:
+    return calls.define(m, node)
+
+
+@_evaluates(ast.JoinedStr)
+def _text(m: Machine, node: ast.JoinedStr) -> Value:
+    parts = [evaluate(m, part) for part in node.values]
+    text = "".join(map(display, parts))[: sequences.LONGEST]
+    known = all(type(part) is str for part in parts) and len(text) < sequences.LONGEST
+    return text if known else Text(text)
+
+
+@_evaluates(ast.FormattedValue)
+def _formatted(m: Machine, node: ast.FormattedValue) -> Value:
+    value = evaluate(m, node.value)
+    spec = evaluate(m, node.format_spec) if node.format_spec else ""
+    text = display(value, as_repr=node.conversion == ord("r"))
+    if not is_literal(value) or type(spec) is not str or node.conversion == ord("a"):
+        return Text(text)
+    return container_methods.compute(format, value if node.conversion < 0 else text, spec)
+
+
+@_evaluates(ast.Yield, ast.YieldFrom)
+def _yield(m: Machine, node: ast.Yield | ast.YieldFrom) -> Value:
+    value = evaluate(m, node.value) if node.value else None
+    items = sequences.items_of(m, value) if isinstance(node, ast.YieldFrom) else [value]
+    yielded = lookup(m, YIELDED, m.frame.scope)
+    if isinstance(yielded, list):
+        m.heap.edit(yielded)
+        yielded += items
+    return UNKNOWN
+
+
+@_evaluates(ast.Await)
+def _await(m: Machine, node: ast.Await) -> Value:
+    evaluate(m, node.value)
+    return UNKNOWN

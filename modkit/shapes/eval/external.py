@@ -1,0 +1,206 @@
+"""Names whose source is not read: finds what is known of each, and calls the rules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from modkit.shapes import rules
+from modkit.shapes.dialects.modkit import (
+    assertions,
+    functions,
+    trainer,
+)
+from modkit.shapes.dialects.modkit import holder as holders
+from modkit.shapes.dialects.modkit import module as modules
+from modkit.shapes.dialects.python import builtins as python
+from modkit.shapes.dialects.python import stdlib
+from modkit.shapes.domain.arrays import Array, Variadic
+from modkit.shapes.domain.context import Mismatch
+from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.objects import (
+    OPEN,
+    RUNS,
+    Class,
+    Either,
+    Error,
+    Function,
+    Many,
+    Members,
+    Namespace,
+    Partial,
+    has_run,
+)
+from modkit.shapes.domain.sources import Source
+from modkit.shapes.domain.values import UNKNOWN, External, Native, Value
+from modkit.shapes.eval import calls, imports, type_tests
+from modkit.shapes.eval.native import BUILTINS, CLASSES, Builtin, method
+from modkit.shapes.state import trees
+from modkit.shapes.state.display import display
+from modkit.shapes.state.joins import element_of, join_all
+
+if TYPE_CHECKING:
+    from modkit.shapes.state.machine import Machine
+
+# Importing these fills the tables.
+__all__ = ["assertions", "functions", "holders", "modules", "python", "stdlib", "trainer"]
+
+_CONSTANTS = {"typing.TYPE_CHECKING": False} | {
+    f"math.{name}": getattr(math, name) for name in ("e", "inf", "nan", "pi", "tau")
+}
+_READ_ONLY = (
+    "builtins.",
+    "einops.",
+    "jax.",
+    "json.",
+    "math.",
+    "modkit.",
+    "numpy.",
+    "os.",
+    "typing.",
+)
+"""Code that does not change its arguments in a way that matters."""
+_TOOLS = ("logging.", "optax.", "rich.", "time.", "warnings.")
+"""Likewise, and nor do the objects that it makes."""
+_JOINING = frozenset({"array", "asarray", "concat", "concatenate", "hstack", "stack", "vstack"})
+
+
+def canonical(name: str) -> str:
+    """The one name for something that can be imported from several places."""
+    top, _, rest = name.partition(".")
+    if top == "typing_extensions":
+        return f"typing.{rest}".rstrip(".")
+    return f"modkit.{rest.rpartition('.')[2]}" if top == "modkit" and rest else name
+
+
+def replacement(name: str) -> Value:
+    """What stands in for a function of modkit's kernels that is not read, or None."""
+    return BUILTINS.get(name)
+
+
+def attribute(m: Machine, owner: External, name: str) -> Value:
+    """``owner.name``."""
+    dotted = f"{owner.name}.{name}"
+    if dotted in ("modkit.nn", "modkit.kernels"):
+        return imports.module_value(m, dotted)
+    if dotted.startswith("modkit.") and name in CLASSES:
+        return _class_named(m, name)
+    if dotted in _CONSTANTS:
+        return _CONSTANTS[dotted]
+    constant = rules.constant(dotted)
+    if constant is not UNKNOWN:
+        return constant
+    return External(canonical(dotted)) if len(dotted) < 200 else UNKNOWN
+
+
+def _class_named(m: Machine, name: str) -> Class:
+    """One of the core's classes, as a class that the program's own can derive from."""
+    made = m.modules.core_classes
+    if name not in made:
+        scope = Namespace("modkit", Source("modkit", b""), is_library=True).scope
+        scope.update({member: method(function) for member, function in CLASSES[name].items()})
+        ancestors = [_class_named(m, "Module")] if name == "AnyModule" else []
+        made[name] = Class(
+            name, scope, ancestors, {f"modkit.{cls.name}" for cls in ancestors} | {f"modkit.{name}"}
+        )
+        scope.update({"training": True} if name == "Module" else {"_unnamed": ("_module",)})
+    return made[name]
+
+
+def call_external(m: Machine, name: str, args: list[Value], kwargs: dict[Any, Value]) -> Value:
+    """Call something by its dotted name."""
+    if name in BUILTINS:
+        return call_native(m, BUILTINS[name], args, kwargs)
+    rule = rules.function(name) if name.startswith(("jax.", "numpy.", "einops.")) else None
+    if rule is None and (kind := type_tests.exception_class(External(name))) is not None:
+        return new_error(kind, args, kwargs)
+    given = [*args, *kwargs.values()]
+    if rule is None and not name.startswith((*_READ_ONLY, *_TOOLS)):
+        return calls.escape(m, *given)
+    if rule is None:
+        result: Value = External(f"{name}()") if name.startswith(_TOOLS) else UNKNOWN
+    elif name.rpartition(".")[2] in _JOINING and args and _has_many(args[0]):
+        result = _join_many(m, rule, args, kwargs)
+    else:
+        result = call_native(m, rule, args, kwargs)
+    if rule is None or result is UNKNOWN or name.startswith("jax.tree"):
+        # A function that was handed over may be called any number of times.
+        trees.forget(m, *(value for value in given if type(value) in (Function, Partial)))
+    return result
+
+
+def _has_many(value: Value) -> bool:
+    return type(value) in (tuple, list) and any(type(item) is Many for item in value)
+
+
+def _join_many(m: Machine, rule: Native, args: list[Value], kwargs: dict[Any, Value]) -> Value:
+    """Stack or concatenate any number of items: what holds for one and for two holds for all."""
+    if any(type(item) is Many and item.optional for item in args[0]) and len(args[0]) > 1:
+        args = [[Many(join_all(map(element_of, args[0])))], *args[1:]]
+    results = []
+    for count in (1, 2):
+        items = [element_of(i) for i in args[0] for _ in range(count if type(i) in RUNS else 1)]
+        results.append(call_native(m, rule, [items, *args[1:]], kwargs))
+    return join_all(results)
+
+
+def call_native(m: Machine, native: Native, args: list[Value], kwargs: dict[Any, Value]) -> Value:
+    """Call a built-in or a rule."""
+    if not isinstance(native, Builtin):
+        plain = _plain(m, tuple(args))
+        if plain is UNKNOWN or OPEN in kwargs:
+            return UNKNOWN
+        named = {name: _plain(m, value) for name, value in kwargs.items()}
+        return _guarded(m, native.function, plain, named)
+    if not native.spread and (OPEN in kwargs or has_run(args)):
+        return calls.escape(m, *args, *kwargs.values())
+    return _guarded(m, native.function, args, kwargs)
+
+
+def run(m: Machine, rule: Callable[..., Value], *args: Value) -> Value:
+    """Apply the rule for an operator, an attribute or a subscript."""
+    return _guarded(m, rule, [_plain(m, arg) for arg in args], {})
+
+
+def _guarded(m: Machine, function: Callable[..., Value], args: Value, kwargs: Value) -> Value:
+    try:
+        return function(m, *args, **kwargs)
+    except Mismatch as mismatch:
+        listed = [item for arg in args if type(arg) in (tuple, list) for item in arg]
+        m.fail(str(mismatch), *args, *listed)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise
+        return calls.escape(m, *args, *kwargs.values())  # They do not fit its parameters.
+
+
+def _plain(m: Machine, value: Value, depth: int = 0) -> Value:
+    """A value as rules understand it: a sequence has a known length, but for one run of sizes."""
+    kind = type(value)
+    if kind is Array or kind is Sym:
+        return m.facts.resolve(value)
+    if kind is Either and type(joined := join_all(value.options)) is not Either:
+        return _plain(m, joined, depth + 1)
+    if kind is Either or kind is Members or depth > 12:
+        return UNKNOWN
+    if kind is dict:
+        return UNKNOWN if OPEN in value else value
+    if kind is not tuple and kind is not list:
+        return value
+    m.spend()
+    items = [_plain(m, item, depth + 1) for item in value]
+    runs = [position for position, item in enumerate(items) if type(item) in RUNS]
+    if runs and not (len(runs) == 1 and type(items[runs[0]]) is Variadic):
+        if any(type(element_of(item)) not in (int, Sym) for item in items[runs[0] : runs[-1] + 1]):
+            return UNKNOWN
+        items[runs[0] : runs[-1] + 1] = [Variadic()]
+    items = list(m.facts.resolve(tuple(items)))
+    unchanged = len(items) == len(value) and all(a is b for a, b in zip(items, value, strict=True))
+    return value if unchanged else kind(items)
+
+
+def new_error(kind: type[BaseException] | None, args: list[Value], kwargs: Value) -> Error:
+    """An exception that has been made, and may yet be raised."""
+    op = kwargs.get("op")
+    return Error(kind, display(args[0]) if args else "", "" if op is None else display(op))

@@ -1,0 +1,111 @@
+"""Calls into modkit's own source: remembered where they are pure, and tried rank by rank."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from modkit.shapes.domain.arrays import Array, Variadic, unknown_array, variadic_at
+from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.dtypes import DType
+from modkit.shapes.domain.objects import ABSENT, Cell, Function, has_run
+from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Value
+from modkit.shapes.eval import calls
+from modkit.shapes.eval.comparisons import RankNeeded
+from modkit.shapes.state.machine import Machine
+
+_HIGHEST_RANK, _MOST_SPLITS = 5, 2
+
+
+def call(m: Machine, function: Function, args: list[Value], kwargs: calls.Keywords) -> Value:
+    """Call a function whose source is modkit's."""
+    if not m.frame.is_library or function.name == "forward":
+        args = _with_arrays(function, args)
+        if any(map(_has_open_rank, args)):
+            return _by_rank(m, function, _opened(m, args), kwargs, _MOST_SPLITS)
+    key = _memo_key(function, args, kwargs)
+    if key in m.memo:
+        return m.memo[key]
+    lessons = m.facts.lessons
+    result = calls.invoke(m, function, args, kwargs, splits=m.frame.splits)
+    if key is not None and lessons == m.facts.lessons and _frozen(result) is not ABSENT:
+        m.memo[key] = result
+    return result
+
+
+def _memo_key(function: Function, args: list[Value], kwargs: calls.Keywords) -> Value:
+    """modkit's plain functions give equal results for equal arguments that cannot change."""
+    if function.owner is not None or function.scope.parent is not None:
+        return None
+    key = _frozen((*args, *kwargs, *kwargs.values()))
+    return None if key is ABSENT else (function, len(args), key)
+
+
+def _frozen(value: Value) -> Value:
+    kind = type(value)
+    if kind in (int, str, Sym, DType, External) or value is None:
+        return value
+    if kind is tuple:
+        items = tuple(map(_frozen, value))
+        return ABSENT if any(item is ABSENT for item in items) else items
+    if kind is Scalar:
+        return kind, value.kind
+    if kind is Cell:
+        return kind, _frozen(value.array)
+    if kind is Array:
+        return kind, value, value.deliberate, value.heads
+    return (kind, value) if kind in (bool, float) else ABSENT
+
+
+def _with_arrays(function: Function, args: list[Value]) -> list[Value]:
+    """The arguments, where an unknown one that must be an array is taken to be one."""
+    if not any(arg is UNKNOWN for arg in args) or has_run(args):
+        return args
+    declared = [getattr(arg.annotation, "id", "") for arg in function.node.args.args]
+    is_array = {i for i, name in enumerate(declared) if name in ("Array", "Operand")}
+    return [unknown_array() if a is UNKNOWN and i in is_array else a for i, a in enumerate(args)]
+
+
+def _has_open_rank(value: Value) -> bool:
+    return type(value) is Array and variadic_at(value.shape) is not None
+
+
+def _opened(m: Machine, args: list[Value]) -> list[Value]:
+    """The arguments, with lost axes replaced by ones that the callee's guards can pin down."""
+    fresh: dict[Variadic, Variadic] = {}
+
+    def opened(size: Value) -> Value:
+        if type(size) is not Variadic or m.facts.is_open(size):
+            return size
+        return fresh.get(size) or fresh.setdefault(size, m.facts.new_axes())
+
+    return [a.replace(map(opened, a.shape)) if _has_open_rank(a) else a for a in args]
+
+
+def _by_rank(
+    m: Machine, function: Function, args: list[Value], kwargs: calls.Keywords, splits: int
+) -> Value:
+    """Call one of modkit's functions, with each rank in turn if it needs to know one."""
+    mark = m.heap.branch()
+    try:
+        return calls.invoke(m, function, args, kwargs, splits=splits > 0)
+    except RankNeeded as need:
+        axes = need.axes
+    m.heap.rewind(mark)
+    sizes, rest = m.facts.new_sizes("?" * (_HIGHEST_RANK + 1)), m.facts.new_axes()
+    m.unsplit.add(rest)
+    survivors: list[tuple[Value, ...]] = []
+    unchanged: list[bool] = []
+
+    def case(shape: tuple[Value, ...]) -> Value:
+        m.facts.learn(axes, shape)
+        result = m.facts.resolve(_by_rank(m, function, args, kwargs, splits - 1))
+        survivors.append(shape)
+        unchanged.append(type(result) is Array and result.shape == m.facts.resolve(first.shape))
+        return result
+
+    first = next(filter(_has_open_rank, args))
+    shapes = [*(sizes[len(sizes) - rank :] for rank in range(len(sizes))), (rest, *sizes)]
+    result = m.fork([partial(case, shape) for shape in shapes])
+    if len(survivors) > 1 and survivors[0]:
+        m.facts.learn(axes, (m.facts.new_axes(), *survivors[0]))
+    return result.replace(first.shape) if all(unchanged) else result

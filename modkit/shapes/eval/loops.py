@@ -1,0 +1,225 @@
+"""Loops: unrolled while that is affordable, and otherwise run to a fixed point."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.objects import RUNS, Instance, Many, Marker, Maybe, Scope
+from modkit.shapes.domain.values import Value
+from modkit.shapes.eval import expressions, sequences, statements
+from modkit.shapes.state.failures import Failure
+from modkit.shapes.state.heap import WHOLE
+from modkit.shapes.state.joins import Joiner, alike, element_of
+from modkit.shapes.state.machine import BREAK, CONTINUE, GONE, Landing, Loop, Machine
+
+COMPREHENSION = "<comprehension>"
+"""Set in a comprehension's scope: whether it is going through its items one by one."""
+
+_MOST_ROUNDS = 12
+_STEPS_TO_REPEAT = 3_000
+"""What a loop may take whose rounds change no shape, such as a training loop."""
+_STEPS_TO_UNROLL = 80_000
+"""What any other may take that neither builds nor visits layers."""
+
+Body = Callable[[], Marker | None]
+
+
+def for_each(
+    m: Machine,
+    items: list[Value],
+    body: Callable[[Value], Marker | None],
+    orelse: Body = lambda: None,
+) -> Marker | None:
+    """A ``for`` loop. Like a statement, it gives the jump by which it is left, if any."""
+    over_layers = any(map(_has_layer, items))
+
+    def iterate(loop: Loop) -> Marker | None:
+        pending, built = items[::-1], m.built
+        while pending:
+            item, fuel, mark = pending.pop(), m.fuel, m.heap.branch()
+            if type(item) in RUNS:
+                optional = type(item) is Many and item.optional
+                _fixed_point(m, loop, partial(_any_round, body, item), optional)
+                continue
+            if (ending := _round(m, loop, partial(body, item))) is not None:
+                return ending
+            projected = (fuel - m.fuel) * len(pending)
+            if len(pending) < 2 or projected < _STEPS_TO_REPEAT:
+                continue
+            # The first rounds cost more than the others, whose calls are remembered.
+            is_early, for_layers = len(items) - len(pending) < 3, over_layers or m.built != built
+            worthwhile = for_layers or _makes_progress(m, mark)
+            if not worthwhile or (not is_early and projected > _allowance(m, for_layers)):
+                pending = [Many(sequences.any_item(pending))]
+        return None
+
+    return _loop(m, iterate, orelse)
+
+
+def _has_layer(item: Value) -> bool:
+    return type(item) is Instance or (type(item) is tuple and any(map(_has_layer, item)))
+
+
+def _makes_progress(m: Machine, mark: int) -> bool:
+    """Whether the round since a mark has changed a shape, or collected an array."""
+    round_ = m.heap.capture(mark)
+    for target, key, old in m.heap.trail[mark:]:
+        if id(target) in round_.born or target is m.facts.store:
+            continue
+        if key is WHOLE:
+            last = list(target.values() if isinstance(target, dict) else target)[-1:]
+            if any(type(x) in (int, tuple) or (type(x) is Array and x.shape) for x in last):
+                return True
+        elif type(old) is Array and not alike(old, target.get(key)):
+            return True
+    return False
+
+
+def _any_round(body: Callable[[Value], Marker | None], run: Value) -> Marker | None:
+    return body(element_of(run))
+
+
+def until_break(m: Machine, body: Body) -> Marker | None:
+    """``while True``."""
+
+    def iterate(loop: Loop) -> Marker | None:
+        fuel, built = m.fuel, m.built
+        while not (loop.breaks.states or m.frame.returns.states):
+            if (ending := _round(m, loop, body)) is not None:
+                return ending
+            if fuel - m.fuel > _allowance(m, m.built != built) // 16:
+                break
+        _fixed_point(m, loop, body, optional=True)
+        return GONE
+
+    return _loop(m, iterate, lambda: None)
+
+
+def _allowance(m: Machine, for_layers: bool) -> int:
+    return m.fuel // 2 if for_layers else min(m.fuel // 2, _STEPS_TO_UNROLL)
+
+
+def _loop(m: Machine, iterate: Callable[[Loop], Marker | None], orelse: Body) -> Marker | None:
+    frame = m.frame
+    loop = Loop(len(m.heap.trail), frame.doubt)
+
+    def run() -> Marker | None:
+        frame.loops.append(loop)
+        try:
+            ending = iterate(loop)
+        finally:
+            frame.loops.pop()
+        return orelse() if ending is None else None if ending is BREAK else ending
+
+    return _arrive(m, loop.breaks, run)
+
+
+def _round(m: Machine, loop: Loop, body: Body) -> Marker | None:
+    m.spend()
+    loop.continues.mark = len(m.heap.trail)
+    return _arrive(m, loop.continues, lambda: None if (ending := body()) is CONTINUE else ending)
+
+
+def _arrive(m: Machine, landing: Landing, run: Body) -> Marker | None:
+    """Run up to a landing, and go on from there together with the paths that jumped to it."""
+    try:
+        ending = run()
+    except Failure:
+        if not landing.states:
+            raise
+        ending = GONE
+    if not landing.states:
+        return ending
+    if ending is None:
+        m.wait(landing)
+    else:
+        m.jump(ending)
+    m.land(landing)
+    return None
+
+
+def _fixed_point(m: Machine, loop: Loop, body: Body, optional: bool) -> None:
+    for number in range(_MOST_ROUNDS):
+        joiner = Joiner()
+        _perhaps(m, partial(_round, m, loop, body), optional or number > 0, joiner)
+        if not joiner.changed:
+            return
+
+
+def _perhaps(
+    m: Machine, run: Callable[[], Value], optional: bool, joiner: Joiner | None = None
+) -> None:
+    """Run something that may not run at all. Unless it is ``optional``, it is meant to."""
+    frame, failures = m.frame, []
+
+    def attempt() -> Value:
+        frame.summarising += 1
+        try:
+            with m.meant(not optional):
+                return run()
+        except Failure as failure:
+            failures.append(failure)
+            raise
+        finally:
+            frame.summarising -= 1
+
+    m.fork([lambda: None, attempt], joiner)
+    if failures and failures[0].reportable and not optional:
+        raise failures[0]
+
+
+def comprehend(
+    m: Machine, clauses: Sequence[ast.comprehension], element: Callable[[], Value]
+) -> list[Value]:
+    """The items of a comprehension."""
+    outer = m.frame.scope
+    items = sequences.items_of(m, expressions.evaluate(m, clauses[0].iter))
+    scope = m.heap.new_store(Scope(outer.module, outer))
+    scope[COMPREHENSION] = True
+
+    def summary(make: Callable[[], list[Value]], optional: bool) -> list[Value]:
+        made: list[Value] = []
+        scope[COMPREHENSION] = False
+        _perhaps(m, lambda: made.extend(make()), optional)
+        optional = optional or any(type(item) is Many and item.optional for item in made)
+        return [Many(sequences.any_item(made), optional)] if made else []
+
+    def one(depth: int, item: Value, passed: int = 0) -> list[Value]:
+        m.spend()
+        clause = clauses[depth]
+        if not passed:
+            statements.assign(m, clause.target, element_of(item))
+        for number, test in enumerate(clause.ifs[passed:], passed + 1):
+            truth = expressions.condition(m, test)
+            if isinstance(truth, Maybe):
+                return summary(partial(filtered, truth, depth, item, number), optional=True)
+            if not truth:
+                return []
+        if depth + 1 == len(clauses):
+            return [element()]
+        inner = expressions.evaluate(m, clauses[depth + 1].iter)
+        return over(depth + 1, sequences.items_of(m, inner))
+
+    def filtered(truth: Maybe, depth: int, item: Value, passed: int) -> list[Value]:
+        m.facts.assume(truth, True)
+        return one(depth, item, passed)
+
+    def over(depth: int, items: list[Value]) -> list[Value]:
+        results: list[Value] = []
+        fuel, built = m.fuel, m.built
+        for position, item in enumerate(items):
+            if fuel - m.fuel > _allowance(m, m.built != built or _has_layer(item)):
+                rest = Many(sequences.any_item(items[position:]))
+                return results + summary(partial(one, depth, rest), optional=False)
+            if type(item) in RUNS:
+                optional = type(item) is Many and item.optional
+                results += summary(partial(one, depth, item), optional)
+            else:
+                results += one(depth, item)
+        return results
+
+    with m.inside(scope):
+        return over(0, items)

@@ -1,0 +1,58 @@
+"""The tables of outside functions and classes that the interpreter implements itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from modkit.shapes.domain.objects import Descriptor
+from modkit.shapes.domain.values import UNKNOWN, Native, Value
+
+_F = TypeVar("_F", bound=Callable[..., Value])
+
+
+class Builtin(Native):
+    """A function that is given the machine, and the program's values just as they are.
+
+    Unless it takes ``spread`` arguments, a call with an unknown number of them is not followed.
+    """
+
+    __slots__ = ("spread",)
+
+    def __init__(self, function: Callable[..., Value], spread: bool = False) -> None:
+        super().__init__(function)
+        self.spread = spread
+
+
+BUILTINS: dict[str, Builtin] = {}
+CLASSES: dict[str, dict[str, Callable[..., Value]]] = {}
+"""The methods of each of modkit's classes whose source is not read."""
+
+
+def implements(home: str, names: str, spread: bool = False) -> Callable[[_F], _F]:
+    """Enter a function in the table: ``@implements("builtins", "min max")``."""
+
+    def enter(function: _F) -> _F:
+        BUILTINS.update({f"{home}.{name}": Builtin(function, spread) for name in names.split()})
+        return function
+
+    return enter
+
+
+def method(function: Callable[..., Value]) -> Descriptor:
+    """A function as a method of an interpreted class."""
+    return Descriptor("method", Builtin(function, spread=True))
+
+
+def identity(m: object, value: Value, /, *args: Value, **kwargs: Value) -> Value:
+    """Gives back its first argument."""
+    return value
+
+
+def ignore(m: object, /, *args: Value, **kwargs: Value) -> None:
+    """Has no effect that matters to shapes."""
+
+
+def opaque(m: object, /, *args: Value, **kwargs: Value) -> Value:
+    """Changes nothing, and gives something that is not known."""
+    return UNKNOWN

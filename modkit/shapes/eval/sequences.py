@@ -1,0 +1,291 @@
+"""Iterating, unpacking and indexing sequences and dicts, parts of which may be unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from modkit.shapes import rules
+from modkit.shapes.domain import dims
+from modkit.shapes.domain.arrays import Array, Variadic, show
+from modkit.shapes.domain.dims import Dim, Sym
+from modkit.shapes.domain.dtypes import DType
+from modkit.shapes.domain.objects import (
+    ABSENT,
+    CONSTANTS,
+    OPEN,
+    PLAIN_NUMBERS,
+    RUNS,
+    Class,
+    Either,
+    Function,
+    Instance,
+    Iterator,
+    Many,
+    Members,
+    Text,
+    has_run,
+)
+from modkit.shapes.domain.values import UNKNOWN, External, Value
+from modkit.shapes.eval import attributes, external
+from modkit.shapes.rules.op import describe, least_rank
+from modkit.shapes.state import trees
+from modkit.shapes.state.display import display
+from modkit.shapes.state.joins import element_of, join_all
+
+if TYPE_CHECKING:
+    from modkit.shapes.state.machine import Machine
+
+LONGEST = 2048
+"""A longer sequence is summarised, and its length is lost."""
+
+
+def items_of(m: Machine, value: Value) -> list[Value]:
+    """What iterating over a value gives. A run stands for any number of items."""
+    match value:
+        case Members() if len(value) > 1:
+            return [Many(any_item(value))]
+        case tuple() | list():
+            return list(value)
+        case range():
+            return [Many(dims.unknown_int())] if value[LONGEST:] else list(value)
+        case str():
+            return list(value) if len(value) <= LONGEST else [Many(Text())]
+        case dict():
+            return [Many(UNKNOWN, optional=True) if key is OPEN else key for key in value]
+        case Iterator():
+            if value.failure is not None:
+                raise value.failure
+            items = list(value.items)
+            m.heap.edit(value.items)
+            # A loop may leave early, so the rest is not known to be used up.
+            value.items[:] = [Many(any_item(items), optional=True)] if items else []
+            return items
+        case Array():
+            return _rows(m, value)
+        case Either():
+            return list(m.each_option(value, lambda option: tuple(items_of(m, option))))
+        case Instance():
+            method = attributes.special(m, value, "__iter__")
+            if method is not ABSENT:
+                result = m.call(method)
+                return [Many(UNKNOWN)] if result is value else items_of(m, result)
+        case _ if type(value) in PLAIN_NUMBERS:
+            m.fail(f"cannot iterate over the number {value}")
+    return [Many(UNKNOWN)]
+
+
+def _rows(m: Machine, array: Array) -> list[Value]:
+    if not array.shape:
+        m.fail("cannot iterate over an array of shape ()", array)
+    count = array.shape[0]
+    item = external.run(m, rules.index, array, dims.unknown_size())
+    return [item] * count if isinstance(count, int) and count <= LONGEST else [Many(item)]
+
+
+def any_item(items: Sequence[Value]) -> Value:
+    """What is known of any one item."""
+    return join_all(map(element_of, items)) if items else UNKNOWN
+
+
+def length(m: Machine, value: Value) -> Value:
+    """``len(value)``."""
+    match value:
+        case tuple() | list():
+            return dims.total(_count(m, item) for item in value) if has_run(value) else len(value)
+        case dict() if OPEN not in value:
+            return len(value)
+        case str() | bytes():
+            return len(value)
+        case range() if not value[2**31 :]:
+            return len(value)
+        case Array():
+            if not value.shape:
+                m.fail("len needs an array with an axis, got ()", value)
+            return index(m, value.shape, 0)
+        case Either():
+            return m.each_option(value, lambda option: length(m, option))
+        case Instance() if (method := attributes.special(m, value, "__len__")) is not ABSENT:
+            return m.call(method)
+    return dims.unknown_size()
+
+
+def _count(m: Machine, item: Value) -> Dim:
+    if type(item) is Variadic:
+        return m.facts.rank_of(item)
+    return dims.unknown_size() if type(item) is Many else 1
+
+
+def unpack(m: Machine, value: Value, names: list[str], star: int | None) -> list[Value]:
+    """The values for the targets of an assignment, of which the one at ``star`` takes a list."""
+    items = items_of(m, value)
+    wanted = len(names) - (star is not None)
+    fixed = sum(type(item) not in RUNS for item in items)
+    if (fixed > wanted and star is None) or (fixed < wanted and fixed == len(items)):
+        shown = show(value.shape) if type(value) is Array else display(tuple(items))
+        about_shapes = all(type(item) in (int, Sym, Variadic) for item in items) or any(
+            type(item) is Array for item in items
+        )
+        message = f"cannot unpack {fixed} values into {wanted} names, from {shown}"
+        m.fail(message, value, reportable=about_shapes and bool(items))
+    if star is None:
+        return _spread(m, items, names)
+    after = len(names) - star - 1
+    items = _exposed(m, items, star, after)
+    runs = [position for position, item in enumerate(items) if type(item) in RUNS]
+    if runs and (runs[0] < star or len(items) - 1 - runs[-1] < after):
+        head = [index(m, items, position) for position in range(star)]
+        tail = [index(m, items, position) for position in range(-after, 0)]
+        return [*head, m.heap.new([Many(any_item(items))]), *tail]
+    end = len(items) - after
+    return [*items[:star], m.heap.new(items[star:end]), *items[end:]]
+
+
+def _spread(m: Machine, items: list[Value], names: list[str]) -> list[Value]:
+    runs = [position for position, item in enumerate(items) if type(item) in RUNS]
+    if not runs:
+        return items
+    if len(runs) > 1:
+        return [any_item(items) for _ in names]
+    at, count = runs[0], len(names) - len(items) + 1
+    middle: Sequence[Value] = [element_of(items[at]) for _ in range(count)]
+    if m.facts.is_open(items[at]):
+        middle = m.facts.new_sizes(["?"] * count if m.frame.is_library else names[at : at + count])
+        m.facts.learn(items[at], middle)
+    return [*items[:at], *middle, *items[at + 1 :]]
+
+
+def _exposed(m: Machine, items: Sequence[Value], front: int, back: int) -> list[Value]:
+    """Give a shape's first and last sizes names, where they can only be among its open axes."""
+    runs = [position for position, item in enumerate(items) if type(item) in RUNS]
+    if len(runs) != 1 or type(items[runs[0]]) is not Variadic:
+        return list(items)
+    at, axes = runs[0], items[runs[0]]
+    head, tail = items[:at], items[at + 1 :]
+    before, after = max(front - len(head), 0), max(back - len(tail), 0)
+    if not (before or after) or (before and len(tail) > back) or (after and len(head) > front):
+        return list(items)
+    if max(before, after) > 8:
+        return list(items)
+    if m.facts.is_open(axes):
+        sizes = m.facts.new_sizes("?" * (before + after))
+        middle = (*sizes[:before], m.facts.new_axes(), *sizes[before:])
+        m.facts.learn(axes, middle)
+        return [*head, *middle, *tail]
+    unknown = [dims.unknown_size() for _ in range(before + after)]
+    return [*head, *unknown[:before], Variadic(), *unknown[before:], *tail]
+
+
+def index(m: Machine, items: Sequence[Value], key: Value) -> Value:
+    """``items[key]``, for a tuple or a list."""
+    if type(key) is slice:
+        part = _slice(m, items, key)
+        return m.heap.new(part) if isinstance(items, list) else tuple(part)
+    if not isinstance(key, int):
+        check_position(m, key)
+        return any_item(items) if type(key) is Sym else UNKNOWN
+    if not has_run(items):
+        if -len(items) <= key < len(items):
+            return items[key]
+        is_shape = type(items) is tuple and all(type(item) in (int, Sym) for item in items)
+        in_layer = m.frame.layer is not None and bool(items)
+        m.fail(f"{display(items)} has no item {key}", reportable=is_shape or in_layer)
+    items = _exposed(m, items, max(key + 1, 0), max(-key, 0))
+    ordered, distance = (items, key) if key >= 0 else (items[::-1], ~key)
+    if not has_run(ordered[: distance + 1]):
+        return ordered[distance]
+    first = next(position for position, item in enumerate(ordered) if type(item) in RUNS)
+    return any_item(ordered[first:])
+
+
+def check_position(m: Machine, key: Value) -> None:
+    """Fail if this cannot be a position in a tuple or a list."""
+    if type(key) in (str, float, tuple, list) or (type(key) is Array and least_rank(key.shape)):
+        m.fail(f"a position in a list or a tuple must be an integer, got {describe(key)}", key)
+
+
+def _slice(m: Machine, items: Sequence[Value], key: slice) -> list[Value]:
+    bounds = (key.start, key.stop, key.step)
+    if not all(bound is None or isinstance(bound, int) for bound in bounds) or key.step == 0:
+        return _some_of(items)
+    if not has_run(items):
+        return list(items[key])
+    if key.step == -1 and key.start is None and key.stop is None:
+        return [Variadic() if type(item) is Variadic else item for item in items[::-1]]
+    if key.step not in (None, 1):
+        return _some_of(items)
+    ends = [bound for bound in bounds[:2] if bound]
+    front, back = max([0, *ends]), -min([0, *ends])
+    items = _exposed(m, items, front, back)
+    if has_run(items[:front]) or has_run(items[len(items) - back :]):
+        return _some_of(items)
+    return list(items[key])
+
+
+def _some_of(items: Sequence[Value]) -> list[Value]:
+    if items and all(type(item) in (int, Sym, Variadic) for item in items):
+        return [Many(dims.unknown_int())]
+    return [Many(any_item(items), optional=True)] if items else []
+
+
+def is_key(value: Value) -> bool:
+    """Whether a value is known well enough to be looked up in a dict."""
+    if type(value) is tuple:
+        return all(map(is_key, value))
+    return type(value) in CONSTANTS or type(value) in (Class, Function, External, DType)
+
+
+def lookup(entries: dict[Value, Value], key: Value) -> tuple[Value, bool]:
+    """What a dict may hold under a key, or ``ABSENT``; and whether that is certain."""
+    if not is_key(key):
+        return (join_all(entries.values()), False) if entries else (ABSENT, True)
+    if key in entries:
+        return entries[key], True
+    return (element_of(Many(entries[OPEN])), False) if OPEN in entries else (ABSENT, True)
+
+
+def store(m: Machine, container: Value, key: Value, value: Value) -> None:
+    """``container[key] = value``."""
+    match container:
+        case dict():
+            m.heap.edit(container)
+            if is_key(key):
+                container[key] = value
+                return
+            for old in container:
+                container[old] = join_all((container[old], value))
+            container.setdefault(OPEN, value)
+        case list():
+            m.heap.edit(container)
+            _store_item(m, container, key, value)
+        case Either():
+            m.each_option(container, lambda option: store(m, option, key, value))
+        case Instance() if (
+            method := attributes.special(m, container, "__setitem__")
+        ) is not ABSENT:
+            m.call(method, key, value)
+        case Array():
+            if container.host:
+                external.run(m, rules.assign, container, key, value)
+        case _:
+            trees.forget(m, container, value)
+
+
+def _store_item(m: Machine, items: list[Value], key: Value, value: Value) -> None:
+    if type(key) is slice:
+        new = items_of(m, value)
+        known = all(bound is None or type(bound) is int for bound in (key.start, key.stop))
+        if known and key.step is None and not has_run(items):
+            items[key] = new
+        else:
+            items[:] = [Many(any_item([*items, *new]))]
+    elif (
+        isinstance(key, int)
+        and -len(items) <= key < len(items)
+        and not has_run(items[: key + 1] if key >= 0 else items[key:])
+    ):
+        items[key] = value
+    else:
+        for position, item in enumerate(items):
+            joined = join_all((element_of(item), value))
+            items[position] = Many(joined) if type(item) in RUNS else joined

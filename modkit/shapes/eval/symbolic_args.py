@@ -1,0 +1,166 @@
+"""The most general arguments that a function's annotations allow."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from modkit.shapes.domain import dims, specs
+from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.objects import ABSENT, OPEN, Class, Either, Function, Many, Maybe, Text
+from modkit.shapes.domain.sources import bound_names, own_nodes
+from modkit.shapes.domain.values import UNKNOWN, Scalar, Value
+from modkit.shapes.eval import classes, contracts, expressions
+from modkit.shapes.state.facts import Origin
+
+if TYPE_CHECKING:
+    from modkit.shapes.eval.contracts import Declared
+    from modkit.shapes.state.machine import Machine
+
+
+class Arguments(NamedTuple):
+    """The arguments of a call."""
+
+    args: list[Value]
+    kwargs: dict[str, Value]
+
+
+def general_arguments(
+    m: Machine, function: Function, given: Sequence[Value], constructs: Class | None = None
+) -> Arguments:
+    """Values for the parameters after those ``given``, which stand for any that may be passed.
+
+    The integers that a constructor takes are the parameters of the class that it ``constructs``.
+    """
+    origin = Origin("parameter", constructs) if constructs else Origin("argument")
+    names = contracts.names_for(given[0], function.owner) if given else {}
+    arguments, guesses = function.node.args, _kinds_by_use(m, function)
+    positional = len(arguments.posonlyargs) + len(arguments.args)
+    result = Arguments([], {})
+    for position, (name, declaration) in enumerate(contracts.parameters(m, function)):
+        if position < len(given):
+            continue
+        default = function.defaults.get(name, ABSENT)
+        if name in guesses:
+            declaration = contracts.Declared(guesses[name])
+        value = _general(m, declaration, name, default, origin, names)
+        if position < positional:
+            result.args.append(value)
+        else:
+            result.kwargs[name] = value
+    if arguments.vararg is not None:
+        result.args.append(Many(UNKNOWN, optional=True))
+    if arguments.kwarg is not None:
+        result.kwargs[OPEN] = UNKNOWN
+    return result
+
+
+def general_fields(m: Machine, cls: Class, origin: Origin, depth: int = 0) -> dict[str, Value]:
+    """Likewise for the fields of a dataclass or a named tuple."""
+    values: dict[str, Value] = {}
+    names: dict[str, Value] = {}
+    for name, field in (classes.fields_of(cls) or {}).items():
+        if field.in_init:
+            declaration = contracts.declared(m, *field.annotation or (None, cls.scope))
+            values[name] = _general(m, declaration, name, field.default, origin, names, depth)
+    return values
+
+
+def _general(
+    m: Machine,
+    declaration: Declared,
+    name: str,
+    default: Value,
+    origin: Origin,
+    names: dict[str, Value],
+    depth: int = 0,
+) -> Value:
+    def part(declared: Declared, label: str) -> Value:
+        return _general(m, declared, label, ABSENT, origin, names, depth + 1)
+
+    if default is None and declaration.kind != "optional":
+        declaration = contracts.Declared("optional", (declaration,))
+    match declaration.kind:
+        case "int":
+            # A symbol stands for a size, which is at least 1.
+            is_size = type(default) is not int or default > 0
+            return dims.symbol(name, origin) if is_size else dims.unknown_int()
+        case "bool" | "str" | "float":
+            return {"bool": Maybe(), "str": Text()}.get(declaration.kind, Scalar(float))
+        case "array":
+            return _array(m, declaration, names)
+        case "optional":
+            value = part(declaration.parts[0], name)
+            return value if value is UNKNOWN else Either((None, value))
+        case "tuple":
+            return tuple(part(each, f"{name}[{i}]") for i, each in enumerate(declaration.parts))
+        case "sequence":
+            kind = declaration.parts[0].kind
+            return UNKNOWN if kind != "int" else (Many(dims.unknown_int()),)
+        case "class" if depth < 4 and (cls := declaration.cls) is not None:
+            # Any other class may be a subclass that does something else.
+            if classes.fields_of(cls) and not cls.is_module and not cls.opaque:
+                return m.call(cls, **general_fields(m, cls, origin, depth + 1))
+    return UNKNOWN
+
+
+def _array(m: Machine, declaration: Declared, names: dict[str, Value]) -> Array:
+    shape: list[Value] = []
+    for axis in specs.parse("..." if declaration.spec is None else declaration.spec) or ():
+        if axis.variadic:
+            axes = (m.facts.new_axes(axis.name.lstrip("*")),)
+            shape += names.setdefault(axis.name, axes) if axis.name else axes
+        elif axis.may_be_one:
+            shape.append(dims.unknown_size())
+        elif axis.name:
+            shape.append(names.setdefault(axis.name, dims.symbol(axis.name, Origin("named"))))
+        else:
+            size = axis.size(names)
+            shape += m.facts.new_sizes("?") if size is None else [size]
+    return Array(shape, declaration.dtype, host=declaration.host)
+
+
+def _kinds_by_use(m: Machine, function: Function) -> dict[str, str]:
+    """Which parameters with no annotation are used as only an array, or only a size, can be."""
+    arguments = function.node.args
+    bare = {arg.arg for arg in (*arguments.args, *arguments.kwonlyargs) if arg.annotation is None}
+    kinds: dict[str, str] = {}
+    operands, inputs, rebound = set(), set(), set()
+    for node in own_nodes(function.node) if bare - {"self"} else ():
+        match node:
+            case ast.Attribute(value=ast.Name(id=name), attr="shape" | "ndim" | "reshape"):
+                kinds[name] = "array"
+            case ast.BinOp():
+                operands |= {getattr(node.left, "id", ""), getattr(node.right, "id", "")}
+            case ast.Call() if function.name == "__init__":
+                kinds |= dict.fromkeys(_passed_as_integers(m, function, node), "int")
+            case ast.Call(func=ast.Attribute(value=ast.Name(id="self")), args=[ast.Name(id=name)]):
+                inputs.add(name)
+            case ast.Assign(value=ast.Subscript() | ast.Attribute() | ast.Name() | ast.IfExp()):
+                rebound |= bound_names(node)  # As in ``x = x["image"]``: it came as something else.
+    kinds |= dict.fromkeys(operands & inputs, "array")
+    return {name: kind for name, kind in kinds.items() if name in bare - rebound}
+
+
+def _passed_as_integers(m: Machine, function: Function, call: ast.Call) -> list[str]:
+    target = _constructor(m, function, call.func)
+    declared = dict(list(contracts.parameters(m, target))[1:]) if target else {}
+    passed = [*zip(declared, call.args, strict=False), *((k.arg, k.value) for k in call.keywords)]
+    return [
+        value.id
+        for name, value in passed
+        if isinstance(value, ast.Name) and name in declared and declared[name].kind == "int"
+    ]
+
+
+def _constructor(m: Machine, function: Function, callee: ast.expr) -> Function | None:
+    root = callee
+    while isinstance(root, ast.Attribute):
+        root = root.value
+    if not isinstance(root, ast.Name) or root.id not in function.module.source.bindings:
+        return None
+    with m.inside(function.scope):
+        cls = expressions.evaluate(m, callee)
+    found = cls.find("__init__") if type(cls) is Class else None
+    return found if type(found) is Function else None

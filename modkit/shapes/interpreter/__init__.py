@@ -1,1 +1,0 @@
-"""The abstract interpreter: Python's semantics over values that are only partly known."""

@@ -1,0 +1,181 @@
+"""What the present path has shown about symbolic sizes, ranks and undecided values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+from modkit.shapes.domain import dims
+from modkit.shapes.domain.arrays import Array, Variadic
+from modkit.shapes.domain.dims import Dim, Sym
+from modkit.shapes.domain.objects import Class, Either, Fact, Maybe, Store, Truth
+from modkit.shapes.domain.values import Value
+from modkit.shapes.state.heap import Heap
+from modkit.shapes.state.joins import is_vague
+
+
+class Origin(NamedTuple):
+    """Where a symbol comes from. One with no origin is a size that was lost."""
+
+    role: Literal["rank", "axis", "named", "argument", "parameter"]
+    """When two are found equal, the one whose role comes first here is replaced."""
+    owner: Class | Variadic | None = None
+    """The class of a constructor's parameter, or the axes that a rank counts."""
+
+
+_ROLES = ("rank", "axis", "named", "argument", "parameter")
+RESOLVABLE = frozenset({Sym, Array, tuple, Either, Maybe})
+
+
+def role_of(size: Value) -> str | None:
+    """The role of a bare symbol that has one."""
+    origin = dims.origin_of(size) if type(size) is Sym and size in dims.symbols(size) else None
+    return origin.role if isinstance(origin, Origin) else None
+
+
+def parameter_pair(a: Dim, b: Dim) -> tuple[Sym, Sym] | None:
+    """The two constructor parameters whose being equal is what ``a == b`` comes to."""
+    difference = a - b
+    found = sorted(dims.symbols(difference), key=str)
+    if len(found) != 2 or any(role_of(symbol) != "parameter" for symbol in found):
+        return None
+    first, second = found
+    return (
+        (first, second)
+        if isinstance(dims.divide_exactly(difference, first - second), int)
+        else None
+    )
+
+
+class Facts:
+    """The facts are slots of the heap, so that a merge keeps those that every path has."""
+
+    def __init__(self, heap: Heap, on_equal: Callable[[Dim, Dim], None]) -> None:
+        self.heap, self.on_equal = heap, on_equal
+        self.store = Store()
+        self.store.birth = -1
+        self.lessons = 0
+        """How often something has been learnt about sizes."""
+        self._ranks: dict[Variadic, Sym] = {}
+
+    def new_axes(self, name: str = "") -> Variadic:
+        """Axes of an input, about which a path can learn more."""
+        axes = Variadic(name)
+        self._ranks[axes] = dims.symbol("rank", Origin("rank", axes), low=0)
+        return axes
+
+    def is_open(self, item: Value) -> bool:
+        """Whether these are axes from `new_axes`."""
+        return type(item) is Variadic and item in self._ranks
+
+    def rank_of(self, axes: Variadic) -> Dim:
+        """How many axes these are."""
+        return self._ranks.get(axes) or dims.unknown_size()
+
+    def counted_by(self, size: Dim) -> Variadic | None:
+        """The axes on whose number a size depends, if it depends on nothing else."""
+        origins = [dims.origin_of(symbol) for symbol in dims.symbols(size)]
+        owner = origins[0].owner if len(origins) == 1 and isinstance(origins[0], Origin) else None
+        return owner if isinstance(owner, Variadic) else None
+
+    def resolve(self, value: Value) -> Value:
+        """A value, with all that is known of it filled in."""
+        kind = type(value)
+        if kind not in RESOLVABLE or not self.store:
+            return value
+        if kind is Sym:
+            if self.store.keys().isdisjoint(dims.symbols(value)):
+                return value
+            known = {s: self.resolve(self.store[s]) for s in dims.symbols(value) if s in self.store}
+            return dims.substitute(value, known)
+        if kind is Array:
+            shape = self.resolve(value.shape)
+            return value if shape is value.shape else value.replace(shape)
+        if kind is not tuple:
+            return self.resolve(self.store[value]) if value in self.store else value
+        items: list[Value] = []
+        changed = False
+        for item in value:
+            if type(item) is Variadic and item in self.store:
+                items += self.resolve(self.store[item])
+                changed = True
+            else:
+                items.append(self.resolve(item) if type(item) in RESOLVABLE else item)
+                changed = changed or items[-1] is not item
+        return tuple(items) if changed else value
+
+    def size(self, size: Dim) -> Dim:
+        """`resolve`, for a size."""
+        resolved: Dim = self.resolve(size)
+        return resolved
+
+    def equal(self, a: Dim, b: Dim) -> Truth:
+        """Whether two resolved sizes are equal."""
+        if a == b:
+            return True
+        if type(a) is not Sym and type(b) is not Sym:
+            return False
+        if is_vague(a) or is_vague(b):
+            return Maybe()
+        if dims.equal(a, b) is False or _unequal_key(a, b) in self.store:
+            return False
+        return Maybe(((a, b, True),), ((a, b, False),))
+
+    def assume(self, condition: Maybe, outcome: bool) -> None:
+        """Go on along the path on which an undecided condition came out this way."""
+        self.heap.set(self.store, condition, outcome)
+        for fact in condition.if_true if outcome else condition.if_false:
+            self.learn(*fact)
+
+    def learn(self, a: Value, b: Value, equal: bool = True) -> None:
+        """Record that two sizes are equal or not, or what some axes or options came out as."""
+        self.lessons += type(a) not in (Either, Maybe)
+        if type(a) is Variadic:
+            self._learn_axes(a, b)
+        elif type(a) in (Either, Maybe):
+            self.heap.set(self.store, a, b)
+        elif not equal:
+            self.heap.set(self.store, _unequal_key(self.resolve(a), self.resolve(b)), False)
+        else:
+            self._learn_size(self.resolve(a), self.resolve(b))
+
+    def since(self, mark: int) -> tuple[Fact, ...]:
+        """The equalities learnt since a mark of the heap."""
+        keys = [key for target, key, _ in self.heap.trail[mark:] if target is self.store]
+        kept = [key for key in keys if type(key) in (Sym, Variadic) and role_of(key) != "rank"]
+        return tuple((key, self.store[key], True) for key in kept if key in self.store)
+
+    def new_sizes(self, names: Sequence[str]) -> tuple[Sym, ...]:
+        """Sizes for axes of an input that come to light."""
+        return tuple(dims.symbol(name, Origin("axis")) for name in names)
+
+    def _learn_axes(self, axes: Variadic, sizes: tuple[Value, ...]) -> None:
+        sizes = self.resolve(sizes)
+        if axes in self._ranks and axes not in self.store and axes not in sizes:
+            self.heap.set(self.store, axes, sizes)
+            count = dims.total(self.rank_of(s) if type(s) is Variadic else 1 for s in sizes)
+            self.heap.set(self.store, self._ranks[axes], count)
+
+    def _learn_size(self, a: Dim, b: Dim) -> None:
+        if a == b or is_vague(a) or is_vague(b):
+            return
+        self.on_equal(a, b)
+        for symbol in sorted(dims.symbols(a - b), key=_precedence):
+            size = dims.solve(a, b, symbol)
+            origin = dims.origin_of(symbol)
+            assert isinstance(origin, Origin)
+            if isinstance(origin.owner, Variadic):
+                if isinstance(size, int) and 0 <= size <= 32:
+                    self._learn_axes(origin.owner, self.new_sizes("?" * size))
+                return
+            if size is not None and dims.less(size, 0) is not True:
+                self.heap.set(self.store, symbol, size)
+                return
+
+
+def _precedence(symbol: Sym) -> tuple[int, str]:
+    return _ROLES.index(role_of(symbol) or "rank"), str(symbol)
+
+
+def _unequal_key(a: Dim, b: Dim) -> tuple[str, frozenset[Dim]]:
+    return "unequal", frozenset((a - b, b - a))

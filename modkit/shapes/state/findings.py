@@ -1,0 +1,200 @@
+"""Collects what the passes find, and reports each mistake once, on the line that is to blame."""
+
+from __future__ import annotations
+
+import ast
+import traceback
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from modkit.shapes.domain import dims
+from modkit.shapes.domain.arrays import Array, Variadic, show
+from modkit.shapes.domain.dims import Dim, Sym
+from modkit.shapes.domain.objects import Class, Either, Instance, Site
+from modkit.shapes.domain.report import Finding, Note
+from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.state.display import quote
+from modkit.shapes.state.facts import Facts, Origin
+from modkit.shapes.state.failures import Failure
+from modkit.shapes.state.joins import is_vague
+
+
+class _Mistake(NamedTuple):
+    chain: tuple[Site, ...]
+    message: str
+    notes: tuple[Note, ...]
+    blamed: int
+    callee: Value
+
+    def explains(self, other: _Mistake) -> bool:
+        """Whether the other is this mistake again, reached from further out."""
+        return other.chain[-len(self.chain) :] == self.chain
+
+
+class Findings:
+    """The findings about the file at ``path``."""
+
+    def __init__(self, path: str, wants_unknown: bool) -> None:
+        self.path, self.wants_unknown = path, wants_unknown
+        self.faults: list[str] = []
+        self.related: set[frozenset[Dim]] = set()
+        """Pairs of sizes that the code compares or broadcasts, and so knows may differ."""
+        self.compared: set[frozenset[Dim]] = set()
+        self.worked: set[Value] = set()
+        """Each function, with its layer, that some call has got through."""
+        self.unused: set[ast.expr] = set()
+        self.makers: dict[Value, Instance] = {}
+        """For each shape, the first of modkit's layers to have produced it."""
+        self._failures: list[_Mistake] = []
+        self._assumptions: list[tuple[tuple[Sym, Sym], _Mistake]] = []
+        self._constructions: dict[Class, list[dict[str, Dim]]] = {}
+        self._suspects: dict[ast.expr | ast.stmt, str] = {}
+        self._revealed: dict[ast.expr | ast.stmt, list[tuple[bool, str]]] = {}
+        self._doubts: dict[ast.expr | ast.stmt, str] = {}
+        self._lost: dict[ast.expr, bool] = {}
+
+    def failed(self, failure: Failure) -> None:
+        """A line fails whenever it runs."""
+        self._failures += self._mistake(failure)
+
+    def assumed(self, pair: tuple[Sym, Sym], otherwise: Failure) -> None:
+        """A line works only if two constructor parameters are equal."""
+        if frozenset(pair) not in self.compared:
+            self._assumptions += [(pair, mistake) for mistake in self._mistake(otherwise)]
+
+    def _mistake(self, failure: Failure) -> list[_Mistake]:
+        if not failure.chain or failure.chain[0].path != self.path:
+            return []
+        notes = tuple(failure.notes(self.makers))
+        return [
+            _Mistake(failure.chain, failure.message(), notes, failure.blamed(), failure.callee())
+        ]
+
+    def _finding(self, mistake: _Mistake, code: str, message: str, blamed: int) -> Finding:
+        chain, notes = mistake.chain, list(mistake.notes)
+        while chain[blamed].path != self.path:
+            blamed -= 1
+        if blamed < len(chain) - 1:
+            path, node = chain[-1]
+            notes.insert(0, Note(path, node.lineno, f"it fails at {quote(node)}"))
+        if blamed > 0:
+            path, node = chain[0]
+            notes.append(Note(path, node.lineno, f"it is reached from {quote(node)}"))
+        return _at(chain[blamed].node, code, message, tuple(notes))
+
+    def constructed(self, cls: Class, facts: Facts, sizes: dict[str, Dim]) -> None:
+        """A class is constructed with these sizes."""
+        resolved = {name: facts.resolve(size) for name, size in sizes.items()}
+        self._constructions.setdefault(cls, []).append(resolved)
+
+    def instances(self, cls: Class) -> int:
+        """How often a class has been constructed."""
+        return len(self._constructions.get(cls, ()))
+
+    def suspect(self, chain: tuple[Site, ...], message: str) -> None:
+        """An operation runs, and is almost surely wrong."""
+        if chain and chain[-1].path == self.path:
+            self._suspects.setdefault(chain[-1].node, message)
+
+    def reveal(self, node: ast.expr | ast.stmt, value: Value) -> None:
+        """``reveal_shape`` is given this value."""
+        self._revealed.setdefault(node, []).append((_is_known(value), _described(value)))
+
+    def asserted(self, node: ast.expr | ast.stmt, doubt: str) -> None:
+        """``assert_shape`` is reached. It is in doubt only if every visit leaves it so."""
+        if self._doubts.get(node) != "":
+            self._doubts[node] = doubt
+
+    def watch(self, node: ast.expr, result: Value, operands: Iterable[Value]) -> None:
+        """An operation gives a result. It loses a shape if it never keeps one that it was given."""
+        given = list(_leaves(operands))
+        if any(type(value) is Array for value in given) and all(map(_is_known, given)):
+            arrays = [leaf for leaf in _leaves([result]) if leaf is UNKNOWN or type(leaf) is Array]
+            self._lost[node] = self._lost.get(node, True) and not _is_known(arrays)
+
+    def fault(self, error: Exception) -> None:
+        """The checker itself has failed."""
+        self.faults.append("".join(traceback.format_exception(error, limit=-6)))
+
+    def collect(self) -> tuple[Finding, ...]:
+        """Everything found, in the order of the lines."""
+        found = {*self._mistakes()}
+        found |= {_at(node, "shape-suspect", text) for node, text in self._suspects.items()}
+        found |= {_at(node, "shape", doubt) for node, doubt in self._doubts.items() if doubt}
+        for node, seen in self._revealed.items():
+            best = [text for known, text in seen if known] or [seen[0][1]]
+            text = " or ".join(list(dict.fromkeys(best))[:6])
+            found.add(_at(node, "shape", f"Revealed shape is {text}")._replace(severity="note"))
+        for node, lost in self._lost.items():
+            if lost and node not in self.unused:
+                found.add(_at(node, "shape-unknown", f"the shape of {quote(node)} is not known"))
+        return tuple(sorted(found))
+
+    def _mistakes(self) -> Iterable[Finding]:
+        failures = sorted(self._failures, key=lambda mistake: len(mistake.chain))
+        kept: list[_Mistake] = []
+        assumptions = [entry for entry in self._assumptions if not self._always_equal(*entry[0])]
+        assumptions.sort(key=lambda entry: len(entry[1].chain))
+        for failure in failures:
+            if any(earlier.explains(failure) for earlier in kept):
+                continue
+            blamed = 0 if failure.callee in self.worked else failure.blamed
+            # Where a class's own line takes too much for granted, its caller is not to blame.
+            cause = next((a for _, a in assumptions if a.explains(failure)), None)
+            if cause is not None:
+                blamed = max(blamed, len(failure.chain) - len(cause.chain))
+            kept.append(failure._replace(chain=failure.chain[blamed:]))
+            yield self._finding(failure, "shape", failure.message, blamed)
+        for (a, b), assumption in assumptions:
+            if not any(k.explains(assumption) or assumption.explains(k) for k in kept):
+                kept.append(assumption)
+                text = f"this works only if {a} == {b}"
+                text += f": {assumption.message}" if assumption.message.strip(": ") else ""
+                yield self._finding(assumption, "shape-assumes", text, 0)
+
+    def _always_equal(self, a: Sym, b: Sym) -> bool:
+        """Whether the file constructs the class, and never with these two known to differ."""
+        origin = dims.origin_of(a)
+        assert isinstance(origin, Origin)
+        assert isinstance(origin.owner, Class)
+        constructions = self._constructions.get(origin.owner, [])
+        return bool(constructions) and not any(
+            str(a) in sizes
+            and str(b) in sizes
+            and dims.equal(sizes[str(a)], sizes[str(b)]) is False
+            for sizes in constructions
+        )
+
+
+def _at(
+    node: ast.expr | ast.stmt, code: str, message: str, notes: tuple[Note, ...] = ()
+) -> Finding:
+    return Finding(node.lineno, node.col_offset, code, message, "error", notes)
+
+
+def _leaves(values: Iterable[Value], depth: int = 0) -> Iterable[Value]:
+    for value in values:
+        if isinstance(value, tuple | list) and depth < 4:
+            yield from _leaves(value, depth + 1)
+        else:
+            yield value
+
+
+def _is_known(value: Value) -> bool:
+    return not any(
+        leaf is UNKNOWN
+        or type(leaf) is Either
+        or (type(leaf) is Variadic and not leaf.name)
+        or (type(leaf) is Sym and (is_vague(leaf) or "?" in str(leaf)))
+        or (type(leaf) is Array and not _is_known(leaf.shape))
+        for leaf in _leaves([value])
+    )
+
+
+def _described(value: Value, depth: int = 0) -> str:
+    if isinstance(value, tuple | list) and depth < 4:
+        return f"[{', '.join(_described(item, depth + 1) for item in value)}]"
+    if type(value) is not Array:
+        return "None" if value is None else "unknown"
+    shape = show(dims.unknown_size() if "?" in str(size) else size for size in value.shape)
+    return shape if value.dtype.kind == "?" else f"{shape} {value.dtype}"

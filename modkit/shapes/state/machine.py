@@ -1,0 +1,360 @@
+"""The interpreter's state, and how it follows several paths at once."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Final, NoReturn
+
+from modkit.shapes.domain import dims
+from modkit.shapes.domain.context import Mismatch
+from modkit.shapes.domain.dims import Dim
+from modkit.shapes.domain.objects import (
+    ABSENT,
+    Class,
+    Either,
+    Error,
+    Function,
+    Instance,
+    Marker,
+    Maybe,
+    Namespace,
+    Scope,
+    Site,
+    Truth,
+)
+from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.state import trees
+from modkit.shapes.state.coverage import Coverage
+from modkit.shapes.state.facts import Facts, parameter_pair
+from modkit.shapes.state.failures import Failure
+from modkit.shapes.state.heap import WHOLE, Heap, State
+from modkit.shapes.state.joins import Joiner, is_vague, join_all
+
+if TYPE_CHECKING:
+    from modkit.shapes.eval.imports import Modules
+    from modkit.shapes.state.findings import Findings
+
+RETURN: Final = Marker("return")
+BREAK: Final = Marker("break")
+CONTINUE: Final = Marker("continue")
+GONE: Final = Marker("gone")
+"""Every path has jumped, and waits at its `Landing`."""
+
+
+class OutOfFuel(Exception):
+    """An entry point has taken all the steps that it may."""
+
+
+class Landing:
+    """The end of a call, a loop or an iteration, where the paths that jumped to it meet."""
+
+    __slots__ = ("mark", "states", "values")
+
+    def __init__(self, mark: int) -> None:
+        self.mark = mark
+        self.states: list[State] = []
+        self.values: list[Value] = []
+
+
+class Loop:
+    """A loop that is running. ``doubt`` is its frame's when it began."""
+
+    def __init__(self, mark: int, doubt: int) -> None:
+        self.breaks, self.continues, self.doubt = Landing(mark), Landing(mark), doubt
+
+
+class Frame:
+    """A running function, or the top level of a module.
+
+    A ``root`` frame has no caller to blame, so failures that reach it are reported there.
+    """
+
+    def __init__(self, scope: Scope, mark: int, function: Function | None = None) -> None:
+        self.scope, self.function, self.is_library = scope, function, scope.module.is_library
+        self.returns = Landing(mark)
+        self.loops: list[Loop] = []
+        self.node: ast.expr | ast.stmt | None = None
+        self.receiver: Value = None
+        self.layer: Instance | None = None
+        self.result: Value = None
+        self.inputs: list[tuple[Value, Value]] = []
+        """Each array argument as it was given, and as its annotation refined it."""
+        self.names: dict[str, Value] = {}
+        """The sizes that the names in its annotations stand for."""
+        self.root = False
+        self.doubt = 0
+        """How many undecided branches are open in this frame."""
+        self.summarising = 0
+        """How many loops of unknown length are open in it."""
+        self.catching = 0
+        self.measured = False
+        """Whether the last condition compared sizes or dtypes."""
+        self.guarded = False
+        """Whether there has been a condition at all."""
+        self.splits = False
+        """Whether a caller is ready to try each rank in turn."""
+
+    def can_report(self) -> bool:
+        """Whether a failure that has reached this frame happens whenever its line runs."""
+        return (
+            self.root
+            and not self.catching
+            and not any(
+                self.doubt > loop.doubt or loop.continues.states or loop.breaks.states
+                for loop in self.loops
+            )
+        )
+
+
+class Machine:
+    """The state of one check. It is also the `Context` that rules are given."""
+
+    def __init__(self, modules: Modules, findings: Findings, subject: Namespace) -> None:
+        self.modules, self.findings, self.subject = modules, findings, subject
+        self.heap = Heap()
+        self.facts = Facts(self.heap, self._on_equal)
+        self.frame = Frame(subject.scope, 0)
+        self.stack = [self.frame]
+        self.fuel = 0
+        self.definitions: list[Function | Class] = []
+        """What the checked module has defined at its top level, before any decorator."""
+        self.coverage = Coverage()
+        self.memo: dict[Value, Value] = {}
+        self.declarations: dict[ast.expr, Value] = {}
+        self.orders: dict[int, tuple[Value, list[Value]]] = {}
+        """For a dict of modkit's own whose keys are not known, its items in order."""
+        self.unsplit: set[Value] = set()
+        self.specimen: Instance | None = None
+        """The instance that is being checked with symbolic arguments."""
+        self.built = self.recursions = 0
+        self._refusal: Failure | None = None
+
+    def spend(self) -> None:
+        """Take a step, if there is fuel for one."""
+        self.fuel -= 1
+        if self.fuel < 0:
+            raise OutOfFuel
+
+    def failure(self, error: Error, reportable: bool = True) -> Failure:
+        """The program's raising of an error at the present place."""
+        return Failure(self, error, reportable)
+
+    def chain(self) -> tuple[Site, ...]:
+        """The user's lines that led here, from the innermost root."""
+        sites = []
+        for frame in reversed(self.stack):
+            if not frame.is_library and frame.node is not None:
+                sites.append(Site(frame.scope.module.source.path, frame.node))
+            if frame.root:
+                break
+        return tuple(reversed(sites))
+
+    def fail(self, message: str, *operands: Value, reportable: bool = True) -> NoReturn:
+        """The present operation fails, with an exception of some ordinary kind."""
+        failure = Failure(self, Error(None, message), reportable)
+        failure.operands = operands
+        raise failure
+
+    def push(self, frame: Frame) -> None:
+        """Enter a frame."""
+        self.stack.append(frame)
+        self.frame = frame
+
+    def pop(self) -> None:
+        """Leave the present frame."""
+        self.stack.pop()
+        self.frame = self.stack[-1]
+
+    @contextmanager
+    def inside(self, scope: Scope) -> Iterator[None]:
+        """Run in another scope of the present frame."""
+        frame, before = self.frame, self.frame.scope
+        frame.scope = scope
+        try:
+            yield
+        finally:
+            frame.scope = before
+
+    @contextmanager
+    def catching(self, active: bool) -> Iterator[None]:
+        """Run code whose failures the program may handle."""
+        frame = self.frame
+        frame.catching += active
+        try:
+            yield
+        finally:
+            frame.catching -= active
+
+    @contextmanager
+    def meant(self, active: bool) -> Iterator[None]:
+        """Run the path of a fork that the program is meant to take, as if it were in no doubt."""
+        frame = self.frame
+        frame.doubt -= active
+        try:
+            yield
+        finally:
+            frame.doubt += active
+
+    def branch(self, test: Truth, then: Callable[[], Value], other: Callable[[], Value]) -> Value:
+        """Take the side that a condition decides, or else both."""
+        if not isinstance(test, Maybe):
+            return then() if test else other()
+
+        def side(outcome: bool, run: Callable[[], Value]) -> Value:
+            self.facts.assume(test, outcome)
+            return run()
+
+        return self.fork([partial(side, True, then), partial(side, False, other)])
+
+    def each_option(self, value: Either, run: Callable[[Value], Value]) -> Value:
+        """Apply an operation to whichever value this is. None would fail, so it is left out."""
+        options = [option for option in value.options if option is not None]
+        if len(options) == 1:
+            return run(options[0])
+        return self.fork([partial(run, option) for option in options])
+
+    def fork(self, paths: Sequence[Callable[[], Value]], joiner: Joiner | None = None) -> Value:
+        """Follow each path from the present state, and go on from all that get through.
+
+        A path gives a value or a jump. The fork fails only if every path fails.
+        """
+        frame, heap = self.frame, self.heap
+        mark = heap.branch()
+        states: list[State] = []
+        values: list[Value] = []
+        failures: list[tuple[int, Failure]] = []
+        self._refusal = None
+        frame.doubt += 1
+        try:
+            for path in paths:
+                heap.rewind(mark)
+                fuel = self.fuel
+                try:
+                    value = path()
+                except Failure as failure:
+                    failures.append((fuel - self.fuel, failure))
+                    self._refusal = failure
+                    continue
+                if type(value) is Marker and value is not ABSENT:
+                    self.jump(value)
+                elif not values and path is paths[-1]:
+                    return value
+                else:
+                    values.append(self.facts.resolve(value) if type(value) is Either else value)
+                    states.append(heap.capture(mark))
+        finally:
+            frame.doubt -= 1
+            self._refusal = None
+        if len(failures) == len(paths):
+            # The path that got furthest passed the most guards, so its failure says the most.
+            raise max(failures, key=lambda entry: entry[0])[1]
+        if not values:
+            return GONE
+        return self._merge(mark, states, values, joiner or Joiner())
+
+    def jump(self, signal: Marker) -> None:
+        """Leave the present path waiting where its jump lands."""
+        frame = self.frame
+        if signal is RETURN:
+            self.wait(frame.returns, frame.result)
+        elif signal is not GONE:
+            self.wait(frame.loops[-1].breaks if signal is BREAK else frame.loops[-1].continues)
+
+    def wait(self, landing: Landing, value: Value = None) -> None:
+        """Add the present path to those that meet at a landing."""
+        landing.states.append(self.heap.capture(landing.mark))
+        landing.values.append(value)
+        self.fuel -= (len(self.heap.trail) - landing.mark) // 4
+
+    def land(self, landing: Landing) -> Value:
+        """Go on from all the paths that wait at a landing."""
+        states, values = landing.states, landing.values
+        landing.states, landing.values = [], []
+        return self._merge(landing.mark, states, values, Joiner())
+
+    def _merge(self, mark: int, states: list[State], values: list[Value], joiner: Joiner) -> Value:
+        """Make the heap what is known after any of these states, and join their values."""
+        self.fuel -= sum(len(state.slots) + len(state.born) // 4 for state in states)
+        joiner.born = set().union(*(state.born for state in states))
+        self.heap.merge(mark, states, partial(self._combine, joiner))
+        return reduce(joiner.join, values)
+
+    def _combine(
+        self, joiner: Joiner, target: Value, key: Value, candidates: list[tuple[State, Value]]
+    ) -> Value:
+        values = [value for _, value in candidates]
+        if target is self.facts.store:
+            assumed = type(key) is tuple and key[0] == "assumed"
+            agreed = all(v is not ABSENT and (assumed or v == values[0]) for v in values)
+            return values[0] if agreed else ABSENT
+        if key is WHOLE:
+            return reduce(joiner.items if isinstance(target, list) else joiner.entries, values)
+        for position, (state, value) in enumerate(candidates):
+            if type(value) is Either:
+                values[position] = state.slots.get((id(self.facts.store), value), (0, value))[1]
+        if type(target) is Scope:
+            values = [value for value in values if value is not ABSENT] or [ABSENT]
+        return reduce(joiner.join, values)
+
+    def _on_equal(self, a: Dim, b: Dim) -> None:
+        if self.frame.is_library:
+            self.assumes(a, b, self._refusal or "")
+
+    def assumes(self, a: Dim, b: Dim, otherwise: Failure | str) -> None:
+        """The code works only if ``a == b``. That counts if no other path does without it."""
+        pair = parameter_pair(a, b)
+        if pair is not None and ("assumed", pair) not in self.facts.store:
+            self.facts.lessons += 1
+            if isinstance(otherwise, str):
+                otherwise = self.failure(Error(None, otherwise))
+            self.heap.set(self.facts.store, ("assumed", pair), otherwise)
+
+    def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+        """Call any function value."""
+        from modkit.shapes.eval import calls
+
+        return calls.call(self, function, list(args), kwargs)
+
+    def require_equal(self, a: Dim, b: Dim, message: str) -> Dim:
+        """The operation needs ``a == b``. Fails, or learns that they are; gives the size."""
+        a, b = self.facts.resolve(a), self.facts.resolve(b)
+        equal = self.facts.equal(a, b)
+        if equal is False:
+            raise Mismatch(message)
+        if equal is not True:
+            self.assumes(a, b, message)
+            self.facts.learn(a, b)
+        return self.facts.size(b if is_vague(a) or isinstance(b, int) else a)
+
+    def broadcast(self, a: Dim, b: Dim, message: str) -> Dim:
+        """The operation needs ``a == b`` or either to be 1. Gives the broadcast size."""
+        a, b = self.facts.size(a), self.facts.size(b)
+        equal = self.facts.equal(a, b)
+        if equal is True:
+            return a
+        fixed = [size for size in (a, b) if self.facts.equal(size, 1) is False]
+        if equal is False and len(fixed) == 2:
+            raise Mismatch(message)
+        if parameter_pair(a, b):
+            self.assumes(a, b, message)
+        self.findings.related.add(frozenset((a, b)))
+        if a == 1 or b == 1:
+            return a * b
+        return min(fixed, key=lambda size: not isinstance(size, int), default=dims.unknown_size())
+
+    def suspect(self, message: str) -> None:
+        """Report an operation that runs, and is almost surely wrong."""
+        if not self.frame.is_library:
+            self.findings.suspect(self.chain(), message)
+
+    def join(self, a: Value, b: Value) -> Value:
+        """What is known of a value that is either ``a`` or ``b``."""
+        joined = join_all((a, b))
+        return UNKNOWN if type(joined) is Either else joined
+
+    def map_leaves(self, function: Callable[..., Value], tree: Value, *rest: Value) -> Value:
+        """``jax.tree.map``. An unknown part, or one whose structures differ, is a leaf."""
+        return trees.map_leaves(self, function, tree, rest)

@@ -1,0 +1,183 @@
+"""Walks over nested values: mapping a pytree, copying, and forgetting what others may change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from modkit.shapes.domain.arrays import Array, unknown_array
+from modkit.shapes.domain.objects import (
+    OPEN,
+    Cell,
+    Class,
+    Descriptor,
+    Either,
+    Function,
+    Instance,
+    Iterator,
+    Many,
+    Members,
+    Partial,
+    Row,
+    Scope,
+    Store,
+    has_run,
+    row,
+)
+from modkit.shapes.domain.sources import Writes, writes_of
+from modkit.shapes.domain.values import UNKNOWN, Value
+
+if TYPE_CHECKING:
+    from modkit.shapes.state.machine import Machine
+
+_CONTAINERS = (tuple, list, dict, Row)
+
+
+def map_leaves(
+    m: Machine, function: Callable[..., Value], tree: Value, rest: Sequence[Value]
+) -> Value:
+    """``jax.tree.map``. A part whose structure is unknown, or differs, is one unknown leaf."""
+    m.spend()
+    if tree is None:
+        return None
+    if type(tree) is Instance and (tree.cls.is_module or tree.cls.is_holder) and not rest:
+        return copy(m, tree, lambda cell: _mapped_cell(function, cell))
+    if type(tree) not in _CONTAINERS:
+        leaves = [leaf if _is_leaf(leaf) else UNKNOWN for leaf in (tree, *rest)]
+        result = function(*map(m.facts.resolve, leaves))
+        return result if _is_leaf(tree) else UNKNOWN
+    rest = [other if _same_node(tree, other) else UNKNOWN for other in rest]
+    if OPEN in tree if type(tree) is dict else has_run(tree):
+        function(UNKNOWN, *[UNKNOWN for _ in rest])
+        return UNKNOWN
+    keys = list(tree if type(tree) is dict else range(len(tree)))
+    children = [
+        map_leaves(m, function, tree[key], [o if o is UNKNOWN else o[key] for o in rest])
+        for key in keys
+    ]
+    if type(tree) is dict:
+        return m.heap.new(dict(zip(keys, children, strict=True)))
+    return _rebuilt(m, tree, children)
+
+
+def _is_leaf(value: Value) -> bool:
+    return type(value) not in (Instance, Cell, Either, Iterator, Members)
+
+
+def _same_node(tree: Value, other: Value) -> bool:
+    if type(tree) is not type(other):
+        return False
+    if type(tree) is dict:
+        return bool(tree.keys() == other.keys())
+    return len(tree) == len(other) and not has_run(other)
+
+
+def _mapped_cell(function: Callable[..., Value], cell: Cell) -> Cell:
+    array = function(cell.array)
+    return Cell(array if type(array) is Array else unknown_array(), cell.kind)
+
+
+def _rebuilt(m: Machine, like: Value, items: list[Value]) -> Value:
+    if type(like) is Row:
+        return row(like.cls, items)
+    return tuple(items) if type(like) is tuple else m.heap.new(type(like)(items))
+
+
+def copy(m: Machine, root: Value, change: Callable[[Cell], Cell] = lambda cell: cell) -> Value:
+    """``copy.deepcopy``, with a change to every parameter and buffer."""
+    copies: dict[int, Value] = {}
+
+    def visit(value: Value) -> Value:
+        m.fuel -= 1
+        if id(value) in copies:
+            return copies[id(value)]
+        match value:
+            case Instance():
+                result = copies[id(value)] = shallow_copy(m, value)
+                result.attrs.update({name: visit(item) for name, item in value.attrs.items()})
+                return result
+            case dict():
+                copies[id(value)] = m.heap.new({})
+                copies[id(value)].update({key: visit(item) for key, item in value.items()})
+                return copies[id(value)]
+            case list() | tuple():
+                return copies.setdefault(id(value), _rebuilt(m, value, list(map(visit, value))))
+            case Many():
+                return Many(visit(value.element), value.optional)
+            case Either():
+                return Either(tuple(map(visit, value.options)))
+            case Partial():
+                return Partial(value.function, *map(visit, value.args), **value.kwargs)
+        return change(value) if type(value) is Cell else value
+
+    return visit(root)
+
+
+def shallow_copy(m: Machine, instance: Instance) -> Instance:
+    """A new object with the same attributes."""
+    result = Instance(instance.cls, m.heap.new_store(Store(instance.attrs)), instance.origin)
+    result.arguments = dict(instance.arguments)
+    return result
+
+
+def forget(m: Machine, *roots: Value) -> None:
+    """These values reach code that is not followed: give up all that it could change."""
+    pending, seen = list(roots), set()
+    while pending:
+        value = pending.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        match value:
+            case tuple():
+                pending += value
+            case list():
+                pending += value
+                m.heap.edit(value)
+                value[:] = [Many(UNKNOWN, optional=True)]
+            case dict():
+                pending += value.values()
+                m.heap.edit(value)
+                value.clear()
+                value[OPEN] = UNKNOWN
+            case Instance():
+                pending += value.attrs.values()
+                for name in [] if value.cls.frozen else [*value.attrs, OPEN]:
+                    m.heap.set(value.attrs, name, UNKNOWN)
+            case Class() if not value.scope.module.is_library:
+                for name, item in list(value.scope.items()):
+                    if type(item) not in (Function, Descriptor) and value.fields is None:
+                        pending.append(item)
+                        m.heap.set(value.scope, name, UNKNOWN)
+            case Iterator():
+                pending.append(value.items)
+            case Many():
+                pending.append(value.element)
+            case Either():
+                pending += value.options
+            case Partial():
+                pending += _reached_by_partial(value)
+            case Function() if not value.module.is_library:
+                pending += written_by(m, writes_of(value.node), value.scope)
+
+
+def _reached_by_partial(value: Partial) -> list[Value]:
+    """Handing over a bound method gives away its object only if the method edits it."""
+    function = value.function
+    if type(function) is Function and not writes_of(function.node).changed:
+        return [function]
+    return [function, *value.args, *value.kwargs.values()]
+
+
+def written_by(m: Machine, writes: Writes, scope: Scope) -> list[Value]:
+    """Forget the variables that some code may rebind, and give the objects that it may edit."""
+    edited = []
+    for name in sorted(writes.rebound | writes.changed):
+        home: Scope | None = scope
+        while home is not None and name not in home:
+            home = home.parent
+        if home is not None and name in writes.changed:
+            edited.append(home[name])
+        if home is not None and name in writes.rebound:
+            m.heap.set(home, name, UNKNOWN)
+    return edited
