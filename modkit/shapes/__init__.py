@@ -1,33 +1,40 @@
 """The static shape checker: an abstract interpreter over ``ast``. It imports no JAX and no mypy."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from modkit.shapes.domain.report import Finding, Note, Report
+from modkit.shapes.domain.report import Finding, Note, Report, ShapeAt
 
-__all__ = ["Finding", "Note", "Report", "check_module"]
+__all__ = ["Finding", "Note", "Report", "ShapeAt", "check_module"]
 
 # Each interpreted call takes a few dozen of Python's frames.
 _STACK_FRAMES = 20_000
 
 
 def check_module(
-    name: str, find_source: Callable[[str], str | None], *, unknown: bool = False
+    name: str,
+    find_source: Callable[[str], str | None],
+    *,
+    unknown: bool = False,
+    shapes: bool = False,
+    unsaved: Mapping[str, str] | None = None,
 ) -> Report:
-    """Check the module ``name``. ``find_source`` gives the path of a module's source, or None.
+    """Check one module.
 
-    With ``unknown``, also report where a shape is lost.
+    Args:
+        name: The module's dotted name.
+        find_source: Gives the path of a module's source, or None.
+        unknown: Also report each place where a shape is lost.
+        shapes: Collect the shape of every expression in ``Report.shapes``.
+        unsaved: Text to use in place of a file's contents, by path.
     """
-    from modkit.shapes import check  # Not before it is needed: mypy imports this.
-    from modkit.shapes.domain import sources
+    # Imported late, so that a mypy run from its cache never loads the interpreter.
+    from modkit.shapes.check import check
+    from modkit.shapes.domain.sources import SourceProvider
 
-    path = find_source(name)
-    source = sources.load(path) if path else None
-    if source is None:
-        return Report(())
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, _STACK_FRAMES))
     try:
-        return check.check(name, source, find_source, unknown)
+        return check(name, SourceProvider(find_source, unsaved or {}), unknown, shapes)
     finally:
         sys.setrecursionlimit(limit)

@@ -8,16 +8,16 @@ from collections.abc import Callable
 from functools import partial
 
 from modkit.shapes.domain.objects import Class, Descriptor, Function, Instance, Maybe, Namespace
-from modkit.shapes.domain.report import Report
-from modkit.shapes.domain.sources import Source, bound_names
+from modkit.shapes.domain.report import Finding, Report
+from modkit.shapes.domain.sources import UNREADABLE, SourceProvider, bound_names
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import attributes, calls, classes, statements, symbolic_args
-from modkit.shapes.eval.imports import Modules
-from modkit.shapes.state import trees
+from modkit.shapes.state.escape import forget, written_by
 from modkit.shapes.state.facts import Origin
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.findings import Findings
 from modkit.shapes.state.machine import Frame, Machine, OutOfFuel
+from modkit.shapes.state.modules import Modules
 from modkit.shapes.state.submodules import named_modules
 
 _CONCRETE_FUEL, _SYMBOLIC_FUEL = 1_000_000, 100_000
@@ -27,15 +27,21 @@ _FILE_FUEL, _LEAST_FUEL = 2_000_000, 3_000
 _CONSTRUCTORS = ("__init__", "__post_init__")
 
 
-def check(
-    name: str, source: Source, find_source: Callable[[str], str | None], unknown: bool
-) -> Report:
-    """Check a parsed module."""
-    subject = Namespace(name, source, is_library=False)
-    modules, findings = Modules(subject, find_source), Findings(source.path, unknown)
+def check(name: str, provider: SourceProvider, unknown: bool, shapes: bool) -> Report:
+    """Check a module. The arguments are those of ``check_module``."""
+    path = provider.find(name)
+    if path is None:
+        return Report(())
+    try:
+        subject = Namespace(name, provider.parse(path), is_library=False)
+    except UNREADABLE as error:
+        line = getattr(error, "lineno", None) or 1
+        text = f"shapes cannot be checked: {getattr(error, 'msg', error)}"
+        return Report((Finding(line, 0, "shape", text, end_line=line),), parsed=False)
+    modules, findings = Modules(subject, provider), Findings(path, unknown, shapes)
     if modules.uses_arrays():
-        _Passes(Machine(modules, findings, subject)).run()
-    return Report(findings.collect(), tuple(findings.faults))
+        _Passes(Machine(modules, findings, calls.call)).run()
+    return Report(findings.collect(), tuple(findings.faults), findings.shapes())
 
 
 class _Passes:
@@ -101,7 +107,7 @@ class _Passes:
         counts = Counter(name for node in source.tree.body for name in _assigned(node))
         writes = source.writes
         rebound = writes.rebound | {name for name, count in counts.items() if count > 1}
-        trees.forget(m, *trees.written_by(m, writes._replace(rebound=rebound), m.subject.scope))
+        forget(m, *written_by(m, writes._replace(rebound=rebound), m.subject.scope))
 
     def _check_function(self, function: Function, given: list[Value]) -> None:
         m = self.m
@@ -144,7 +150,9 @@ class _Passes:
         m = self.m
         instance = m.specimen = classes.blank(m, cls)
         for other in self.subclasses.get(cls, ()):
-            instance.attrs.update({name: UNKNOWN for name in other.scope if _is_overridable(name)})
+            instance.attrs.update(
+                {name: UNKNOWN for name in other.scope if _is_overridable(cls, name)}
+            )
         initialise = cls.find("__init__")
         if type(initialise) is Function:
             given = symbolic_args.general_arguments(
@@ -170,13 +178,14 @@ class _Passes:
         parts = [module for _, module in named_modules(instance)]
         parts += [v for part in parts for v in part.attrs.values() if type(v) is Instance]
         for part in dict.fromkeys(parts):
-            if part.cls.is_module:
-                m.heap.set(part.attrs, "training", Maybe())
+            protocol = part.cls.protocol
+            if protocol and protocol.mode_flag:
+                m.heap.set(part.attrs, protocol.mode_flag, Maybe())
             sources = {m.subject, *(c.scope.module for c in part.cls.mro)}
             changing = set().union(*(s.source.set_later for s in sources if not s.is_library))
             for name in sorted(changing):
                 if name in part.attrs or name in part.cls.scope:
-                    trees.forget(m, part.attrs.get(name))
+                    forget(m, part.attrs.get(name))
                     m.heap.set(part.attrs, name, UNKNOWN)
 
 
@@ -191,6 +200,6 @@ def _assigned(statement: ast.stmt) -> set[str]:
     return bound_names(statement) if is_data else set()
 
 
-def _is_overridable(name: str) -> bool:
+def _is_overridable(cls: Class, name: str) -> bool:
     """Whether this is a class attribute or a helper, for which the class may have a placeholder."""
-    return name != "forward" and not name.startswith("__")
+    return not name.startswith("__") and not (cls.protocol and name == cls.protocol.entry)

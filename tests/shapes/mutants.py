@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from modkit.shapes.rules.table import table
+from modkit.shapes.rules.table import find_rule
 
 _AXIS_KEYWORDS = ("axis", "dim", "in_axes", "out_axes", "start_dim", "end_dim")
 _AXIS_CALLS = ("transpose", "swapaxes", "moveaxis", "squeeze", "expand_dims", "sum", "mean", "std")
@@ -111,7 +111,7 @@ def _call_edits(call, imported) -> Iterator[tuple[str, str]]:
     root = ast.unparse(call.func).partition(".")[0]
     for keyword in call.keywords:
         # A user's own function may require its keyword, and mypy reports that by itself.
-        if root in imported or f"jax.Array.{name}" in table():
+        if root in imported or find_rule(f"jax.Array.{name}"):
             rest = [other for other in call.keywords if other is not keyword]
             yield "drop", ast.unparse(ast.Call(call.func, call.args, rest))
     receiver = getattr(call.func, "value", None)
@@ -120,7 +120,7 @@ def _call_edits(call, imported) -> Iterator[tuple[str, str]]:
         and ast.unparse(receiver) != "self"
         and (root not in imported or "(" in ast.unparse(receiver))
     )
-    if is_method and f"jax.Array.{name}" in table():
+    if is_method and find_rule(f"jax.Array.{name}"):
         yield "drop", ast.unparse(receiver)
     elif call.args and name[:1].islower() and not hasattr(builtins, name):
         literal = isinstance(call.args[0], ast.Constant | ast.Tuple | ast.List | ast.Starred)

@@ -6,6 +6,7 @@ import re
 
 from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array, Shape, Variadic
+from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.values import Value
 from modkit.shapes.rules.joining import concatenate, stack
@@ -83,7 +84,7 @@ def _rearranged(op: Op, tensor: Value, pattern: Value, lengths: dict[str, Value]
         shape += rest if group == "..." else [dims.product(known[name] for name in group)]
     split = left[-1][-2:-1] if left and isinstance(left[-1], list) else []
     heads = -3 if split and right[-3:-2] == [split] and "..." not in right[-2:] else None
-    return Array(shape, array.dtype, host=array.host, deliberate=shape[-1:] == [1], heads=heads)
+    return Array(shape, array.dtype, deliberate=shape[-1:] == [1], heads=heads)
 
 
 @rule(einops="rearrange repeat")
@@ -148,3 +149,6 @@ def parse_shape(op: Op, x: Value, pattern: Value) -> Value:
     plain, _ = split_ellipsis(op, op.array(x), term)
     names = (name for name in term if name != "...")
     return {name: size for name, size in zip(names, plain, strict=False) if name != "_"}
+
+
+DIALECT = Dialect(read_only=("einops.",))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from modkit.shapes.dialects.jax import CONSTANTS
 from modkit.shapes.dialects.jax.random import population
 from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.dtypes import ANY_FLOAT, ANY_INT, DType
+from modkit.shapes.domain.libraries import NUMPY
 from modkit.shapes.domain.values import Value
 from modkit.shapes.rules.dispatch import Receiver
 from modkit.shapes.rules.op import GiveUp, Op
@@ -79,3 +82,14 @@ def permuted(op: Op, x: Value, *, axis: Value = None) -> Array:
 @rule(generator="permutation", np="random.permutation")
 def permutation(op: Op, x: Value) -> Array:
     return population(op, x)
+
+
+DIALECT = Dialect(
+    arrays=NUMPY,
+    array_types={"numpy.ndarray": NUMPY, "numpy.typing.NDArray": NUMPY},
+    constants={f"numpy.{name}": value for name, value in CONSTANTS.items()},
+    read_only=("numpy.",),
+    contexts=("numpy.",),
+    objects=("numpy.",),
+    generic_types=("numpy.ndarray", "numpy.typing."),
+)

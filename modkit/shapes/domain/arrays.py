@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.dtypes import ANY, DType
+from modkit.shapes.domain.libraries import JAX, ArrayLibrary
 
 
 class Variadic:
@@ -28,7 +29,7 @@ Shape: TypeAlias = tuple[Dim | Variadic, ...]
 class Array:
     """An array whose elements are not known. Never changed once it is made.
 
-    ``host`` marks a NumPy array. The other two fields serve ``[shape-suspect]``, and two arrays
+    ``library`` is its owner. The other two fields serve ``[shape-suspect]``, and two arrays
     that differ only in them are equal:
 
     - ``deliberate``: broadcasting ``(n, 1)`` against ``(n,)`` is meant, because the unit axis was
@@ -36,26 +37,26 @@ class Array:
     - ``heads``: the axis, counted from the end, that a reshape split off the features.
     """
 
-    __slots__ = ("deliberate", "dtype", "heads", "host", "shape")
+    __slots__ = ("deliberate", "dtype", "heads", "library", "shape")
 
     def __init__(
         self,
         shape: Iterable[Dim | Variadic],
         dtype: DType = ANY,
         *,
-        host: bool = False,
+        library: ArrayLibrary = JAX,
         deliberate: bool = False,
         heads: int | None = None,
     ) -> None:
         self.shape: Shape = tuple(shape)
-        self.dtype, self.host, self.deliberate, self.heads = dtype, host, deliberate, heads
+        self.dtype, self.library, self.deliberate, self.heads = dtype, library, deliberate, heads
 
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Array)
             and self.shape == other.shape
             and self.dtype is other.dtype
-            and self.host == other.host
+            and self.library is other.library
         )
 
     def __hash__(self) -> int:
@@ -73,21 +74,21 @@ class Array:
         self,
         shape: Iterable[Dim | Variadic] | None = None,
         dtype: DType | None = None,
-        host: bool | None = None,
+        library: ArrayLibrary | None = None,
     ) -> Array:
         """A copy with some fields changed, which keeps its provenance."""
         return Array(
             self.shape if shape is None else shape,
             dtype or self.dtype,
-            host=self.host if host is None else host,
+            library=library or self.library,
             deliberate=self.deliberate,
             heads=self.heads,
         )
 
 
-def unknown_array(dtype: DType = ANY) -> Array:
+def unknown_array(dtype: DType = ANY, library: ArrayLibrary = JAX) -> Array:
     """An array of any shape."""
-    return Array((Variadic(),), dtype)
+    return Array((Variadic(),), dtype, library=library)
 
 
 def variadic_at(shape: Shape) -> int | None:

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from typing import Final, NamedTuple, TypeAlias
 
 from modkit.shapes.domain.arrays import Array, Variadic
+from modkit.shapes.domain.dialect import ModuleLibrary
 from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.libraries import ArrayLibrary
 from modkit.shapes.domain.sources import Definition, Source
-from modkit.shapes.domain.values import Scalar, Value
+from modkit.shapes.domain.values import Custom, Scalar, Value
 
 
 class Marker:
@@ -137,6 +139,8 @@ class Namespace:
         self.scope = Scope(self, None)
         self.scope.birth = -1
         self.loading: set[str] = set()
+        self.arrays: ArrayLibrary | None = None
+        """The cached result of ``likely_arrays``."""
 
 
 class Function:
@@ -195,8 +199,19 @@ class Class:
         self.opaque: bool = any(cls.opaque for cls in ancestors)
         self.held: Value = next((cls.held for cls in ancestors if cls.held), None)
         """The class of module that a holder class holds."""
-        self.is_module = "modkit.Module" in outside
-        self.is_holder = "modkit.ModuleHolder" in outside
+        self.protocol: ModuleLibrary | None = next(
+            (cls.protocol for cls in ancestors if cls.protocol), None
+        )
+
+    @property
+    def is_module(self) -> bool:
+        """Whether its instances are some library's layers."""
+        return self.protocol is not None and not self.protocol.is_wrapper
+
+    @property
+    def is_holder(self) -> bool:
+        """Whether each instance stands in for a layer that it wraps."""
+        return self.protocol is not None and self.protocol.is_wrapper
 
     def find(self, name: str, after: Class | None = None) -> Value:
         """A class attribute, from the first class in the order that has it."""
@@ -231,13 +246,25 @@ class Super:
         self.cls, self.receiver = cls, receiver
 
 
-class Cell:
-    """A parameter or a buffer. Writes keep its shape and dtype, so it never changes."""
+class Box(Custom):
+    """A parameter or a buffer. Writes keep its shape and dtype, so it never changes.
 
-    __slots__ = ("array", "kind")
+    Each module library has a subclass. ``kind`` names its class there, or is empty if unknown.
+    """
+
+    acts_as_array = False
+    """Whether operators and array functions accept it in place of its array."""
 
     def __init__(self, array: Array, kind: str) -> None:
         self.array, self.kind = array, kind
+
+    def is_a(self, name: str) -> Truth:
+        """Whether it is an instance of its library's class of this name."""
+        return name == self.kind if self.kind else Maybe()
+
+    def holding(self, array: Array) -> Box:
+        """A box of the same kind with another array."""
+        return type(self)(array, self.kind)
 
 
 class Error:
@@ -262,5 +289,15 @@ def has_run(items: Sequence[Value]) -> bool:
 
 
 def is_module(value: Value) -> bool:
-    """Whether this is an instance of ``mk.Module``."""
+    """Whether this is a layer or a model of some library."""
     return type(value) is Instance and value.cls.is_module
+
+
+def is_entry(function: Function, receiver: Value) -> bool:
+    """Whether this method is the one that calling the layer ``receiver`` runs."""
+    return is_module(receiver) and function.name == receiver.cls.protocol.entry
+
+
+def unboxed(value: Value) -> Value:
+    """The array in a box that acts as one. Any other value is returned as it is."""
+    return value.array if isinstance(value, Box) and value.acts_as_array else value

@@ -14,7 +14,7 @@ class Note(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """One message about the checked module. Lines count from 1 and columns from 0."""
+    """A message about the checked file. Lines count from 1, columns in UTF-8 bytes from 0."""
 
     line: int
     column: int
@@ -23,6 +23,21 @@ class Finding(NamedTuple):
     message: str
     severity: Literal["error", "note"] = "error"
     notes: tuple[Note, ...] = ()
+    end_line: int = 0
+    end_column: int = 0
+
+
+class ShapeAt(NamedTuple):
+    """The shapes that one expression of the checked module had. Positions are as in `Finding`."""
+
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    texts: tuple[str, ...]
+    """A few distinct descriptions, such as ``(batch, 3) float32``. Symbolic ones come first."""
+    is_target: bool
+    """Whether the expression is assigned to, and not read."""
 
 
 class Report(NamedTuple):
@@ -31,3 +46,7 @@ class Report(NamedTuple):
     findings: tuple[Finding, ...]
     faults: tuple[str, ...] = ()
     """The checker's own errors, as tracebacks. Each made one function unknown."""
+    shapes: tuple[ShapeAt, ...] = ()
+    """Empty unless they were asked for."""
+    parsed: bool = True
+    """False if the file could not be read as Python. The one finding then says why."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -86,25 +86,29 @@ class Source:
         return found
 
 
-def load(path: str) -> Source | None:
-    """The file at ``path``, or None if it cannot be read as Python."""
-    try:
+class SourceProvider:
+    """Finds modules and reads files. ``unsaved`` has an editor's text, by path."""
+
+    def __init__(self, find: Callable[[str], str | None], unsaved: Mapping[str, str]) -> None:
+        self.find = find
+        self._unsaved = {os.path.abspath(path): text for path, text in unsaved.items()}
+
+    def read(self, path: str, limit: int = -1) -> bytes:
+        """The contents of a file, or its first ``limit`` bytes. Raises OSError."""
+        if self._unsaved and (text := self._unsaved.get(os.path.abspath(path))) is not None:
+            return text.encode(errors="replace")
         with open(path, "rb") as file:
-            return _parse(path, file.read())
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return None
+            return file.read(limit)
+
+    def parse(self, path: str) -> Source:
+        """A file's syntax tree. Raises one of ``UNREADABLE``."""
+        return _parse(path, self.read(path))
+
+
+UNREADABLE = (OSError, SyntaxError, ValueError, RecursionError)
 
 
 _parse = lru_cache(maxsize=512)(Source)
-
-
-def mentions(path: str, word: bytes) -> bool:
-    """Whether a file can be read and has this word, which is quicker to tell than to parse it."""
-    try:
-        with open(path, "rb") as file:
-            return word in file.read()
-    except OSError:
-        return False
 
 
 def bound_names(node: ast.AST) -> set[str]:

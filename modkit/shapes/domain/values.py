@@ -59,3 +59,21 @@ class Native:
 
     def __init__(self, function: Callable[..., Value]) -> None:
         self.function = function
+
+
+class Custom:
+    """A value that a dialect defines, and that never changes. It overrides what it supports.
+
+    Each method is given the machine first. For an object that can change, see ``native_class``.
+    """
+
+    def attribute(self, m: Any, name: str) -> Value:
+        """``value.name``."""
+        return UNKNOWN
+
+    def set_attribute(self, m: Any, name: str, value: Value) -> None:
+        """``value.name = ...``."""
+
+    def subscript(self, m: Any, key: Value) -> Value:
+        """``value[key]``."""
+        return UNKNOWN

@@ -5,12 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from modkit.shapes import rules
-from modkit.shapes.dialects.modkit import functions
 from modkit.shapes.domain.arrays import Array, unknown_array
 from modkit.shapes.domain.objects import (
     ABSENT,
     OPEN,
-    Cell,
     Class,
     Descriptor,
     Either,
@@ -24,12 +22,13 @@ from modkit.shapes.domain.objects import (
     Super,
     Text,
 )
-from modkit.shapes.domain.values import UNKNOWN, External, Value
+from modkit.shapes.domain.values import UNKNOWN, Custom, External, Value
 from modkit.shapes.eval import classes, container_methods, external, imports, sequences
 from modkit.shapes.eval.native import Builtin
-from modkit.shapes.state import trees
+from modkit.shapes.state.escape import forget
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.joins import join_all, options_of
+from modkit.shapes.state.modules import likely_arrays
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -57,7 +56,8 @@ def find(m: Machine, value: Value, name: str) -> Value:
     """``value.name``, which is or may be ``ABSENT`` where that would raise AttributeError."""
     match value:
         case Instance():
-            return _of_instance(m, value, name)
+            found = _of_instance(m, value, name)
+            return found if m.frame.is_library else exposed(m, value, found)
         case Array():
             if name == "ndim":
                 return sequences.length(m, value.shape)
@@ -67,8 +67,8 @@ def find(m: Machine, value: Value, name: str) -> Value:
         case Namespace():
             found = imports.member(m, value, name)
             return UNKNOWN if found is ABSENT else found
-        case Cell():
-            return functions.cell_attribute(m, value, name)
+        case Custom():
+            return value.attribute(m, name)
         case Row():
             return _of_row(m, value, name)
         case tuple() | list() | dict() | str() | Text() | slice() | range():
@@ -86,8 +86,15 @@ def find(m: Machine, value: Value, name: str) -> Value:
         case Function() if name == "__name__":
             return value.name
     if value is UNKNOWN and name == "reshape":
-        value = unknown_array()  # Whatever it is, the result has the shape that is asked for.
+        # Whatever it is, the result has the shape that is asked for.
+        value = unknown_array(library=likely_arrays(m.frame.scope.module))
     return external.run(m, rules.attribute, value, name)
+
+
+def exposed(m: Machine, layer: Instance, value: Value) -> Value:
+    """What a layer's library source keeps or returns, as users of that layer see it."""
+    protocol = layer.cls.protocol
+    return protocol.expose(m, value) if protocol and protocol.expose else value
 
 
 def special(m: Machine, value: Value, name: str) -> Value:
@@ -116,7 +123,7 @@ def _inherited(m: Machine, instance: Instance, name: str) -> Value:
     if name == "__class__":
         return instance.cls
     if name == "__dict__":
-        trees.forget(m, instance)
+        forget(m, instance)
         return UNKNOWN
     fallback = special(m, instance, "__getattr__")
     try:
@@ -193,7 +200,7 @@ def put_directly(m: Machine, owner: Value, name: Value, value: Value) -> None:
         if type(owner) is Instance and m.frame.is_library:
             m.heap.set(owner.attrs, OPEN, UNKNOWN)  # modkit's layers only add names this way.
         else:
-            trees.forget(m, owner, value)
+            forget(m, owner, value)
     elif type(owner) is Instance:
         found = owner.cls.find(name)
         if type(found) is Descriptor and found.setter is not None:
@@ -202,7 +209,7 @@ def put_directly(m: Machine, owner: Value, name: Value, value: Value) -> None:
             m.heap.set(owner.attrs, name, value)
     elif type(owner) in (Class, Namespace):
         m.heap.set(owner.scope, name, value)
-    elif type(owner) is Cell:
-        functions.write_cell(m, owner, name, value)
+    elif isinstance(owner, Custom):
+        owner.set_attribute(m, name, value)
     else:
-        trees.forget(m, value)
+        forget(m, value)

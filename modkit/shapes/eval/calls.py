@@ -25,6 +25,7 @@ from modkit.shapes.domain.objects import (
     Namespace,
     Partial,
     Scope,
+    is_entry,
     is_module,
 )
 from modkit.shapes.domain.sources import Definition, own_nodes
@@ -39,7 +40,8 @@ from modkit.shapes.eval import (
     statements,
 )
 from modkit.shapes.eval.comparisons import RankNeeded
-from modkit.shapes.state import trees
+from modkit.shapes.rules.dispatch import cast
+from modkit.shapes.state.escape import escape
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.machine import GONE, RETURN, Frame, Machine, OutOfFuel
 
@@ -116,18 +118,12 @@ def call(m: Machine, function: Value, args: list[Value], kwargs: Keywords) -> Va
             inner = function.origin if isinstance(function, Generic) else function.function
             return call(m, inner, args, kwargs)
         case DType():
-            return external.call_external(m, "jax.numpy.asarray", [*args, function], kwargs)
+            return external.run(m, cast, function, args[0]) if len(args) == 1 else UNKNOWN
         case Array():
             m.fail(f"cannot call an array of shape {show(function.shape)}", function)
         case _ if type(function) in PLAIN_NUMBERS:
             m.fail(f"cannot call the number {function}")
     return escape(m, function, *args, *kwargs.values())
-
-
-def escape(m: Machine, *values: Value) -> Value:
-    """The result of code that is not followed, which was given these values."""
-    trees.forget(m, *values)
-    return UNKNOWN
 
 
 def is_written_in(function: Value, module: Namespace) -> bool:
@@ -140,7 +136,9 @@ def is_written_in(function: Value, module: Namespace) -> bool:
         case Instance() if function.cls.is_holder:
             return any(is_written_in(held, module) for held in function.attrs.values())
         case Instance():
-            return is_written_in(function.cls.find("forward"), module)
+            protocol = function.cls.protocol
+            entry = protocol.entry if protocol else "__call__"
+            return is_written_in(function.cls.find(entry), module)
     return type(function) is Class
 
 
@@ -149,7 +147,10 @@ def _call_function(m: Machine, function: Function, args: list[Value], kwargs: Ke
     if not function.module.is_library:
         return invoke(m, function, args, kwargs)
     result = library_calls.call(m, function, args, kwargs)
-    is_layer = function.name == "forward" and type(result) is Array and len(args) > 1
+    if function.owner is None or not args or type(args[0]) is not Instance:
+        return result
+    result = attributes.exposed(m, args[0], result)
+    is_layer = is_entry(function, args[0]) and type(result) is Array and len(args) > 1
     if is_layer and getattr(args[1], "shape", None) != result.shape:
         m.findings.makers.setdefault(result.shape, args[0])
     return result
@@ -187,8 +188,8 @@ def invoke(
             m.coverage.ran(function, frame.receiver, [*args, *kwargs.values()])
         return result
     except _Unfit as unfit:
-        if function.name == "forward" and frame.layer is not None:
-            raise m.failure(Error(TypeError, f"forward {unfit}")) from None
+        if is_entry(function, frame.layer):
+            raise m.failure(Error(TypeError, f"{function.name} {unfit}")) from None
         return escape(m, *args, *kwargs.values())
     except (Failure, OutOfFuel, RankNeeded):
         raise

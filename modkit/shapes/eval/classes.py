@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from functools import partial
 
+from modkit.shapes.domain.dialect import dialect_of
 from modkit.shapes.domain.objects import (
     ABSENT,
     OPEN,
@@ -30,6 +31,7 @@ from modkit.shapes.eval import (
     type_tests,
 )
 from modkit.shapes.eval.native import method
+from modkit.shapes.state.escape import escape
 from modkit.shapes.state.machine import Machine
 
 _INERT_BASES = frozenset(
@@ -47,7 +49,7 @@ def define(m: Machine, node: ast.ClassDef) -> Class:
     foreign = {getattr(base, "name", "?") for base in bases if type(base) is not Class}
     outer = m.frame.scope
     scope = m.heap.new_store(Scope(outer.module, outer))
-    ancestors = _linearised(parents)
+    ancestors = linearised(parents)
     cls = Class(node.name, scope, ancestors or [], foreign.union(*(p.outside for p in parents)))
     cls.node, scope.owner = node, cls
     with m.inside(scope):
@@ -63,10 +65,12 @@ def define(m: Machine, node: ast.ClassDef) -> Class:
         _collect_fields(m, cls, keyword_only=False)
     if "enum.Enum" in foreign:
         _make_members(m, cls)
+    if cls.protocol and cls.protocol.on_subclass:
+        cls.protocol.on_subclass(m, cls)
     return cls
 
 
-def _linearised(parents: list[Class]) -> list[Class] | None:
+def linearised(parents: list[Class]) -> list[Class] | None:
     """Python's C3 order of the ancestors, or None if there is none."""
     orders = [order for order in (*(list(p.mro) for p in parents), list(parents)) if order]
     result = []
@@ -90,7 +94,7 @@ def _make_members(m: Machine, cls: Class) -> None:
 def parameterised(m: Machine, origin: Class | External, args: tuple[Value, ...]) -> Value:
     """``origin[args]``. A holder's class remembers the class that it holds."""
     if isinstance(origin, External):
-        is_type = origin.name.startswith(type_tests.TYPE_HOMES)
+        is_type = origin.name.startswith(dialect_of(origin.name).generic_types)
         return Generic(origin, args) if is_type else UNKNOWN
     if "enum.Enum" in origin.outside:
         return UNKNOWN
@@ -173,7 +177,7 @@ def instantiate(m: Machine, cls: Class, args: list[Value], kwargs: calls.Keyword
     if type_tests.exception_class(cls) is not None:
         return external.new_error(type_tests.exception_class(cls), args, kwargs)
     if cls.opaque or "enum.Enum" in cls.outside:
-        return calls.escape(m, *args, *kwargs.values())
+        return escape(m, *args, *kwargs.values())
     if "typing.NamedTuple" in cls.outside:
         return row(cls, list(_field_values(m, fields_of(cls) or {}, tuple(args), kwargs).values()))
     instance = blank(m, cls)

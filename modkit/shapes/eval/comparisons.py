@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from modkit.shapes import rules
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array, Variadic
+from modkit.shapes.domain.dialect import dialect_of
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.objects import (
@@ -17,7 +18,7 @@ from modkit.shapes.domain.objects import (
     CONSTANTS,
     RUNS,
     SIZES,
-    Cell,
+    Box,
     Class,
     Descriptor,
     Either,
@@ -31,6 +32,7 @@ from modkit.shapes.domain.objects import (
     Row,
     Truth,
     has_run,
+    unboxed,
 )
 from modkit.shapes.domain.values import UNKNOWN, External, Native, Scalar, Value
 from modkit.shapes.eval import attributes, container_methods, external, sequences
@@ -49,12 +51,12 @@ SIGNS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     ast.Gt: (">", operator.gt),
     ast.GtE: (">=", operator.ge),
 }
-_OBJECTS = frozenset({Cell, Class, Descriptor, Function, Iterator, Namespace, Native, Partial})
+_OBJECTS = frozenset({Class, Descriptor, Function, Iterator, Namespace, Native, Partial})
 _MEASURES = frozenset({int, Sym, tuple, DType})
 
 
 class RankNeeded(Exception):
-    """One of modkit's functions asks for the number of these axes: try it with each in turn."""
+    """A library's function asks for the number of these axes: try it with each in turn."""
 
     def __init__(self, axes: Variadic) -> None:
         self.axes = axes
@@ -88,8 +90,8 @@ def truth(m: Machine, value: Value) -> Truth:
 def _is_object(value: Value) -> bool:
     """Whether this is surely a function, a class or the like, and so no constant."""
     if type(value) is External:
-        return value.name.startswith(("jax.", "builtins.", "modkit.", "numpy."))
-    return type(value) in _OBJECTS or isinstance(value, Native)
+        return value.name.startswith(dialect_of(value.name).objects)
+    return type(value) in _OBJECTS or isinstance(value, Native | Box)
 
 
 def negated(test: Truth) -> Truth:
@@ -140,7 +142,7 @@ def compare(m: Machine, op: type, a: Value, b: Value) -> Value:
     sign, apply = SIGNS[op]
     if type(a) in CONSTANTS and type(b) in CONSTANTS:
         return container_methods.compute(apply, a, b)
-    if type(a) is Array or type(b) is Array:
+    if type(unboxed(a)) is Array or type(unboxed(b)) is Array:
         return external.run(m, rules.binary, sign, a, b)
     if a is UNKNOWN or b is UNKNOWN:
         return UNKNOWN

@@ -22,9 +22,10 @@ from modkit.shapes.domain.objects import (
     has_run,
 )
 from modkit.shapes.domain.values import UNKNOWN, Value
-from modkit.shapes.eval import attributes, calls, comparisons, sequences
+from modkit.shapes.eval import attributes, comparisons, sequences
 from modkit.shapes.eval.native import BUILTINS, Builtin, implements
 from modkit.shapes.state.display import is_literal
+from modkit.shapes.state.escape import escape
 from modkit.shapes.state.joins import element_of, join_all
 
 if TYPE_CHECKING:
@@ -264,5 +265,5 @@ def _add(m: Machine, items: Members, item: Value, /) -> None:
 
 @implements("builtins.list", "sort remove", spread=True)
 def _rearrange(m: Machine, items: list[Value], /, *args: Value, **kwargs: Value) -> None:
-    calls.escape(m, *kwargs.values())
+    escape(m, *kwargs.values())
     _replace(m, items, [Many(sequences.any_item(items), optional=True)] if items else [])

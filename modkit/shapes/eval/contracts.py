@@ -9,27 +9,21 @@ from typing import TYPE_CHECKING, NamedTuple
 from modkit.shapes.domain import dims, dtypes, specs
 from modkit.shapes.domain.arrays import Array, Variadic, show, unknown_array, variadic_at
 from modkit.shapes.domain.context import Mismatch
+from modkit.shapes.domain.dialect import dialect_of
 from modkit.shapes.domain.dims import Sym
 from modkit.shapes.domain.dtypes import DType
+from modkit.shapes.domain.libraries import ArrayLibrary
 from modkit.shapes.domain.objects import Class, Function, Generic, Instance, Scope, has_run
 from modkit.shapes.domain.values import UNKNOWN, External, Value
 from modkit.shapes.eval import classes, expressions, sequences
 from modkit.shapes.state.facts import Origin, role_of
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.joins import is_vague
+from modkit.shapes.state.modules import likely_arrays
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
 
-_ARRAYS = frozenset({"jax.Array", "jax.numpy.ndarray", "jaxtyping.Array"})
-_HOST_ARRAYS = frozenset({"numpy.ndarray", "numpy.typing.NDArray"})
-_ELEMENTS = {
-    **dict.fromkeys(("Float", "BFloat"), dtypes.ANY_FLOAT),
-    **dict.fromkeys(("Int", "UInt", "Integer"), dtypes.ANY_INT),
-    **dict.fromkeys(("Shaped", "Num", "Real", "Inexact"), dtypes.ANY),
-    "Bool": dtypes.BOOL,
-    "Complex": dtypes.ANY_COMPLEX,
-}
 _SEQUENCES = frozenset({"list", "List", "Sequence"})
 
 
@@ -41,7 +35,7 @@ class Declared(NamedTuple):
     parts: tuple[Declared, ...] = ()
     spec: str | None = None
     dtype: DType = dtypes.ANY
-    host: bool = False
+    library: ArrayLibrary | None = None
     cls: Class | None = None
 
 
@@ -80,17 +74,19 @@ def _interpret(m: Machine, value: Value, scope: Scope, depth: int = 0) -> Declar
     if type(origin) is Class:
         return Declared("class", cls=origin)
     name = origin.name if type(origin) is External else "typing.Union" if args else ""
-    if name in _ARRAYS or name in _HOST_ARRAYS:
-        return Declared("array", host=name in _HOST_ARRAYS)
+    dialect = dialect_of(name)
+    if name in dialect.array_types:
+        return Declared("array", library=dialect.array_types[name])
     home, _, last = name.rpartition(".")
     if home == "builtins" and last in ("int", "float", "bool", "str"):
         return Declared(last)
-    types = args[:1] if home == "jaxtyping" or last == "Annotated" else args
+    dtype = dialect.element_types.get(name.rstrip("0123456789"))
+    types = args[:1] if dtype or last == "Annotated" else args
     parts = tuple(_interpret(m, arg, scope, depth + 1) for arg in types if arg not in (None, ...))
     if not parts or last == "Literal":
         return Declared()
-    if home == "jaxtyping" or last == "Annotated":
-        return _contract(parts[0], last.rstrip("0123456789"), args[1:])
+    if dtype or last == "Annotated":
+        return _contract(parts[0], dtype, args[1:])
     if last in ("Union", "Optional") and len(parts) == 1:
         return Declared("optional", parts)
     if last in ("tuple", "Tuple") and len(parts) == len(args):
@@ -99,14 +95,15 @@ def _interpret(m: Machine, value: Value, scope: Scope, depth: int = 0) -> Declar
     return Declared("sequence", parts) if is_sequence else Declared()
 
 
-def _contract(inner: Declared, word: str, extras: tuple[Value, ...]) -> Declared:
+def _contract(inner: Declared, dtype: DType | None, extras: tuple[Value, ...]) -> Declared:
+    """Read ``Float[inner, "n"]``, or with no dtype, ``Annotated[inner, "n"]``."""
     text = next((extra for extra in extras if type(extra) is str), None)
-    if word == "Annotated" and (inner.kind != "array" or inner.spec is not None):
+    if dtype is None and (inner.kind != "array" or inner.spec is not None):
         return inner
-    if word != "Annotated" and (word not in _ELEMENTS or inner.spec is not None):
+    if inner.spec is not None:
         return Declared()
     spec = text if text is not None and specs.parse(text) is not None else None
-    return Declared("array", spec=spec, dtype=_ELEMENTS.get(word, dtypes.ANY), host=inner.host)
+    return Declared("array", spec=spec, dtype=dtype or dtypes.ANY, library=inner.library)
 
 
 def parameters(m: Machine, function: Function) -> Iterator[tuple[str, Declared]]:
@@ -200,8 +197,11 @@ def conform(
     if kind == "tuple" and type(value) is tuple and len(value) == len(parts) and not has_run(value):
         pairs = zip(parts, value, strict=True)
         return tuple(conform(m, part, item, names, words, strict) for part, item in pairs)
-    if value is UNKNOWN and kind in ("array", "int"):
-        value = unknown_array(declaration.dtype) if kind == "array" else dims.unknown_int()
+    if value is UNKNOWN and kind == "int":
+        return dims.unknown_int()
+    if value is UNKNOWN and kind == "array":
+        library = declaration.library or likely_arrays(m.frame.scope.module)
+        value = unknown_array(declaration.dtype, library)
     if kind != "array" or type(value) is not Array:
         return value
     if dtypes.same(declaration.dtype, value.dtype) is False:

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NoReturn
 
-from modkit import errors
+from modkit.errors import ShapeError
 from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.dialect import dialect_of
 from modkit.shapes.domain.objects import ABSENT, Error, Instance, Marker, Maybe
 from modkit.shapes.domain.sources import own_nodes
 from modkit.shapes.domain.values import UNKNOWN, External, Value
@@ -20,16 +21,7 @@ from modkit.shapes.state.machine import GONE, Machine
 
 _ORDINARY = (TypeError, ValueError, IndexError)
 """What JAX raises for a bad shape."""
-_REPORTED = (
-    *_ORDINARY,
-    AssertionError,
-    errors.ShapeError,
-    errors.ArgumentError,
-    errors.ArgumentTypeError,
-    errors.IndexRangeError,
-)
-_PLAIN_CONTEXTS = ("jax.", "modkit.", "numpy.", "builtins.open", "rich.", "tempfile.", "tqdm.")
-"""Context managers that are known to let every exception through."""
+_REPORTED = (*_ORDINARY, AssertionError)
 _JUMPS = (ast.Break, ast.Continue, ast.Return)
 _ABOUT_ARRAYS = re.compile(r"\.(shape|ndim|dtype)\b")
 
@@ -74,15 +66,16 @@ def _values(m: Machine, node: ast.Assert) -> str:
 def _is_rule(m: Machine, error: Error, node: ast.stmt) -> bool:
     """Whether a guard that has fired is about shapes, and was not simply meant to."""
     frame, kind = m.frame, error.kind or Exception
+    about_sizes = frame.measured and issubclass(kind, (*_REPORTED, RuntimeError))
+    about_sizes &= not issubclass(kind, NotImplementedError)
     if frame.is_library:
-        return kind in _REPORTED and issubclass(kind, errors.ModkitError)
+        is_guard = dialect_of(frame.scope.module.name).is_guard
+        return is_guard(kind) if is_guard else about_sizes
     if frame.root and (frame.doubt or frame.returns.states):
         return False
-    if kind is errors.ShapeError and not frame.root:
+    if kind is ShapeError and not frame.root:
         return frame.guarded
-    if not (frame.measured and issubclass(kind, (*_REPORTED, RuntimeError))):
-        return False
-    return not issubclass(kind, NotImplementedError) and (
+    return about_sizes and (
         (type(frame.receiver) is Instance and frame.receiver.cls.is_module)
         or (frame.function is not None and frame.function.name == "__post_init__")
         or (isinstance(node, ast.Assert) and bool(_ABOUT_ARRAYS.search(ast.unparse(node.test))))
@@ -114,7 +107,7 @@ def _handled(
     orelse: Sequence[ast.stmt],
 ) -> Marker | None:
     caught = [_caught_by(m, handler) for handler in handlers]
-    hides = any(issubclass(kind, classes) for kind in _REPORTED for classes in caught)
+    hides = any(map(_may_hide_mistakes, caught))
     frame, uncaught = m.frame, []
 
     def attempt() -> Marker | None:
@@ -149,6 +142,14 @@ def _handled(
     return ending
 
 
+def _may_hide_mistakes(classes: tuple[type[BaseException], ...]) -> bool:
+    """Whether a handler for these classes would catch some mistake in shapes."""
+    guards = ((dialect_of(kind.__module__).is_guard, kind) for kind in classes)
+    return any(issubclass(kind, classes) for kind in (*_REPORTED, ShapeError)) or any(
+        is_guard and is_guard(kind) for is_guard, kind in guards
+    )
+
+
 def _caught_by(m: Machine, handler: ast.ExceptHandler) -> tuple[type[BaseException], ...]:
     named = UNKNOWN if handler.type is None else expressions.evaluate(m, handler.type)
     classes = named if type(named) is tuple else (named,)
@@ -178,4 +179,6 @@ def _is_plain(m: Machine, node: ast.expr) -> bool:
     if not isinstance(node, ast.Call) or any(isinstance(n, ast.Call) for n in ast.walk(node.func)):
         return False
     function = expressions.evaluate(m, node.func)
-    return type(function) is External and function.name.startswith(_PLAIN_CONTEXTS)
+    return type(function) is External and function.name.startswith(
+        dialect_of(function.name).contexts
+    )

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from modkit.shapes.domain.objects import Iterator, Many, Maybe, Scope, Text, Truth
+from modkit.shapes.domain.objects import Iterator, Many, Maybe, Scope, Text, Truth, unboxed
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import (
     attributes,
@@ -43,7 +43,17 @@ def evaluate(m: Machine, node: ast.expr) -> Value:
         return node.value
     else:
         value = _EVALUATORS.get(type(node), _unknown)(m, node)
-    return m.facts.resolve(value) if type(value) in RESOLVABLE and m.facts.store else value
+    if type(value) in RESOLVABLE and m.facts.store:
+        value = m.facts.resolve(value)
+    if m.findings.wants_shapes:
+        note_shape(m, node, value)
+    return value
+
+
+def note_shape(m: Machine, node: ast.expr, value: Value) -> None:
+    """Record an expression's value for an editor, if it is in the checked file."""
+    if m.frame.scope.module is m.subject:
+        m.findings.saw(node, unboxed(value))
 
 
 def condition(m: Machine, node: ast.expr) -> Truth:

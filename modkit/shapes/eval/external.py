@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from modkit.shapes import rules
-from modkit.shapes.dialects.modkit import (
-    assertions,
-    functions,
-    trainer,
-)
-from modkit.shapes.dialects.modkit import holder as holders
-from modkit.shapes.dialects.modkit import module as modules
-from modkit.shapes.dialects.python import builtins as python
-from modkit.shapes.dialects.python import stdlib
 from modkit.shapes.domain.arrays import Array, Variadic
 from modkit.shapes.domain.context import Mismatch
+from modkit.shapes.domain.dialect import dialect_of
 from modkit.shapes.domain.dims import Sym
 from modkit.shapes.domain.objects import (
+    ABSENT,
     OPEN,
     RUNS,
     Class,
@@ -31,102 +23,84 @@ from modkit.shapes.domain.objects import (
     Namespace,
     Partial,
     has_run,
+    unboxed,
 )
 from modkit.shapes.domain.sources import Source
 from modkit.shapes.domain.values import UNKNOWN, External, Native, Value
-from modkit.shapes.eval import calls, imports, type_tests
+from modkit.shapes.eval import attributes, classes, type_tests
 from modkit.shapes.eval.native import BUILTINS, CLASSES, Builtin, method
-from modkit.shapes.state import trees
 from modkit.shapes.state.display import display
+from modkit.shapes.state.escape import escape, forget
 from modkit.shapes.state.joins import element_of, join_all
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
 
-# Importing these fills the tables.
-__all__ = ["assertions", "functions", "holders", "modules", "python", "stdlib", "trainer"]
 
-_CONSTANTS = {"typing.TYPE_CHECKING": False} | {
-    f"math.{name}": getattr(math, name) for name in ("e", "inf", "nan", "pi", "tau")
-}
-_READ_ONLY = (
-    "builtins.",
-    "einops.",
-    "jax.",
-    "json.",
-    "math.",
-    "modkit.",
-    "numpy.",
-    "os.",
-    "typing.",
+_JOINING = frozenset(
+    {"array", "asarray", "cat", "tensor", "concat", "concatenate", "hstack", "stack", "vstack"}
 )
-"""Code that does not change its arguments in a way that matters."""
-_TOOLS = ("logging.", "optax.", "rich.", "time.", "warnings.")
-"""Likewise, and nor do the objects that it makes."""
-_JOINING = frozenset({"array", "asarray", "concat", "concatenate", "hstack", "stack", "vstack"})
-
-
-def canonical(name: str) -> str:
-    """The one name for something that can be imported from several places."""
-    top, _, rest = name.partition(".")
-    if top == "typing_extensions":
-        return f"typing.{rest}".rstrip(".")
-    return f"modkit.{rest.rpartition('.')[2]}" if top == "modkit" and rest else name
-
-
-def replacement(name: str) -> Value:
-    """What stands in for a function of modkit's kernels that is not read, or None."""
-    return BUILTINS.get(name)
 
 
 def attribute(m: Machine, owner: External, name: str) -> Value:
     """``owner.name``."""
     dotted = f"{owner.name}.{name}"
-    if dotted in ("modkit.nn", "modkit.kernels"):
-        return imports.module_value(m, dotted)
-    if dotted.startswith("modkit.") and name in CLASSES:
-        return _class_named(m, name)
-    if dotted in _CONSTANTS:
-        return _CONSTANTS[dotted]
-    constant = rules.constant(dotted)
-    if constant is not UNKNOWN:
-        return constant
-    return External(canonical(dotted)) if len(dotted) < 200 else UNKNOWN
+    dialect = dialect_of(dotted)
+    if f"{dotted}.".startswith(dialect.source) and (module := m.modules.read(dotted)):
+        return module
+    dotted = dialect.canonical(dotted)
+    if dotted in CLASSES:
+        return _native_class(m, dotted)
+    if dotted in dialect.constants:
+        return dialect.constants[dotted]
+    if dialect.lookup and (found := dialect.lookup(m, dotted)) is not ABSENT:
+        return found
+    return External(dotted) if len(dotted) < 200 else UNKNOWN
 
 
-def _class_named(m: Machine, name: str) -> Class:
-    """One of the core's classes, as a class that the program's own can derive from."""
-    made = m.modules.core_classes
-    if name not in made:
-        scope = Namespace("modkit", Source("modkit", b""), is_library=True).scope
-        scope.update({member: method(function) for member, function in CLASSES[name].items()})
-        ancestors = [_class_named(m, "Module")] if name == "AnyModule" else []
-        made[name] = Class(
-            name, scope, ancestors, {f"modkit.{cls.name}" for cls in ancestors} | {f"modkit.{name}"}
-        )
-        scope.update({"training": True} if name == "Module" else {"_unnamed": ("_module",)})
-    return made[name]
+def named(m: Machine, dotted: str) -> Value:
+    """The value of a dotted name, such as ``modkit.nn.Linear``."""
+    package, *path = dotted.split(".")
+    value: Value = External(package)
+    for name in path:
+        value = attributes.get(m, value, name)
+    return value
+
+
+def _native_class(m: Machine, dotted: str) -> Class:
+    made = m.modules.native_classes
+    if dotted not in made:
+        native, (package, *_, name) = CLASSES[dotted], dotted.split(".")
+        scope = Namespace(package, Source(package, b""), is_library=True).scope
+        scope.update({member: method(function) for member, function in native.methods.items()})
+        scope.update(native.attributes)
+        parents = [named(m, base) for base in native.bases]
+        outside = {dotted}.union(*(parent.outside for parent in parents))
+        cls = made[dotted] = Class(name, scope, classes.linearised(parents) or [], outside)
+        cls.protocol = native.protocol or cls.protocol
+    return made[dotted]
 
 
 def call_external(m: Machine, name: str, args: list[Value], kwargs: dict[Any, Value]) -> Value:
     """Call something by its dotted name."""
+    dialect = dialect_of(name)
     if name in BUILTINS:
         return call_native(m, BUILTINS[name], args, kwargs)
-    rule = rules.function(name) if name.startswith(("jax.", "numpy.", "einops.")) else None
+    rule = rules.function(name)
     if rule is None and (kind := type_tests.exception_class(External(name))) is not None:
         return new_error(kind, args, kwargs)
     given = [*args, *kwargs.values()]
-    if rule is None and not name.startswith((*_READ_ONLY, *_TOOLS)):
-        return calls.escape(m, *given)
+    if rule is None and not name.startswith(dialect.read_only + dialect.tools):
+        return escape(m, *given)
     if rule is None:
-        result: Value = External(f"{name}()") if name.startswith(_TOOLS) else UNKNOWN
+        result: Value = External(f"{name}()") if name.startswith(dialect.tools) else UNKNOWN
     elif name.rpartition(".")[2] in _JOINING and args and _has_many(args[0]):
         result = _join_many(m, rule, args, kwargs)
     else:
         result = call_native(m, rule, args, kwargs)
-    if rule is None or result is UNKNOWN or name.startswith("jax.tree"):
+    if rule is None or result is UNKNOWN or name.startswith(dialect.callers):
         # A function that was handed over may be called any number of times.
-        trees.forget(m, *(value for value in given if type(value) in (Function, Partial)))
+        forget(m, *(value for value in given if type(value) in (Function, Partial)))
     return result
 
 
@@ -154,7 +128,7 @@ def call_native(m: Machine, native: Native, args: list[Value], kwargs: dict[Any,
         named = {name: _plain(m, value) for name, value in kwargs.items()}
         return _guarded(m, native.function, plain, named)
     if not native.spread and (OPEN in kwargs or has_run(args)):
-        return calls.escape(m, *args, *kwargs.values())
+        return escape(m, *args, *kwargs.values())
     return _guarded(m, native.function, args, kwargs)
 
 
@@ -172,11 +146,12 @@ def _guarded(m: Machine, function: Callable[..., Value], args: Value, kwargs: Va
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
-        return calls.escape(m, *args, *kwargs.values())  # They do not fit its parameters.
+        return escape(m, *args, *kwargs.values())  # They do not fit its parameters.
 
 
 def _plain(m: Machine, value: Value, depth: int = 0) -> Value:
     """A value as rules understand it: a sequence has a known length, but for one run of sizes."""
+    value = unboxed(value)
     kind = type(value)
     if kind is Array or kind is Sym:
         return m.facts.resolve(value)

@@ -1,98 +1,28 @@
-"""Finds modules, and computes the globals of imported ones as they are needed."""
+"""Import statements. An imported module's globals are computed when they are first needed."""
 
 from __future__ import annotations
 
 import ast
 import builtins
-import os
-import sys
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from modkit.shapes.domain import sources
-from modkit.shapes.domain.objects import ABSENT, Class, Function, Namespace
+from modkit.shapes.domain.dialect import dialect_of
+from modkit.shapes.domain.objects import ABSENT, Function, Namespace
 from modkit.shapes.domain.values import UNKNOWN, External, Value
-from modkit.shapes.eval import attributes, external, statements
-from modkit.shapes.state import trees
+from modkit.shapes.eval import attributes, statements
+from modkit.shapes.eval.native import BUILTINS
+from modkit.shapes.state.escape import forget, written_by
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.machine import Frame
+from modkit.shapes.state.modules import absolute
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
 
-ARRAY_PACKAGES = frozenset({"einops", "jax", "jaxtyping", "modkit", "numpy"})
-_READ = ("modkit.nn.", "modkit.kernels.")
-"""The parts of modkit whose source is the rule. The checker knows the rest by name."""
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-
-
-class Modules:
-    """The modules of one check."""
-
-    def __init__(self, subject: Namespace, find_source: Callable[[str], str | None]) -> None:
-        self.subject, self.find_source = subject, find_source
-        self.found: dict[str, Namespace | None] = {subject.name: subject}
-        self.core_classes: dict[str, Class] = {}
-
-    def read(self, name: str) -> Namespace | None:
-        """The module of this name, if its source is to be followed."""
-        if name not in self.found:
-            is_library = f"{name}.".startswith(_READ)
-            path = _own_path(name) if is_library else self._path(name)
-            source = sources.load(path) if path else None
-            self.found[name] = Namespace(name, source, is_library) if source else None
-        return self.found[name]
-
-    def _path(self, name: str) -> str | None:
-        top = name.partition(".")[0]
-        if top in ARRAY_PACKAGES or top in sys.stdlib_module_names:
-            return None
-        path = self.find_source(name)
-        if path is None or top == self.subject.name.partition(".")[0]:
-            return path
-        is_installed = "site-packages" in path.split(os.sep)
-        return None if is_installed and not sources.mentions(path, b"modkit") else path
-
-    def uses_arrays(self) -> bool:
-        """Whether the checked module imports an array library, however indirectly."""
-        pending, seen = [self.subject], {self.subject}
-        while pending:
-            module = pending.pop()
-            names = sorted(_imported_names(module))
-            if any(name.partition(".")[0] in ARRAY_PACKAGES for name in names):
-                return True
-            fresh = {found for name in names if (found := self.read(name))} - seen
-            pending += fresh
-            seen |= fresh
-        return False
-
-
-def _own_path(name: str) -> str | None:
-    stem = os.path.join(_PACKAGE, *name.split(".")[1:])
-    candidates = (f"{stem}.py", f"{stem}/__init__.pyi", f"{stem}/__init__.py")
-    return next(filter(os.path.isfile, candidates), None)
-
-
-def _imported_names(module: Namespace) -> set[str]:
-    names = set()
-    for node in module.source.imports:
-        if isinstance(node, ast.Import):
-            names |= {alias.name for alias in node.names}
-        else:
-            home = _absolute(module, node)
-            names |= {home, *(f"{home}.{alias.name}" for alias in node.names if alias.name != "*")}
-    return names
-
-
-def _absolute(module: Namespace, node: ast.ImportFrom) -> str:
-    parts = module.name.split(".")
-    package = parts[: max(len(parts) + module.source.is_package - node.level, 0)]
-    return ".".join([*(package if node.level else ()), *filter(None, [node.module])])
-
 
 def module_value(m: Machine, name: str) -> Value:
     """What importing a module gives."""
-    return m.modules.read(name) or External(external.canonical(name))
+    return m.modules.read(name) or External(dialect_of(name).canonical(name))
 
 
 def imported(
@@ -101,7 +31,7 @@ def imported(
     """What one name of an import statement is bound to."""
     if isinstance(node, ast.Import):
         return module_value(m, alias.name if alias.asname else alias.name.partition(".")[0])
-    home = _absolute(module, node)
+    home = absolute(module, node)
     if home == module.name or not home:
         return m.modules.read(f"{home}.{alias.name}".lstrip(".")) or UNKNOWN
     return attributes.get(m, module_value(m, home), alias.name)
@@ -109,8 +39,8 @@ def imported(
 
 def member(m: Machine, module: Namespace, name: str) -> Value:
     """``module.name``: a global, a submodule, or ``ABSENT``."""
-    if module.is_library and (known := external.replacement(f"{module.name}.{name}")) is not None:
-        return known
+    if module.is_library and f"{module.name}.{name}" in BUILTINS:
+        return BUILTINS[f"{module.name}.{name}"]  # Its dialect stands in for this function.
     value = _global(m, module, name)
     if value is ABSENT and module.source.is_package:
         return m.modules.read(f"{module.name}.{name}") or ABSENT
@@ -150,7 +80,7 @@ def _global(m: Machine, module: Namespace, name: str) -> Value:
 
 def _from_stars(m: Machine, module: Namespace, name: str) -> Value:
     for node in reversed(module.source.bindings["*"]):
-        home = m.modules.read(_absolute(module, node)) if isinstance(node, ast.ImportFrom) else None
+        home = m.modules.read(absolute(module, node)) if isinstance(node, ast.ImportFrom) else None
         value = UNKNOWN if home is None else _global(m, home, name)
         if value is not ABSENT:
             return value
@@ -172,7 +102,7 @@ def _load(m: Machine, module: Namespace, name: str) -> None:
             statements.run_block(m, [statement])
         scope.setdefault(name, UNKNOWN)
         if not module.is_library and type(scope[name]) not in (Function, External, Namespace):
-            trees.forget(m, *trees.written_by(m, module.source.writes.only(name), scope))
+            forget(m, *written_by(m, module.source.writes.only(name), scope))
     except Failure:
         scope[name] = UNKNOWN
     finally:

@@ -1,4 +1,4 @@
-"""Calls into modkit's own source: remembered where they are pure, and tried rank by rank."""
+"""Calls into a library's source: remembered where they are pure, and tried rank by rank."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import partial
 from modkit.shapes.domain.arrays import Array, Variadic, unknown_array, variadic_at
 from modkit.shapes.domain.dims import Sym
 from modkit.shapes.domain.dtypes import DType
-from modkit.shapes.domain.objects import ABSENT, Cell, Function, has_run
+from modkit.shapes.domain.objects import ABSENT, Box, Function, has_run, is_entry
 from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Value
 from modkit.shapes.eval import calls
 from modkit.shapes.eval.comparisons import RankNeeded
@@ -17,8 +17,8 @@ _HIGHEST_RANK, _MOST_SPLITS = 5, 2
 
 
 def call(m: Machine, function: Function, args: list[Value], kwargs: calls.Keywords) -> Value:
-    """Call a function whose source is modkit's."""
-    if not m.frame.is_library or function.name == "forward":
+    """Call a function in a library's source."""
+    if not m.frame.is_library or (args and is_entry(function, args[0])):
         args = _with_arrays(function, args)
         if any(map(_has_open_rank, args)):
             return _by_rank(m, function, _opened(m, args), kwargs, _MOST_SPLITS)
@@ -33,7 +33,7 @@ def call(m: Machine, function: Function, args: list[Value], kwargs: calls.Keywor
 
 
 def _memo_key(function: Function, args: list[Value], kwargs: calls.Keywords) -> Value:
-    """modkit's plain functions give equal results for equal arguments that cannot change."""
+    """A library's plain functions give equal results for equal arguments that cannot change."""
     if function.owner is not None or function.scope.parent is not None:
         return None
     key = _frozen((*args, *kwargs, *kwargs.values()))
@@ -49,7 +49,7 @@ def _frozen(value: Value) -> Value:
         return ABSENT if any(item is ABSENT for item in items) else items
     if kind is Scalar:
         return kind, value.kind
-    if kind is Cell:
+    if isinstance(value, Box):
         return kind, _frozen(value.array)
     if kind is Array:
         return kind, value, value.deliberate, value.heads
@@ -84,7 +84,7 @@ def _opened(m: Machine, args: list[Value]) -> list[Value]:
 def _by_rank(
     m: Machine, function: Function, args: list[Value], kwargs: calls.Keywords, splits: int
 ) -> Value:
-    """Call one of modkit's functions, with each rank in turn if it needs to know one."""
+    """Call a library's function, with each rank in turn if it needs to know one."""
     mark = m.heap.branch()
     try:
         return calls.invoke(m, function, args, kwargs, splits=splits > 0)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
 
+from modkit.shapes.domain.dialect import ModuleLibrary
 from modkit.shapes.domain.objects import Descriptor
 from modkit.shapes.domain.values import UNKNOWN, Native, Value
 
@@ -24,9 +25,20 @@ class Builtin(Native):
         self.spread = spread
 
 
+class NativeClass(NamedTuple):
+    """A library's class whose source is not read. Users' classes can derive from it."""
+
+    methods: Mapping[str, Callable[..., Value]]
+    """Each takes the machine, the instance, and the call's arguments."""
+    bases: tuple[str, ...] = ()
+    """Dotted names of native classes, or of classes in a library's source."""
+    protocol: ModuleLibrary | None = None
+    attributes: Mapping[str, Value] = {}
+
+
 BUILTINS: dict[str, Builtin] = {}
-CLASSES: dict[str, dict[str, Callable[..., Value]]] = {}
-"""The methods of each of modkit's classes whose source is not read."""
+CLASSES: dict[str, NativeClass] = {}
+"""Both are keyed by canonical dotted names, and are filled in by the dialects."""
 
 
 def implements(home: str, names: str, spread: bool = False) -> Callable[[_F], _F]:

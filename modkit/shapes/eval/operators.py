@@ -25,9 +25,11 @@ from modkit.shapes.domain.objects import (
     Members,
     Text,
     has_run,
+    unboxed,
 )
 from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Value
 from modkit.shapes.eval import attributes, classes, container_methods, external, sequences
+from modkit.shapes.rules import dispatch
 from modkit.shapes.state.display import is_literal
 from modkit.shapes.state.facts import role_of
 from modkit.shapes.state.joins import is_vague
@@ -68,6 +70,7 @@ _LARGEST = 2**128
 
 def binary(m: Machine, op: type, a: Value, b: Value) -> Value:
     """``a + b`` and its like."""
+    a, b = unboxed(a), unboxed(b)
     left, right = type(a), type(b)
     if left in _NUMBERS and right in _NUMBERS:
         return _numbers(m, op, a, b)
@@ -177,6 +180,8 @@ def in_place(m: Machine, op: type, a: Value, b: Value) -> Value:
     if (type(a) is list and op is ast.Add) or (type(a) is dict and op is ast.BitOr):
         m.call(attributes.get(m, a, "extend" if type(a) is list else "update"), b)
         return a
+    if type(a) is Array and (sign := f"{BINARY[op][0]}=") in a.library.operators:
+        return external.run(m, dispatch.in_place, sign, a, b)
     method = attributes.special(m, a, f"__i{BINARY[op][1]}__")
     return binary(m, op, a, b) if method is ABSENT else m.call(method, b)
 
@@ -184,7 +189,7 @@ def in_place(m: Machine, op: type, a: Value, b: Value) -> Value:
 def unary(m: Machine, op: type, a: Value) -> Value:
     """``-a``, ``+a`` and ``~a``."""
     sign, name = _UNARY[op]
-    if type(a) is Array:
+    if type(unboxed(a)) is Array:
         return external.run(m, rules.unary, sign, a)
     if type(a) in _NUMBERS:
         return container_methods.compute(getattr(operator, name), a)

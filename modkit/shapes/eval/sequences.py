@@ -29,8 +29,8 @@ from modkit.shapes.domain.objects import (
 from modkit.shapes.domain.values import UNKNOWN, External, Value
 from modkit.shapes.eval import attributes, external
 from modkit.shapes.rules.op import describe, least_rank
-from modkit.shapes.state import trees
 from modkit.shapes.state.display import display
+from modkit.shapes.state.escape import forget
 from modkit.shapes.state.joins import element_of, join_all
 
 if TYPE_CHECKING:
@@ -265,10 +265,10 @@ def store(m: Machine, container: Value, key: Value, value: Value) -> None:
         ) is not ABSENT:
             m.call(method, key, value)
         case Array():
-            if container.host:
+            if container.library.like_numpy:
                 external.run(m, rules.assign, container, key, value)
         case _:
-            trees.forget(m, container, value)
+            forget(m, container, value)
 
 
 def _store_item(m: Machine, items: list[Value], key: Value, value: Value) -> None:

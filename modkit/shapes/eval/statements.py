@@ -23,7 +23,7 @@ from modkit.shapes.eval import (
     operators,
     sequences,
 )
-from modkit.shapes.state import trees
+from modkit.shapes.state.escape import forget, written_by
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.machine import BREAK, CONTINUE, RETURN, Machine
 
@@ -67,7 +67,7 @@ def give_up(m: Machine, statement: ast.stmt, edits: bool = True) -> Marker | Non
         for target in targets:
             assign(m, target, UNKNOWN)
     else:
-        trees.forget(m, *trees.written_by(m, writes_of(statement), scope))
+        forget(m, *written_by(m, writes_of(statement), scope))
     for name in bound_names(statement):
         bind(m, scope, name, UNKNOWN)
     return None
@@ -82,6 +82,8 @@ def bind(m: Machine, scope: Scope, name: str, value: Value) -> None:
 
 def assign(m: Machine, target: ast.expr, value: Value) -> None:
     """Assign to a name, an attribute, an item, or a tuple of them."""
+    if m.findings.wants_shapes and isinstance(target, ast.Name | ast.Attribute):
+        expressions.note_shape(m, target, value)
     match target:
         case ast.Name():
             bind(m, m.frame.scope, target.id, value)
@@ -90,7 +92,7 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
             m.frame.node = target
             attributes.put(m, owner, target.attr, value)
             if target.attr == "shape":
-                _forget_reshaped(m, target.value)
+                _reshape_in_place(m, target.value, "resize", UNKNOWN)
         case ast.Subscript():
             owner = expressions.evaluate(m, target.value)
             key = expressions.evaluate(m, target.slice)
@@ -105,12 +107,15 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
                 assign(m, part, item)
 
 
-def _forget_reshaped(m: Machine, place: ast.expr) -> None:
-    """NumPy can change a shape in place, and the checker's arrays never change."""
-    if isinstance(place, ast.Name | ast.Attribute):
+def _reshape_in_place(m: Machine, place: ast.expr, method: str, result: Value) -> None:
+    """The checker's arrays never change, so an array that is reshaped in place is rebound."""
+    root = place
+    while isinstance(root, ast.Attribute):
+        root = root.value
+    if isinstance(root, ast.Name):
         value = expressions.evaluate(m, place)
-        if type(value) is Array and value.host:
-            assign(m, place, UNKNOWN)
+        if type(value) is Array and method in value.library.reshaping:
+            assign(m, place, result)
 
 
 def _executes(*kinds: type) -> Callable[[_Executor], _Executor]:
@@ -124,10 +129,10 @@ def _executes(*kinds: type) -> Callable[[_Executor], _Executor]:
 @_executes(ast.Expr)
 def _expression(m: Machine, node: ast.Expr) -> None:
     m.findings.unused.add(node.value)
-    expressions.evaluate(m, node.value)
+    result = expressions.evaluate(m, node.value)
     match node.value:
-        case ast.Call(func=ast.Attribute(value=place, attr="resize")):
-            _forget_reshaped(m, place)
+        case ast.Call(func=ast.Attribute(value=place, attr=method)):
+            _reshape_in_place(m, place, method, result)
 
 
 @_executes(ast.Assign)

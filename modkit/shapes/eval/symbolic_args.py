@@ -13,6 +13,7 @@ from modkit.shapes.domain.sources import bound_names, own_nodes
 from modkit.shapes.domain.values import UNKNOWN, Scalar, Value
 from modkit.shapes.eval import classes, contracts, expressions
 from modkit.shapes.state.facts import Origin
+from modkit.shapes.state.modules import likely_arrays
 
 if TYPE_CHECKING:
     from modkit.shapes.eval.contracts import Declared
@@ -37,13 +38,15 @@ def general_arguments(
     names = contracts.names_for(given[0], function.owner) if given else {}
     arguments, guesses = function.node.args, _kinds_by_use(m, function)
     positional = len(arguments.posonlyargs) + len(arguments.args)
-    result = Arguments([], {})
+    result, protocol = Arguments([], {}), function.owner.protocol if function.owner else None
     for position, (name, declaration) in enumerate(contracts.parameters(m, function)):
         if position < len(given):
             continue
         default = function.defaults.get(name, ABSENT)
         if name in guesses:
-            declaration = contracts.Declared(guesses[name])
+            declaration = contracts.Declared(
+                guesses[name], library=protocol.arrays if protocol else None
+            )
         value = _general(m, declaration, name, default, origin, names)
         if position < positional:
             result.args.append(value)
@@ -118,7 +121,7 @@ def _array(m: Machine, declaration: Declared, names: dict[str, Value]) -> Array:
         else:
             size = axis.size(names)
             shape += m.facts.new_sizes("?") if size is None else [size]
-    return Array(shape, declaration.dtype, host=declaration.host)
+    return Array(shape, declaration.dtype, library=declaration.library or likely_arrays(m.subject))
 
 
 def _kinds_by_use(m: Machine, function: Function) -> dict[str, str]:

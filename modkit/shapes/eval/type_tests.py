@@ -5,13 +5,14 @@ from __future__ import annotations
 import builtins
 from typing import TYPE_CHECKING
 
-from modkit import errors
 from modkit.shapes.domain import dtypes
 from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.dialect import dialect_of
 from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.libraries import JAX, NUMPY, UNSURE, ArrayLibrary
 from modkit.shapes.domain.objects import (
     CONSTANTS,
-    Cell,
+    Box,
     Class,
     Either,
     Function,
@@ -30,16 +31,6 @@ from modkit.shapes.eval import comparisons
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
 
-TYPE_HOMES = (
-    "builtins.",
-    "collections.",
-    "jaxtyping.",
-    "modkit.",
-    "numpy.ndarray",
-    "numpy.typing.",
-    "typing.",
-)
-"""Where a subscripted name is a generic type."""
 
 _SEQUENCE = {"Sequence", "Iterable", "Sized"}
 _TYPES: dict[type, set[str]] = {
@@ -60,11 +51,10 @@ _TYPES: dict[type, set[str]] = {
     Class: {"type", "Callable"},
 }
 """The last names of the outside types that each kind of value is an instance of."""
-_ARRAY_TYPES = {"Array", "ndarray", "integer", "floating", "number", "generic"}
-_CELL_TYPES = {"Cell", "Parameter", "Buffer"}
-_DECIDED = set().union(*_TYPES.values(), _ARRAY_TYPES, _CELL_TYPES)
+_ARRAY_TYPES = {"integer", "floating", "number", "generic"}
+_DECIDED = set().union(*_TYPES.values(), _ARRAY_TYPES)
 _PROTOCOLS = {"Callable", "Iterable", "Iterator", "Sized"}
-_HOMES = ("builtins.", "collections.abc.", "jax.", "modkit.", "numbers.", "numpy.", "typing.")
+_PYTHON_HOMES = ("builtins.", "collections.abc.", "numbers.", "typing.")
 
 
 def _python_type(value: Value) -> type:
@@ -83,27 +73,42 @@ def is_instance(m: Machine, value: Value, target: Value) -> Truth:
         return comparisons.any_of(is_instance(m, value, option) for option in target)
     if target is None:
         return comparisons.identical(value, None)
-    if _python_type(value) not in _TYPES and type(value) not in (Instance, Array, Cell):
+    if _python_type(value) not in _TYPES and not isinstance(value, Instance | Array | Box):
         return Maybe()
     if type(target) is Class:
         if "typing.Protocol" in target.outside or target.opaque:
             return Maybe()
         return type(value) in (Instance, Row) and target in value.cls.mro
-    if type(target) is not External or not target.name.startswith(_HOMES):
+    if type(target) is not External:
         return Maybe()
-    return _is_of_outside_type(value, target.name)
+    dialect, name = dialect_of(target.name), target.name.rpartition(".")[2]
+    if target.name in dialect.array_types:
+        return type(value) is Array and _is_of_library(value, dialect.array_types[target.name])
+    if target.name in dialect.box_types:
+        return isinstance(value, Box) and value.is_a(name)
+    is_known = target.name.startswith(_PYTHON_HOMES) or (
+        name in _ARRAY_TYPES and dialect.array_types
+    )
+    return _is_of_outside_type(value, name) if is_known else Maybe()
 
 
-def _is_of_outside_type(value: Value, dotted: str) -> Truth:
-    name = dotted.rpartition(".")[2]
+def _is_of_library(array: Array, library: ArrayLibrary) -> Truth:
+    if array.library is UNSURE or (array.library is JAX and array.dtype is dtypes.ANY):
+        return Maybe()  # It may be only a guess that this is an array.
+    if array.library is NUMPY and (library is JAX or (library is NUMPY and not array.rank)):
+        return Maybe()  # A compiled function converts it, and a scalar is no ndarray.
+    return array.library is library
+
+
+def _is_of_outside_type(value: Value, name: str) -> Truth:
     if name not in _DECIDED:
         return name == "object" or Maybe()
     if type(value) is Instance:
         return Maybe() if name in _PROTOCOLS else False
-    if type(value) is Cell:
-        return name in ("Cell", value.kind) or (value.kind == "Cell" and Maybe())
+    if isinstance(value, Box):
+        return False
     if type(value) is Array:
-        return _array_is(value, dotted)
+        return _array_is(value, name)
     if type(value) is Scalar and value.kind is float and name in _TYPES[int] - _TYPES[float]:
         return Maybe()  # Where a float is declared, an integer may be passed.
     return name in _TYPES[_python_type(value)] or (
@@ -111,13 +116,10 @@ def _is_of_outside_type(value: Value, dotted: str) -> Truth:
     )
 
 
-def _array_is(array: Array, dotted: str) -> Truth:
-    name = dotted.rpartition(".")[2]
+def _array_is(array: Array, name: str) -> Truth:
     if name in ("Iterable", "Sized"):
         return True
-    unsure = array.host or array.dtype is dtypes.ANY
-    if name in ("Array", "ndarray"):
-        return Maybe() if unsure else dotted.startswith("jax.")
+    unsure = array.library in (NUMPY, UNSURE) or array.dtype is dtypes.ANY
     may_be_scalar = unsure and array.rank in (0, None)
     return (
         Maybe() if may_be_scalar and name in _ARRAY_TYPES | _TYPES[int] | _TYPES[float] else False
@@ -143,12 +145,12 @@ def type_of(value: Value) -> Value:
 
 
 def exception_class(value: Value) -> type[BaseException] | None:
-    """The nearest exception class of Python's or modkit's that a class value stands for."""
+    """The nearest exception class of Python's or a library's that a class value stands for."""
     if type(value) is Class:
         found = (exception_class(External(name)) for name in sorted(value.outside))
         return next(filter(None, found), None)
     if type(value) is not External:
         return None
     home, _, name = value.name.partition(".")
-    kind = getattr({"builtins": builtins, "modkit": errors}.get(home), name, None)
+    kind = getattr(builtins if home == "builtins" else dialect_of(home).errors, name, None)
     return kind if isinstance(kind, type) and issubclass(kind, BaseException) else None

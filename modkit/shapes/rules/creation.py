@@ -46,7 +46,7 @@ def full_like(
 def as_array(
     op: Op, a: Value, dtype: Value = None, *, copy: Value = None, order: Value = None
 ) -> Array:
-    nested = op.host and isinstance(a, tuple | list)
+    nested = op.like_numpy and isinstance(a, tuple | list)
     if nested and op.dtype(dtype, dtypes.BOOL) is dtypes.ANY:
         raise GiveUp  # Objects may be ragged, and a record takes a whole tuple.
     array = op.converted(a)
@@ -137,7 +137,7 @@ def indices(op: Op, dimensions: Value, dtype: Value = None) -> Array:
 @rule(jnp="meshgrid")
 def mesh_grid(op: Op, *xi: Value, indexing: Value = "xy") -> Value:
     arrays = [op.array(x) for x in xi]
-    shape = [count(x.shape) if op.host else op.ranked(x, 1)[0] for x in arrays]
+    shape = [count(x.shape) if op.like_numpy else op.ranked(x, 1)[0] for x in arrays]
     if indexing == "xy":
         shape[:2] = shape[1::-1]
     elif indexing != "ij":
@@ -148,9 +148,9 @@ def mesh_grid(op: Op, *xi: Value, indexing: Value = "xy") -> Value:
 @rule(jnp="tril triu")
 def triangle(op: Op, m: Value, k: Value = 0) -> Array:
     array = op.array(m)
-    if op.host and array.rank == 1:
+    if op.like_numpy and array.rank == 1:
         return array.replace(array.shape * 2)
-    if op.host and array.rank is None:
+    if op.like_numpy and array.rank is None:
         raise GiveUp
     op.last(array, 2)
     return array

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 
 from modkit.shapes.domain import dtypes
 from modkit.shapes.domain.arrays import Array, unknown_array
 from modkit.shapes.domain.context import Context, Mismatch
+from modkit.shapes.domain.dialect import dialect_of
 from modkit.shapes.domain.dims import unknown_size
 from modkit.shapes.domain.dtypes import DType
-from modkit.shapes.domain.values import UNKNOWN, Native, Scalar, Value
-from modkit.shapes.rules.op import GiveUp, NotAnInteger, Op, count, read_dtype, scalar_dtype
-from modkit.shapes.rules.table import table
+from modkit.shapes.domain.libraries import JAX, UNSURE, ArrayLibrary
+from modkit.shapes.domain.values import UNKNOWN, Custom, Native, Scalar, Value
+from modkit.shapes.rules.op import GiveUp, NotAnInteger, Op, read_dtype, scalar_dtype
+from modkit.shapes.rules.table import find_rule
 
 _BINARY = {
     "+": "add",
@@ -35,34 +38,62 @@ _BINARY = {
     ">=": "greater_equal",
 }
 _UNARY = {"-": "negative", "+": "positive", "~": "invert", "abs": "abs"}
-_PROPERTIES = {"T": "transpose", "mT": "matrix_transpose", "real": "real", "imag": "imag"}
 
 
-class At:
+class At(Custom):
     """``x.at``, and with a key, ``x.at[key]``."""
 
     def __init__(self, array: Array, *key: Value) -> None:
         self.array, self.key = array, key
 
+    def attribute(self, m: Context, name: str) -> Value:
+        return _method(f"jax.Array.at.{name}", JAX, self.array, *self.key) if self.key else UNKNOWN
 
-class Receiver:
+    def subscript(self, m: Context, key: Value) -> Value:
+        return UNKNOWN if self.key else At(self.array, key)
+
+
+class Receiver(Custom):
     """An object that is known only by its class, whose methods have rules."""
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
 
+    def attribute(self, m: Context, name: str) -> Value:
+        return function(f"{self.kind}.{name}") or UNKNOWN
 
-class Record:
+
+class Record(Custom):
     """An object with known attributes, such as the result of ``finfo``."""
 
     def __init__(self, **fields: Value) -> None:
         self.fields = fields
 
+    def attribute(self, m: Context, name: str) -> Value:
+        return self.fields.get(name, UNKNOWN)
+
+
+def function(name: str) -> Native | None:
+    """The rule for a dotted name such as ``jax.numpy.sum`` as a function value, if there is one."""
+    return Native(partial(run, name)) if find_rule(name) else None
+
 
 def run(name: str, context: Context, /, *args: Value, **kwargs: Value) -> Value:
     """Apply the rule of this name."""
-    host = name.startswith("numpy.") or (name.startswith("jax.Array.") and _on_host(args[:1]))
-    return _apply(name, Op(context, name.rpartition(".")[2], host), *args, **kwargs)
+    library = dialect_of(name).arrays or library_of(args)
+    return apply(name, Op(context, name.rpartition(".")[2], library), *args, **kwargs)
+
+
+def library_of(values: Iterable[Value]) -> ArrayLibrary:
+    """The library that runs an operation on these values, or on the items of those in lists."""
+    items = (x for value in values for x in (value if type(value) in (tuple, list) else [value]))
+    libraries = (item.library for item in items if isinstance(item, Array))
+    return max(libraries, key=lambda library: library.priority, default=UNSURE)
+
+
+def cast(context: Context, dtype: DType, value: Value) -> Value:
+    """``dtype(value)``."""
+    return run("jax.numpy.asarray", context, value, dtype)
 
 
 def binary(context: Context, operator: str, a: Value, b: Value) -> Value:
@@ -78,41 +109,51 @@ def binary(context: Context, operator: str, a: Value, b: Value) -> Value:
     # Python falls back on identity for ``==``, and a 0-d integer can repeat a sequence.
     if not plain and (operator in ("==", "!=") or (operator in "*%" and _is_sequence(a, b))):
         return UNKNOWN
-    op = Op(context, f"`{operator}`", _on_host((a, b)))
-    return _apply(f"jax.numpy.{_BINARY[operator]}", op, a, b)
+    op = Op(context, f"`{operator}`", library_of(x for x in (a, b) if isinstance(x, Array)))
+    return apply(op.library.operators.get(operator, f"jax.numpy.{_BINARY[operator]}"), op, a, b)
+
+
+def in_place(context: Context, operator: str, a: Array, b: Value) -> Value:
+    """``a += b`` and its like, where the library of ``a`` has a rule of its own for that."""
+    return apply(a.library.operators[operator], Op(context, f"`{operator}`", a.library), a, b)
 
 
 def unary(context: Context, operator: str, a: Value) -> Value:
     """``-a``, ``+a``, ``~a`` and, as ``"abs"``, ``abs(a)``."""
     if operator not in _UNARY or not isinstance(a, Array):
         return UNKNOWN
-    return _apply(f"jax.numpy.{_UNARY[operator]}", Op(context, f"`{operator}`", a.host), a)
+    name = a.library.operators.get(f"{operator}x", f"jax.numpy.{_UNARY[operator]}")
+    return apply(name, Op(context, f"`{operator}`", a.library), a)
 
 
 def index(context: Context, value: Value, key: Value) -> Value:
     """``value[key]``."""
-    if isinstance(value, At) and not value.key:
-        return At(value.array, key)
+    if isinstance(value, Custom):
+        return value.subscript(context, key)
     if not isinstance(value, Array):
         return UNKNOWN
     if _may_hold_objects(value) and isinstance(key, str | list):
         return UNKNOWN
-    result = _apply("jax.Array.__getitem__", Op(context, "indexing", value.host), value, key)
+    name = value.library.operators.get("[]", "jax.Array.__getitem__")
+    result = apply(name, Op(context, "indexing", value.library), value, key)
     return UNKNOWN if _may_hold_objects(value) and not result.shape else result
 
 
 def _may_hold_objects(array: Array) -> bool:
     """Whether an element could be anything, as in NumPy's arrays of objects and of records."""
-    return array.host and array.dtype is dtypes.ANY
+    return array.library.holds_objects and array.dtype is dtypes.ANY
 
 
 def assign(context: Context, array: Array, key: Value, values: Value) -> None:
-    """``array[key] = values``, for a NumPy array."""
+    """``array[key] = values``, in a library that allows it."""
+    if name := array.library.operators.get("[]="):
+        apply(name, Op(context, "assignment", array.library), array, key, values)
+        return
     target = index(context, array, key)
     if _may_hold_objects(array) or not isinstance(values, Array):
         return
     if values.rank is not None and target.rank is not None:
-        op = Op(context, "assignment", host=True)
+        op = Op(context, "assignment", library=array.library)
         dropped = (1,) * (values.rank - target.rank)  # NumPy allows more leading axes of size 1.
         op.broadcast_to(op.array(values).shape, (*dropped, *target.shape))
 
@@ -121,12 +162,8 @@ def attribute(context: Context, value: Value, name: str) -> Value:
     """``value.name``, for an array, a dtype, or anything else that a rule returned."""
     if isinstance(value, Array):
         return _array_attribute(context, value, name)
-    if isinstance(value, At) and value.key:
-        return _method(f"jax.Array.at.{name}", value.array, *value.key)
-    if isinstance(value, Receiver):
-        return _method(f"{value.kind}.{name}")
-    if isinstance(value, Record):
-        return value.fields.get(name, UNKNOWN)
+    if isinstance(value, Custom):
+        return value.attribute(context, name)
     if isinstance(value, DType) and value.bits and value is not dtypes.KEY:
         known = {"name": value.name, "itemsize": value.bits // 8, "type": value}
         return known.get(name, UNKNOWN)
@@ -134,8 +171,11 @@ def attribute(context: Context, value: Value, name: str) -> Value:
 
 
 def _array_attribute(context: Context, array: Array, name: str) -> Value:
-    if name in _PROPERTIES:
-        return _apply(f"jax.numpy.{_PROPERTIES[name]}", Op(context, f".{name}", array.host), array)
+    library = array.library
+    if name in library.hidden:
+        return UNKNOWN
+    if name in library.properties:
+        return apply(library.properties[name], Op(context, f".{name}", library), array)
     match name:
         case "shape":
             return array.shape
@@ -143,25 +183,23 @@ def _array_attribute(context: Context, array: Array, name: str) -> Value:
             return array.dtype.strong
         case "ndim":
             return len(array.shape) - 1 + unknown_size() if array.rank is None else array.rank
-        case "size":
-            return count(array.shape)
-        case "at":
+        case "at" if library.methods == JAX.methods:
             return At(array)
-    return _method(f"jax.Array.{name}", array)
+    return _method(f"{library.methods}.{name}", library, array)
 
 
-def _method(name: str, *receiver: Value) -> Value:
-    return Native(partial(_run_method, name, receiver)) if name in table() else UNKNOWN
+def _method(name: str, library: ArrayLibrary, *receiver: Value) -> Value:
+    def bound(context: Context, /, *args: Value, **kwargs: Value) -> Value:
+        op = Op(context, name.rpartition(".")[2], library)
+        return apply(name, op, *receiver, *args, **kwargs)
+
+    return Native(bound) if find_rule(name) else UNKNOWN
 
 
-def _run_method(
-    name: str, receiver: tuple[Value, ...], context: Context, /, *args: Value, **kwargs: Value
-) -> Value:
-    return run(name, context, *receiver, *args, **kwargs)
-
-
-def _apply(name: str, op: Op, /, *args: Value, **kwargs: Value) -> Value:
-    rule = table()[name]
+def apply(name: str, op: Op, /, *args: Value, **kwargs: Value) -> Value:
+    """Run a rule as part of an operation, and convert its result to that operation's library."""
+    rule = find_rule(name)
+    assert rule is not None, name
     try:
         result = rule(op, *args, **kwargs)
     except GiveUp:
@@ -173,25 +211,14 @@ def _apply(name: str, op: Op, /, *args: Value, **kwargs: Value) -> Value:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
         return UNKNOWN
-    return _from_numpy(op, result) if op.host else result
+    return result if op.library is JAX else _finished(op, result)
 
 
-def _from_numpy(op: Op, result: Value) -> Value:
-    """NumPy promotes in its own way, so keep only the kind unless the type was given."""
-    if isinstance(result, tuple | list):
-        return type(result)(_from_numpy(op, item) for item in result)
-    if not isinstance(result, Array):
-        return result
-    dtype = result.dtype
-    native = dtype.kind == "f" and dtype.name != "bfloat16"
-    unchanged = native and {x.dtype for x in op.operands} == {dtype}
-    return result.replace(
-        dtype=dtype if unchanged or dtype is op.requested else dtypes.loosen(dtype), host=True
-    )
-
-
-def _on_host(values: tuple[Value, ...]) -> bool:
-    return all(value.host for value in values if isinstance(value, Array))
+def _finished(op: Op, result: Value) -> Value:
+    if type(result) in (tuple, list):
+        return type(result)(_finished(op, item) for item in result)
+    is_array = isinstance(result, Array)
+    return op.library.finish(result, op.operands, op.requested) if is_array else result
 
 
 def _is_sequence(*values: Value) -> bool:

@@ -39,7 +39,7 @@ def activated(dtype: DType) -> DType:
 def _unary(kinds: str, policy: Policy) -> Rule:
     def unary(op: Op, x: Value, *options: Value, **named: Value) -> Array:
         array = op.array(x, kinds)
-        return array.replace(dtype=policy(array.dtype), host=False)
+        return array.replace(dtype=policy(array.dtype))
 
     return unary
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array, Shape, Variadic
 from modkit.shapes.domain.dims import Dim
+from modkit.shapes.domain.libraries import NUMPY
 from modkit.shapes.domain.values import Value
 from modkit.shapes.rules import suspects
 from modkit.shapes.rules.layout import flattened, inserted, joined
@@ -70,7 +71,7 @@ def subscript(op: Op, a: Value, key: Value) -> Array:
 
 def _read_key(op: Op, key: Value) -> list[Value]:
     """The items of a subscript, with exactly one ``...`` among them."""
-    if isinstance(key, list) and not op.host:
+    if isinstance(key, list) and not op.like_numpy:
         op.fail("an array or a tuple as its index", "a list")
     items = [_read_item(op, item) for item in (key if isinstance(key, tuple) else [key])]
     op.require(items.count(...) < 2, "at most one `...`")
@@ -101,7 +102,7 @@ def _gathered(op: Op, item: Value, covered: Shape) -> Shape:
     if not isinstance(item, Array):
         (size,) = sizes(covered)
         # JAX clamps an index that is out of range.
-        if op.host:
+        if op.like_numpy:
             op.require(dims.less(item, size), f"an index below {size}", item)
             op.require(dims.less_equal(-size, item), f"an index of {-size} or more", item)
         return ()
@@ -240,7 +241,7 @@ def index_in_dim(
     array = op.array(operand)
     before, size, after = op.axis(array, axis)
     if op.name == "index_in_dim":
-        _gathered(Op(op.context, op.name, host=True), op.size(index), (size,))
+        _gathered(Op(op.context, op.name, library=NUMPY), op.size(index), (size,))
     return derived(array, before + (1,) * flag(keepdims) + after)
 
 

@@ -41,7 +41,9 @@ def _fit(op: Op, old: Shape, new: Shape, source: Shape, target: Shape) -> Shape:
     plain = [size for size in new if not isinstance(size, Variadic)]
     free = [size for size in plain if dims.less(size, 0)]
     op.require(len(free) < 2, "at most one size of -1", show(target))
-    op.require(op.host or all(n == -1 for n in free if isinstance(n, int)), "sizes of -1 or more")
+    op.require(
+        op.like_numpy or all(n == -1 for n in free if isinstance(n, int)), "sizes of -1 or more"
+    )
     # An integer of unknown sign may turn out to be the -1.
     vague = [size for size in plain if dims.lower_bound(size) is None]
     if vague or variadic_at(old) is not None or variadic_at(new) is not None:

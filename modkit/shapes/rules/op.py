@@ -10,6 +10,7 @@ from modkit.shapes.domain.arrays import Array, Shape, Variadic, show, unknown_ar
 from modkit.shapes.domain.context import Context, Mismatch
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.dtypes import DType
+from modkit.shapes.domain.libraries import JAX, ArrayLibrary
 from modkit.shapes.domain.values import External, Scalar, Value
 
 _SCALARS = {
@@ -41,12 +42,13 @@ class NotAnInteger(Exception):
 
 
 class Op:
-    """The operation that a rule is checking. ``host`` means that NumPy runs it, and not JAX."""
+    """The operation that a rule is checking. ``library`` is the one that runs it."""
 
-    __slots__ = ("context", "host", "name", "operands", "requested")
+    __slots__ = ("context", "library", "like_numpy", "name", "operands", "requested")
 
-    def __init__(self, context: Context, name: str, host: bool = False) -> None:
-        self.context, self.name, self.host = context, name, host
+    def __init__(self, context: Context, name: str, library: ArrayLibrary = JAX) -> None:
+        self.context, self.name, self.library = context, name, library
+        self.like_numpy = library.like_numpy
         self.operands: list[Array] = []
         self.requested: DType | None = None
 
@@ -103,12 +105,14 @@ class Op:
     def array(self, value: Value, kinds: str = "") -> Array:
         """An argument that must be an array or a scalar, perhaps of certain kinds."""
         if isinstance(value, Array):
-            array = value if self.host or not value.host else _on_device(value)
+            array = self.library.adopt(value)
         elif (dtype := scalar_dtype(value)) is not None:
             return self.of_kind(Array((), dtype), kinds)
-        elif self.host and isinstance(value, tuple | list | range):
+        elif self.like_numpy and isinstance(value, tuple | list | range):
             array = self._nested(value)
-        elif not self.host and (value is None or isinstance(value, tuple | list | dict | str)):
+        elif not self.like_numpy and (
+            value is None or isinstance(value, tuple | list | dict | str)
+        ):
             raise Mismatch(f"{self.name} needs an array, got {describe(value)}")
         else:
             array = unknown_array()
@@ -131,7 +135,7 @@ class Op:
 
     def of_kind(self, array: Array, kinds: str) -> Array:
         """Require one of these kinds of element, given as NumPy's letters."""
-        if kinds and not self.host and not may_be(array.dtype, kinds):
+        if kinds and not self.like_numpy and not may_be(array.dtype, kinds):
             names = [name for kind, name in _KIND_NAMES.items() if kind in kinds]
             wanted = " or ".join(names or ["unsigned"])
             raise Mismatch(f"{self.name} needs {wanted} elements, got {array}")
@@ -150,7 +154,7 @@ class Op:
             return default
         self.require(not isinstance(value, int | Sym), "a dtype", value)
         dtype = read_dtype(value)
-        self.requested = dtype if self.host else dtype.canonical
+        self.requested = self.library.stored(dtype)
         return self.requested
 
     def size(self, value: Value) -> Dim:
@@ -210,7 +214,7 @@ class Op:
         """An array's shape, and the positions in it of one or several distinct axes."""
         wanted = integers(axes)
         shape = array.shape
-        if self.host and not shape and wanted:
+        if self.like_numpy and not shape and wanted:
             # NumPy lets some functions treat a scalar as a vector.
             raise GiveUp
         if array.rank is None:
@@ -261,7 +265,7 @@ class Op:
         if isinstance(value, range):
             return Array((len(value),), dtypes.INT32)
         if isinstance(value, Array):
-            return value if self.host else _on_device(value)
+            return self.library.adopt(value)
         if not isinstance(value, tuple | list):
             dtype = scalar_dtype(value)
             return Array((), dtype) if dtype else unknown_array()
@@ -274,7 +278,7 @@ class Op:
                 need = f"items of one shape, {show(shape)}, and not {show(item.shape)}"
                 shape = self.same_shape(shape, item.shape, need)
         dtype = promoted(items).strong
-        return Array((len(value), *shape), dtypes.loosen(dtype) if self.host else dtype)
+        return Array((len(value), *shape), dtypes.loosen(dtype) if self.like_numpy else dtype)
 
 
 def scalar_dtype(value: Value) -> DType | None:
@@ -366,7 +370,3 @@ def count(shape: Shape) -> Dim:
 
 def _unknowns(number: int) -> Shape:
     return tuple(dims.unknown_size() for _ in range(number))
-
-
-def _on_device(array: Array) -> Array:
-    return array.replace(dtype=array.dtype.canonical, host=False)

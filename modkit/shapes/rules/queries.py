@@ -5,6 +5,7 @@ from __future__ import annotations
 from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.dtypes import DType
+from modkit.shapes.domain.libraries import NUMPY
 from modkit.shapes.domain.values import External, Scalar, Value
 from modkit.shapes.rules.dispatch import Record, attribute
 from modkit.shapes.rules.op import GiveUp, Op, count, read_dtype, scalar_dtype
@@ -89,7 +90,7 @@ def is_sub_dtype(op: Op, arg1: Value, arg2: Value) -> Value:
 @rule(jnp="finfo")
 def float_info(op: Op, dtype: Value) -> Value:
     # Each limit is a NumPy scalar of that type, which is not weak as a Python float is.
-    limit = Array((), dtypes.loosen(_dtype_of(dtype)), host=True)
+    limit = Array((), dtypes.loosen(_dtype_of(dtype)), library=NUMPY)
     return Record(min=limit, max=limit, eps=limit, tiny=limit, smallest_normal=limit)
 
 

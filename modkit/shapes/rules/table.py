@@ -1,12 +1,11 @@
-"""The table of rules, which each family fills in."""
+"""The table of shape rules by dotted name, which the rule families and the dialects fill in."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cache
-from importlib import import_module
 from typing import TypeAlias, TypeVar
 
+from modkit.shapes.domain.dialect import dialect_of
 from modkit.shapes.domain.values import Value
 
 Rule: TypeAlias = Callable[..., Value]
@@ -31,40 +30,27 @@ NAMESPACES = {
     "special": "jax.scipy.special",
 }
 
-# NumPy's family comes last, because it borrows from the others.
-_FAMILIES = [
-    "rules.linalg_fft",
-    "rules.creation",
-    "rules.elementwise",
-    "rules.indexing",
-    "rules.joining",
-    "rules.layout",
-    "rules.products",
-    "rules.queries",
-    "rules.reductions",
-    "rules.windows",
-    "dialects.jax.control",
-    "dialects.jax.random",
-    "dialects.jax.transforms",
-    "dialects.jax.trees",
-    "dialects.einops",
-    "dialects.numpy",
-]
 
 RULES: dict[str, Rule] = {}
 
 
-@cache
-def table() -> Mapping[str, Rule]:
-    """Every rule, by its dotted name. Loaded on first use, which a run from the cache avoids."""
-    for family in _FAMILIES:
-        import_module(f"modkit.shapes.{family}")
-    return RULES
+def find_rule(name: str) -> Rule | None:
+    """The rule for a dotted name. The dialect that would register it is loaded first."""
+    dialect_of(name)
+    return RULES.get(name)
+
+
+def table(*packages: str) -> Mapping[str, Rule]:
+    """Every rule of these packages, by its dotted name."""
+    for package in packages:
+        dialect_of(package)
+    return {name: each for name, each in RULES.items() if name.partition(".")[0] in packages}
 
 
 def rule(**names: str) -> Callable[[_R], _R]:
     """Enter a function in the table: ``@rule(jnp="sum prod", array="sum prod")``.
 
+    A keyword is a key of ``NAMESPACES``, or a dotted name itself: ``**{"torch.Tensor": "sum"}``.
     When a rule gives up, its result is an array of unknown shape if it is annotated as returning
     ``Array``, and otherwise unknown.
     """
@@ -72,7 +58,7 @@ def rule(**names: str) -> Callable[[_R], _R]:
     def enter(function: _R) -> _R:
         for namespace, words in names.items():
             for word in words.split():
-                RULES[f"{NAMESPACES[namespace]}.{word}"] = function
+                RULES[f"{NAMESPACES.get(namespace, namespace)}.{word}"] = function
         return function
 
     return enter

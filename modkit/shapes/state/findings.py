@@ -11,12 +11,14 @@ from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array, Variadic, show
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.objects import Class, Either, Instance, Site
-from modkit.shapes.domain.report import Finding, Note
+from modkit.shapes.domain.report import Finding, Note, ShapeAt
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.state.display import quote
 from modkit.shapes.state.facts import Facts, Origin
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.joins import is_vague
+
+_MOST_SHOWN = 6
 
 
 class _Mistake(NamedTuple):
@@ -34,8 +36,9 @@ class _Mistake(NamedTuple):
 class Findings:
     """The findings about the file at ``path``."""
 
-    def __init__(self, path: str, wants_unknown: bool) -> None:
-        self.path, self.wants_unknown = path, wants_unknown
+    def __init__(self, path: str, wants_unknown: bool, wants_shapes: bool) -> None:
+        self.path, self.wants_unknown, self.wants_shapes = path, wants_unknown, wants_shapes
+        self._shapes: dict[ast.expr, dict[str, tuple[bool, bool]]] = {}
         self.faults: list[str] = []
         self.related: set[frozenset[Dim]] = set()
         """Pairs of sizes that the code compares or broadcasts, and so knows may differ."""
@@ -112,6 +115,24 @@ class Findings:
             arrays = [leaf for leaf in _leaves([result]) if leaf is UNKNOWN or type(leaf) is Array]
             self._lost[node] = self._lost.get(node, True) and not _is_known(arrays)
 
+    def saw(self, node: ast.expr, value: Value) -> None:
+        """Record the value of an expression, for an editor."""
+        arrays = [leaf for leaf in _leaves([value]) if type(leaf) is Array]
+        if 0 < len(arrays) <= _MOST_SHOWN and len(seen := self._shapes.setdefault(node, {})) < 16:
+            is_concrete = all(type(size) is int for array in arrays for size in array.shape)
+            seen[_described(value)] = (not _is_known(arrays), is_concrete)
+
+    def shapes(self) -> tuple[ShapeAt, ...]:
+        """What `saw` recorded. Partly unknown shapes are left out where there are known ones."""
+        found = []
+        for node, seen in self._shapes.items():
+            texts = sorted(seen, key=seen.__getitem__)
+            best = [text for text in texts if not seen[text][0]] or texts[:1]
+            is_target = isinstance(getattr(node, "ctx", None), ast.Store)
+            place = (node.lineno, node.col_offset, *_end(node))
+            found.append(ShapeAt(*place, tuple(best[:_MOST_SHOWN]), is_target))
+        return tuple(sorted(found))
+
     def fault(self, error: Exception) -> None:
         """The checker itself has failed."""
         self.faults.append("".join(traceback.format_exception(error, limit=-6)))
@@ -123,7 +144,7 @@ class Findings:
         found |= {_at(node, "shape", doubt) for node, doubt in self._doubts.items() if doubt}
         for node, seen in self._revealed.items():
             best = [text for known, text in seen if known] or [seen[0][1]]
-            text = " or ".join(list(dict.fromkeys(best))[:6])
+            text = " or ".join(list(dict.fromkeys(best))[:_MOST_SHOWN])
             found.add(_at(node, "shape", f"Revealed shape is {text}")._replace(severity="note"))
         for node, lost in self._lost.items():
             if lost and node not in self.unused:
@@ -169,7 +190,7 @@ class Findings:
 def _at(
     node: ast.expr | ast.stmt, code: str, message: str, notes: tuple[Note, ...] = ()
 ) -> Finding:
-    return Finding(node.lineno, node.col_offset, code, message, "error", notes)
+    return Finding(node.lineno, node.col_offset, code, message, "error", notes, *_end(node))
 
 
 def _leaves(values: Iterable[Value], depth: int = 0) -> Iterable[Value]:
@@ -198,3 +219,7 @@ def _described(value: Value, depth: int = 0) -> str:
         return "None" if value is None else "unknown"
     shape = show(dims.unknown_size() if "?" in str(size) else size for size in value.shape)
     return shape if value.dtype.kind == "?" else f"{shape} {value.dtype}"
+
+
+def _end(node: ast.expr | ast.stmt) -> tuple[int, int]:
+    return node.end_lineno or node.lineno, node.end_col_offset or 0

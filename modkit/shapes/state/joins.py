@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
 
-from modkit.shapes.domain import dims, dtypes
+from modkit.shapes.domain import dims, dtypes, libraries
 from modkit.shapes.domain.arrays import Array, Shape, Variadic, variadic_at
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.dtypes import DType
@@ -14,7 +14,7 @@ from modkit.shapes.domain.objects import (
     CONSTANTS,
     OPEN,
     RUNS,
-    Cell,
+    Box,
     Either,
     Function,
     Instance,
@@ -103,9 +103,9 @@ class Joiner:
             return ABSENT
         if kind is Array:
             return self._array(a, b)
-        if kind is Cell:
+        if isinstance(a, Box):
             array = self._array(a.array, b.array)
-            return a if array is a.array else Cell(array, a.kind if a.kind == b.kind else "Cell")
+            return a if array is a.array else kind(array, a.kind if a.kind == b.kind else "")
         if kind is DType:
             dtype = dtypes.either(a, b)
             return a if dtype is a else self._wider(dtype)
@@ -156,13 +156,15 @@ class Joiner:
 
     def _array(self, a: Array, b: Array) -> Array:
         dtype = dtypes.either(a.dtype, b.dtype)
-        if a.shape == b.shape and dtype is a.dtype and (a.deliberate or not b.deliberate):
-            return a if a.heads == b.heads else Array(a.shape, dtype, deliberate=a.deliberate)
+        library = libraries.common(a.library, b.library)
+        same = a.shape == b.shape and dtype is a.dtype and library is a.library
+        if same and a.heads == b.heads and (a.deliberate or not b.deliberate):
+            return a
         self.changed |= dtype is not a.dtype
         return Array(
-            self._shape(a.shape, b.shape),
+            a.shape if a.shape == b.shape else self._shape(a.shape, b.shape),
             dtype,
-            host=a.host and b.host,
+            library=library,
             deliberate=a.deliberate or b.deliberate,
         )
 
@@ -243,8 +245,8 @@ def _parts(value: Value) -> Sequence[Value] | None:
         case dict():
             return [*value, *value.values()]
         case Array():
-            return (value.dtype, *value.shape)
-        case Cell():
+            return (value.dtype, value.library, *value.shape)
+        case Box():
             return (value.kind, value.array)
         case Instance():
             return (value.cls, value.attrs)

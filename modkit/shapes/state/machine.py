@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Final, NoReturn
+from typing import Final, NoReturn
 
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.context import Mismatch
@@ -20,7 +20,6 @@ from modkit.shapes.domain.objects import (
     Instance,
     Marker,
     Maybe,
-    Namespace,
     Scope,
     Site,
     Truth,
@@ -30,12 +29,10 @@ from modkit.shapes.state import trees
 from modkit.shapes.state.coverage import Coverage
 from modkit.shapes.state.facts import Facts, parameter_pair
 from modkit.shapes.state.failures import Failure
+from modkit.shapes.state.findings import Findings
 from modkit.shapes.state.heap import WHOLE, Heap, State
 from modkit.shapes.state.joins import Joiner, is_vague, join_all
-
-if TYPE_CHECKING:
-    from modkit.shapes.eval.imports import Modules
-    from modkit.shapes.state.findings import Findings
+from modkit.shapes.state.modules import Modules
 
 RETURN: Final = Marker("return")
 BREAK: Final = Marker("break")
@@ -112,8 +109,9 @@ class Frame:
 class Machine:
     """The state of one check. It is also the `Context` that rules are given."""
 
-    def __init__(self, modules: Modules, findings: Findings, subject: Namespace) -> None:
-        self.modules, self.findings, self.subject = modules, findings, subject
+    def __init__(self, modules: Modules, findings: Findings, call: Callable[..., Value]) -> None:
+        subject = modules.subject
+        self.modules, self.findings, self.subject, self._call = modules, findings, subject, call
         self.heap = Heap()
         self.facts = Facts(self.heap, self._on_equal)
         self.frame = Frame(subject.scope, 0)
@@ -314,9 +312,7 @@ class Machine:
 
     def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Value:
         """Call any function value."""
-        from modkit.shapes.eval import calls
-
-        return calls.call(self, function, list(args), kwargs)
+        return self._call(self, function, list(args), kwargs)
 
     def require_equal(self, a: Dim, b: Dim, message: str) -> Dim:
         """The operation needs ``a == b``. Fails, or learns that they are; gives the size."""

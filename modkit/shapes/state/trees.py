@@ -1,4 +1,4 @@
-"""Walks over nested values: mapping a pytree, copying, and forgetting what others may change."""
+"""Walks over nested values: mapping a function over a pytree, and copying."""
 
 from __future__ import annotations
 
@@ -8,23 +8,18 @@ from typing import TYPE_CHECKING
 from modkit.shapes.domain.arrays import Array, unknown_array
 from modkit.shapes.domain.objects import (
     OPEN,
-    Cell,
-    Class,
-    Descriptor,
+    Box,
     Either,
-    Function,
     Instance,
     Iterator,
     Many,
     Members,
     Partial,
     Row,
-    Scope,
     Store,
     has_run,
     row,
 )
-from modkit.shapes.domain.sources import Writes, writes_of
 from modkit.shapes.domain.values import UNKNOWN, Value
 
 if TYPE_CHECKING:
@@ -61,7 +56,7 @@ def map_leaves(
 
 
 def _is_leaf(value: Value) -> bool:
-    return type(value) not in (Instance, Cell, Either, Iterator, Members)
+    return not isinstance(value, Instance | Box | Either | Iterator | Members)
 
 
 def _same_node(tree: Value, other: Value) -> bool:
@@ -72,9 +67,9 @@ def _same_node(tree: Value, other: Value) -> bool:
     return len(tree) == len(other) and not has_run(other)
 
 
-def _mapped_cell(function: Callable[..., Value], cell: Cell) -> Cell:
+def _mapped_cell(function: Callable[..., Value], cell: Box) -> Box:
     array = function(cell.array)
-    return Cell(array if type(array) is Array else unknown_array(), cell.kind)
+    return cell.holding(array if type(array) is Array else unknown_array())
 
 
 def _rebuilt(m: Machine, like: Value, items: list[Value]) -> Value:
@@ -83,7 +78,7 @@ def _rebuilt(m: Machine, like: Value, items: list[Value]) -> Value:
     return tuple(items) if type(like) is tuple else m.heap.new(type(like)(items))
 
 
-def copy(m: Machine, root: Value, change: Callable[[Cell], Cell] = lambda cell: cell) -> Value:
+def copy(m: Machine, root: Value, change: Callable[[Box], Box] = lambda cell: cell) -> Value:
     """``copy.deepcopy``, with a change to every parameter and buffer."""
     copies: dict[int, Value] = {}
 
@@ -108,7 +103,7 @@ def copy(m: Machine, root: Value, change: Callable[[Cell], Cell] = lambda cell: 
                 return Either(tuple(map(visit, value.options)))
             case Partial():
                 return Partial(value.function, *map(visit, value.args), **value.kwargs)
-        return change(value) if type(value) is Cell else value
+        return change(value) if isinstance(value, Box) else value
 
     return visit(root)
 
@@ -118,66 +113,3 @@ def shallow_copy(m: Machine, instance: Instance) -> Instance:
     result = Instance(instance.cls, m.heap.new_store(Store(instance.attrs)), instance.origin)
     result.arguments = dict(instance.arguments)
     return result
-
-
-def forget(m: Machine, *roots: Value) -> None:
-    """These values reach code that is not followed: give up all that it could change."""
-    pending, seen = list(roots), set()
-    while pending:
-        value = pending.pop()
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        match value:
-            case tuple():
-                pending += value
-            case list():
-                pending += value
-                m.heap.edit(value)
-                value[:] = [Many(UNKNOWN, optional=True)]
-            case dict():
-                pending += value.values()
-                m.heap.edit(value)
-                value.clear()
-                value[OPEN] = UNKNOWN
-            case Instance():
-                pending += value.attrs.values()
-                for name in [] if value.cls.frozen else [*value.attrs, OPEN]:
-                    m.heap.set(value.attrs, name, UNKNOWN)
-            case Class() if not value.scope.module.is_library:
-                for name, item in list(value.scope.items()):
-                    if type(item) not in (Function, Descriptor) and value.fields is None:
-                        pending.append(item)
-                        m.heap.set(value.scope, name, UNKNOWN)
-            case Iterator():
-                pending.append(value.items)
-            case Many():
-                pending.append(value.element)
-            case Either():
-                pending += value.options
-            case Partial():
-                pending += _reached_by_partial(value)
-            case Function() if not value.module.is_library:
-                pending += written_by(m, writes_of(value.node), value.scope)
-
-
-def _reached_by_partial(value: Partial) -> list[Value]:
-    """Handing over a bound method gives away its object only if the method edits it."""
-    function = value.function
-    if type(function) is Function and not writes_of(function.node).changed:
-        return [function]
-    return [function, *value.args, *value.kwargs.values()]
-
-
-def written_by(m: Machine, writes: Writes, scope: Scope) -> list[Value]:
-    """Forget the variables that some code may rebind, and give the objects that it may edit."""
-    edited = []
-    for name in sorted(writes.rebound | writes.changed):
-        home: Scope | None = scope
-        while home is not None and name not in home:
-            home = home.parent
-        if home is not None and name in writes.changed:
-            edited.append(home[name])
-        if home is not None and name in writes.rebound:
-            m.heap.set(home, name, UNKNOWN)
-    return edited

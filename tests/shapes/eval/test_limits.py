@@ -91,5 +91,6 @@ def test_it_ends_in_seconds(text):
 
 
 @pytest.mark.parametrize("text", ["", "def broken(:", "import jax\n\0", "import jax\nbreak"])
-def test_a_file_that_is_not_a_program_has_no_finding(text):
-    assert check(text) == ()
+def test_a_file_that_is_not_a_program_does_not_pass(text):
+    (finding,) = check(text)
+    assert finding.message.startswith("shapes cannot be checked: ")

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from modkit.shapes.domain import dtypes
 from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.values import External
-from modkit.shapes.rules.table import NAMESPACES
+from modkit.shapes.rules.table import NAMESPACES, table
 
+RULES = table("jax", "numpy", "einops")
 GENERATORS = {}
 INEXACT = set()
 """Rules whose result has a size that depends on data, or that is not worked out."""

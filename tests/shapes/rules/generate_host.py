@@ -1,8 +1,7 @@
 """Arguments for NumPy's functions. Those that ``jax.numpy`` also has borrow its generators."""
 
-from modkit.shapes.rules.table import table
 from tests.shapes.rules import generate_algebra, generate_elementwise, generate_layout  # noqa: F401
-from tests.shapes.rules.cases import GENERATORS, call, generate
+from tests.shapes.rules.cases import GENERATORS, RULES, call, generate
 
 generate(lambda g: call(g.one(g.shape(1), g.floats())), np="prod")
 generate(lambda g: call(0), exact=False, np="random.default_rng")
@@ -20,6 +19,6 @@ generate(
 )
 generate(lambda g: call(g.floats(g.shape(1))), generator="permuted")
 
-for name in table():
+for name in RULES:
     if name.startswith("numpy.") and name not in GENERATORS and f"jax.{name}" in GENERATORS:
         generate(GENERATORS[f"jax.{name}"], np=name.removeprefix("numpy."))

@@ -12,6 +12,7 @@ from modkit.shapes import rules
 from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array, Variadic, variadic_at
 from modkit.shapes.domain.context import Mismatch
+from modkit.shapes.domain.libraries import JAX, NUMPY
 from modkit.shapes.domain.values import UNKNOWN, External, Native, Scalar
 from modkit.shapes.rules.dispatch import Receiver, Record
 from tests.shapes.rules.cases import Call
@@ -136,7 +137,7 @@ def predict(name, case):
     """The rule's result, or its `Mismatch`."""
     context = Interpreter()
     if name.startswith("numpy."):
-        case = walk(lambda x: x.replace(host=True) if isinstance(x, Array) else x, case)
+        case = walk(lambda x: x.replace(library=NUMPY) if isinstance(x, Array) else x, case)
     try:
         return _invoke(
             name,
@@ -202,7 +203,7 @@ def _abstract(x):
     if isinstance(x, jax.Array) and jax.typeof(x).weak_type:
         weak = (dtypes.WEAK_INT, dtypes.WEAK_FLOAT, dtypes.WEAK_COMPLEX)
         dtype = next((one for one in weak if one.strong is dtype), dtype)
-    return Array(x.shape, dtype, host=not isinstance(x, jax.Array))
+    return Array(x.shape, dtype, library=JAX if isinstance(x, jax.Array) else NUMPY)
 
 
 def agrees(predicted, real, exact, values=None):

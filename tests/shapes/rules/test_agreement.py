@@ -9,9 +9,8 @@ from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array, Variadic
 from modkit.shapes.domain.context import Mismatch
 from modkit.shapes.domain.values import UNKNOWN, External, Scalar
-from modkit.shapes.rules.table import table
 from tests.shapes.rules import generate_host, generate_transforms  # noqa: F401
-from tests.shapes.rules.cases import GENERATORS, INEXACT, Draw
+from tests.shapes.rules.cases import GENERATORS, INEXACT, RULES, Draw
 from tests.shapes.rules.oracle import agrees, blurred, predict, truth, walk
 
 CASES = int(os.environ.get("RULE_CASES", "10"))
@@ -31,11 +30,11 @@ def cases(name):
 
 
 def test_every_rule_has_a_generator():
-    assert GENERATORS.keys() == table().keys()
-    assert len(table()) >= 400
+    assert GENERATORS.keys() == RULES.keys()
+    assert len(RULES) >= 400
 
 
-@pytest.mark.parametrize("name", sorted(table()))
+@pytest.mark.parametrize("name", sorted(RULES))
 def test_rule_agrees_with_the_real_function(name):
     draw = Draw(name)
     for case, real in cases(name):
@@ -54,11 +53,11 @@ def test_rule_agrees_with_the_real_function(name):
             assert agrees(guess, real, False, values), f"{told}\n{vague}\n{values}\ngave {guess!r}"
 
 
-@pytest.mark.parametrize("family", sorted({name.rpartition(".")[0] for name in table()}))
+@pytest.mark.parametrize("family", sorted({name.rpartition(".")[0] for name in RULES}))
 def test_nonsense_never_crashes_a_rule(family):
     draw = Draw(family)
     junk = (*JUNK, dims.unknown_int(), (Variadic(), 2), Array((0,), dtypes.INT32), Array(()))
-    for name in (name for name in table() if name.rpartition(".")[0] == family):
+    for name in (name for name in RULES if name.rpartition(".")[0] == family):
         for _ in range(2 * CASES):
             case = GENERATORS[name](draw)
             # A test's own function would fail on nonsense by itself.

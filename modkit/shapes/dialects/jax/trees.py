@@ -7,6 +7,7 @@ from collections.abc import Callable
 from modkit.shapes.domain import dtypes
 from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.context import Mismatch
+from modkit.shapes.domain.libraries import JAX
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.rules.op import GiveUp, Op, describe, scalar_dtype
 from modkit.shapes.rules.table import rule
@@ -79,7 +80,7 @@ def _is_leaf(value: Value) -> bool:
 
 def _traced(leaf: Value) -> Array:
     if isinstance(leaf, Array):
-        return leaf.replace(dtype=leaf.dtype.canonical, host=False) if leaf.host else leaf
+        return JAX.adopt(leaf)
     return Array((), scalar_dtype(leaf) or dtypes.ANY)
 
 

@@ -1,1 +1,43 @@
-"""modkit."""
+"""modkit. The source of its layers and kernels is the rule, and its core is known by name."""
+
+import os
+
+from modkit import errors
+from modkit.shapes.dialects.modkit import assertions, cells, functions, holder, module, trainer
+from modkit.shapes.domain.dialect import Dialect
+from modkit.shapes.domain.libraries import JAX
+
+__all__ = ["DIALECT", "assertions", "cells", "functions", "holder", "module", "trainer"]
+
+_GUARDS = (
+    errors.ShapeError,
+    errors.ArgumentError,
+    errors.ArgumentTypeError,
+    errors.IndexRangeError,
+)
+
+
+def _canonical(name: str) -> str:
+    """Only the last name counts, so that the core's files can move."""
+    return f"modkit.{name.rpartition('.')[2]}" if "." in name else name
+
+
+def _locate(name: str) -> str | None:
+    stem = os.path.join(os.path.dirname(errors.__file__), *name.split(".")[1:])
+    candidates = (f"{stem}.py", f"{stem}/__init__.pyi", f"{stem}/__init__.py")
+    return next(filter(os.path.isfile, candidates), None)
+
+
+DIALECT = Dialect(
+    arrays=JAX,
+    box_types=frozenset({"modkit.Cell", "modkit.Parameter", "modkit.Buffer"}),
+    canonical=_canonical,
+    source=("modkit.nn.", "modkit.kernels."),
+    locate=_locate,
+    is_guard=_GUARDS.__contains__,
+    errors=errors,
+    read_only=("modkit.",),
+    contexts=("modkit.",),
+    objects=("modkit.",),
+    generic_types=("modkit.",),
+)

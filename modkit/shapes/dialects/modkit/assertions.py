@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from modkit.shapes.dialects.modkit.cells import Cell
 from modkit.shapes.domain import specs
 from modkit.shapes.domain.arrays import Array, Variadic, show
 from modkit.shapes.domain.dims import Sym
-from modkit.shapes.domain.objects import Cell
 from modkit.shapes.domain.values import Value
 from modkit.shapes.eval import contracts
 from modkit.shapes.eval.native import implements

@@ -1,4 +1,4 @@
-"""The functions and cells of modkit's core, whose source is about tracing and not about shapes."""
+"""The functions of modkit's core, whose source is about tracing and not about shapes."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 from modkit.shapes.dialects.modkit import holder as holders
 from modkit.shapes.dialects.modkit import module as modules
+from modkit.shapes.dialects.modkit.cells import as_array
 from modkit.shapes.dialects.python import builtins as python
 from modkit.shapes.domain import dtypes
-from modkit.shapes.domain.arrays import Array, show, unknown_array
-from modkit.shapes.domain.objects import RUNS, Cell, Either, Error, Maybe, Text
+from modkit.shapes.domain.arrays import Array, unknown_array
+from modkit.shapes.domain.objects import RUNS, Maybe, Text
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import attributes, external, sequences
 from modkit.shapes.eval.native import Builtin, identity, ignore, implements
 from modkit.shapes.rules.dispatch import Receiver
-from modkit.shapes.rules.op import Op
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -60,56 +60,6 @@ def _inspect(own: set[str], m: Machine, model: Value, /, *args: Value, **kwargs:
 core("summary")(partial(_inspect, {"depth"}))
 core("export")(partial(_inspect, {"path", "platforms"}))
 core("explain")(partial(_inspect, {"engine", "training"}))
-
-
-@core("as_array")
-def as_array(m: Machine, value: Value) -> Value:
-    """The JAX array that an operand stands for."""
-    if type(value) is Cell:
-        return value.array
-    if type(value) is Array:
-        return value.replace(dtype=value.dtype.canonical, host=False) if value.host else value
-    if type(value) is Either:
-        return m.each_option(value, partial(as_array, m))
-    if isinstance(value, tuple | list) and any(type(item) in (Array, tuple) for item in value):
-        parts = [_array_shape(item) for item in value]
-        if len(set(parts)) > 1:
-            message = f"takes an array, got a {type(value).__name__} of {len(value)}"
-            raise m.failure(Error(None, message, op="it"))
-    converted = external.call_external(m, "jax.numpy.asarray", [value], {})
-    return converted if type(converted) is Array else unknown_array()
-
-
-def _array_shape(value: Value) -> Value:
-    return value.rank if type(value) is Array else type(value)
-
-
-def _new_cell(kind: str, m: Machine, value: Value, /, *args: Value, **kwargs: Value) -> Cell:
-    array = as_array(m, value)
-    array = array if type(array) is Array else unknown_array()
-    if kind == "Parameter" and array.dtype.kind in "biu":
-        m.fail(f"a Parameter holds floats, got {array.dtype}")
-    # Broadcasting against a parameter is how parameters are used.
-    return Cell(Array(array.shape, array.dtype.strong, deliberate=True), kind)
-
-
-for _name in ("Parameter", "Buffer"):
-    core(_name)(partial(_new_cell, _name))
-
-
-def cell_attribute(m: Machine, cell: Cell, name: str) -> Value:
-    """``cell.name``."""
-    if name in ("shape", "dtype", "ndim", "size"):
-        return attributes.get(m, cell.array, name)
-    return cell.array if name == "value" else UNKNOWN
-
-
-def write_cell(m: Machine, cell: Cell, name: str, value: Value) -> None:
-    """``cell.name = value``. A new array must have the old one's shape."""
-    if name == "value" and type(value) is Array:
-        op = Op(m, f"a {cell.kind} of shape {show(cell.array.shape)}")
-        need = f"a value of that shape, and not {show(value.shape)}"
-        external.run(m, lambda m, new: op.same_shape(cell.array.shape, new.shape, need), value)
 
 
 @core("check_range")

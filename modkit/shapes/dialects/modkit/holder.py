@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from modkit.shapes.domain.dialect import ModuleLibrary
 from modkit.shapes.domain.objects import ABSENT, Error, Instance, Maybe, Partial, is_module
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import attributes, calls, type_tests
-from modkit.shapes.eval.native import CLASSES, Builtin, opaque
+from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, opaque
 from modkit.shapes.state import trees
 
 if TYPE_CHECKING:
@@ -56,7 +58,7 @@ def _holder_special(
     return calls.call(m, attributes.get(m, unwrapped(self), name), list(args), kwargs)
 
 
-CLASSES["ModuleHolder"] = {
+_HOLDER: dict[str, Callable[..., Value]] = {
     "__init__": _hold,
     "__getattr__": _holder_attribute,
     "__setattr__": lambda m, self, name, value: attributes.put(m, unwrapped(self), name, value),
@@ -80,8 +82,15 @@ CLASSES["ModuleHolder"] = {
 }
 
 
-CLASSES["AnyModule"] = {
+_ANY_MODULE: dict[str, Callable[..., Value]] = {
     "__init__": _reset,
     "forward": partial(_holder_special, "__call__"),
     "get": lambda m, self, *kind: unwrapped(self),
 }
+
+
+_UNNAMED = {"_unnamed": ("_module",)}
+CLASSES["modkit.ModuleHolder"] = NativeClass(
+    _HOLDER, (), ModuleLibrary(mode_flag=None, is_wrapper=True), _UNNAMED
+)
+CLASSES["modkit.AnyModule"] = NativeClass(_ANY_MODULE, ("modkit.Module",), None, _UNNAMED)

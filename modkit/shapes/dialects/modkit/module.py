@@ -6,13 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from modkit.shapes.dialects.modkit.cells import Cell
 from modkit.shapes.dialects.python import builtins as python
 from modkit.shapes.domain import dtypes
 from modkit.shapes.domain.arrays import unknown_array
+from modkit.shapes.domain.dialect import ModuleLibrary
 from modkit.shapes.domain.objects import (
     OPEN,
     RUNS,
-    Cell,
     Either,
     Function,
     Instance,
@@ -23,9 +24,10 @@ from modkit.shapes.domain.objects import (
 )
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import attributes, calls, sequences, type_tests
-from modkit.shapes.eval.native import CLASSES, identity, ignore, opaque
+from modkit.shapes.eval.native import CLASSES, NativeClass, identity, ignore, opaque
 from modkit.shapes.rules.op import read_dtype
 from modkit.shapes.state import trees
+from modkit.shapes.state.escape import escape
 from modkit.shapes.state.submodules import named_children, named_modules
 
 if TYPE_CHECKING:
@@ -111,10 +113,10 @@ def _downcast(m: Machine, self: Value, kind: Value) -> Value:
 
 
 def _hook(m: Machine, self: Value, hook: Value) -> Value:
-    return calls.escape(m, hook)
+    return escape(m, hook)
 
 
-CLASSES["Module"] = {
+METHODS: dict[str, Callable[..., Value]] = {
     "__call__": _call,
     "__init__": ignore,
     "train": train,
@@ -135,3 +137,6 @@ CLASSES["Module"] = {
     "buffers": partial(_cells, False, "Buffer"),
     "named_buffers": partial(_cells, True, "Buffer"),
 }
+
+
+CLASSES["modkit.Module"] = NativeClass(METHODS, (), ModuleLibrary(), {"training": True})

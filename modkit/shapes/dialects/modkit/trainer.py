@@ -12,7 +12,7 @@ from modkit.shapes.domain.arrays import Array, show
 from modkit.shapes.domain.objects import Either, Function, Instance, Partial
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import attributes, calls, sequences, symbolic_args
-from modkit.shapes.eval.native import CLASSES, ignore
+from modkit.shapes.eval.native import CLASSES, NativeClass, ignore
 from modkit.shapes.state.failures import Failure
 
 if TYPE_CHECKING:
@@ -77,11 +77,13 @@ def _each_batch(m: Machine, self: Instance, batches: Value) -> None:
             _loss(m, self, *(batch if isinstance(batch, tuple | list) else [batch]))
 
 
-CLASSES["Trainer"] = {
-    "__init__": _start_training,
-    "step": _loss,
-    "gradients": _gradients,
-    "fit": _fit,
-    "evaluate": _evaluate,
-    "check": ignore,
-}
+CLASSES["modkit.Trainer"] = NativeClass(
+    {
+        "__init__": _start_training,
+        "step": _loss,
+        "gradients": _gradients,
+        "fit": _fit,
+        "evaluate": _evaluate,
+        "check": ignore,
+    }
+)

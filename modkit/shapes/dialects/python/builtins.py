@@ -44,8 +44,8 @@ from modkit.shapes.eval import (
     type_tests,
 )
 from modkit.shapes.eval.native import ignore, implements
-from modkit.shapes.state import trees
 from modkit.shapes.state.display import display, is_literal
+from modkit.shapes.state.escape import forget
 from modkit.shapes.state.joins import element_of, is_vague, join_all
 
 if TYPE_CHECKING:
@@ -122,10 +122,10 @@ def folded(
 @builtin("exec eval globals locals vars", spread=True)
 def _reflect(m: Machine, *args: Value) -> Value:
     scope = m.frame.scope
-    trees.forget(m, *args)
+    forget(m, *args)
     for name, value in list(scope.items()) if not args or type(args[0]) in (str, Text) else ():
         if type(value) not in (Function, Class, External):
-            trees.forget(m, value)
+            forget(m, value)
             m.heap.set(scope, name, UNKNOWN)
     return UNKNOWN
 
@@ -177,7 +177,7 @@ def _callable(m: Machine, value: Value, /) -> Value:
 def _convert(kind: type, m: Machine, value: Value = 0, /) -> Value:
     if type(value) in CONSTANTS:
         return container_methods.compute(kind, value)
-    if type(value) is Array and not value.host and value.rank:
+    if type(value) is Array and not value.library.like_numpy and value.rank:
         m.fail(f"{kind.__name__} needs an array of shape (), got {show(value.shape)}", value)
     if kind is float:
         return Scalar(float)

@@ -29,12 +29,13 @@ from modkit.shapes.eval import attributes, classes, container_methods, operators
 from modkit.shapes.eval.native import Builtin, identity, implements
 from modkit.shapes.state import trees
 from modkit.shapes.state.display import is_literal
+from modkit.shapes.state.escape import forget
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
 
 
-def _transparent(m: Machine, function: Value = None, /, *args: Value, **options: Value) -> Value:
+def transparent(m: Machine, function: Value = None, /, *args: Value, **options: Value) -> Value:
     """A decorator that leaves what it decorates as it is, with options or without."""
     return function if type(function) in (Function, Class, Descriptor) else Builtin(identity)
 
@@ -42,11 +43,8 @@ def _transparent(m: Machine, function: Value = None, /, *args: Value, **options:
 implements("typing", "final no_type_check overload override runtime_checkable")(identity)
 implements("abc", "abstractmethod")(identity)
 implements("functools", "total_ordering")(identity)
-implements("jaxtyping", "jaxtyped")(_transparent)
-implements("beartype", "beartype")(_transparent)
-implements("typeguard", "typechecked")(_transparent)
-implements("jax.tree_util", "register_dataclass register_pytree_node_class")(_transparent)
-implements("jax.tree_util", "register_static")(identity)
+implements("beartype", "beartype")(transparent)
+implements("typeguard", "typechecked")(transparent)
 implements("tqdm", "tqdm auto.tqdm")(identity)
 implements("rich.progress", "track")(identity)
 implements("functools", "wraps")(lambda m, wrapped: Builtin(identity))
@@ -58,7 +56,7 @@ implements("copy", "deepcopy")(lambda m, value: trees.copy(m, value))
 def _remembered(m: Machine, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     """A cached result is shared by all who ask, so one that can change is not known."""
     result = m.call(function, *args, **kwargs)
-    trees.forget(m, result)
+    forget(m, result)
     return result
 
 

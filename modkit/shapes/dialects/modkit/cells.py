@@ -1,0 +1,70 @@
+"""``mk.Parameter`` and ``mk.Buffer``, and the conversion of a layer's operands to arrays."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from modkit.shapes.domain.arrays import Array, show, unknown_array
+from modkit.shapes.domain.libraries import JAX
+from modkit.shapes.domain.objects import Box, Either, Error, Truth
+from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.eval import attributes, external
+from modkit.shapes.eval.native import implements
+from modkit.shapes.rules.op import Op
+
+if TYPE_CHECKING:
+    from modkit.shapes.state.machine import Machine
+
+
+class Cell(Box):
+    """A parameter or a buffer of modkit's."""
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        if name in ("shape", "dtype", "ndim", "size"):
+            return attributes.get(m, self.array, name)
+        return self.array if name == "value" else UNKNOWN
+
+    def set_attribute(self, m: Machine, name: str, value: Value) -> None:
+        if name == "value" and type(value) is Array:
+            op = Op(m, f"a {self.kind or 'Cell'} of shape {show(self.array.shape)}")
+            need = f"a value of that shape, and not {show(value.shape)}"
+            external.run(m, lambda m, new: op.same_shape(self.array.shape, new.shape, need), value)
+
+    def is_a(self, name: str) -> Truth:
+        return name == "Cell" or super().is_a(name)
+
+
+@implements("modkit", "as_array")
+def as_array(m: Machine, value: Value) -> Value:
+    """The JAX array that an operand stands for."""
+    if isinstance(value, Box):
+        return value.array
+    if type(value) is Array:
+        return JAX.adopt(value)
+    if type(value) is Either:
+        return m.each_option(value, partial(as_array, m))
+    if isinstance(value, tuple | list) and any(type(item) in (Array, tuple) for item in value):
+        parts = [_array_shape(item) for item in value]
+        if len(set(parts)) > 1:
+            message = f"takes an array, got a {type(value).__name__} of {len(value)}"
+            raise m.failure(Error(None, message, op="it"))
+    converted = external.call_external(m, "jax.numpy.asarray", [value], {})
+    return converted if type(converted) is Array else unknown_array()
+
+
+def _array_shape(value: Value) -> Value:
+    return value.rank if type(value) is Array else type(value)
+
+
+def _new_cell(kind: str, m: Machine, value: Value, /, *args: Value, **kwargs: Value) -> Cell:
+    array = as_array(m, value)
+    array = array if type(array) is Array else unknown_array()
+    if kind == "Parameter" and array.dtype.kind in "biu":
+        m.fail(f"a Parameter holds floats, got {array.dtype}")
+    # Broadcasting against a parameter is how parameters are used.
+    return Cell(Array(array.shape, array.dtype.strong, deliberate=True), kind)
+
+
+for _name in ("Parameter", "Buffer"):
+    implements("modkit", _name)(partial(_new_cell, _name))

@@ -1,0 +1,90 @@
+"""Finds the modules that the checked file imports, and decides whose source is followed."""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+
+from modkit.shapes.domain.dialect import dialect_of, has_dialect
+from modkit.shapes.domain.libraries import NUMPY, UNSURE, ArrayLibrary
+from modkit.shapes.domain.objects import Class, Namespace
+from modkit.shapes.domain.sources import UNREADABLE, SourceProvider
+
+# An installed package is followed only if it is built on modkit. Reading others gains nothing.
+_WORTH_READING = b"modkit"
+
+
+class Modules:
+    """The modules of one check."""
+
+    def __init__(self, subject: Namespace, provider: SourceProvider) -> None:
+        self.subject, self.provider = subject, provider
+        self.found: dict[str, Namespace | None] = {subject.name: subject}
+        self.native_classes: dict[str, Class] = {}
+
+    def read(self, name: str) -> Namespace | None:
+        """The module of this name, if its source is to be followed."""
+        if name not in self.found:
+            dialect = dialect_of(name)
+            is_library = f"{name}.".startswith(dialect.source)
+            try:
+                find = (dialect.locate or self.provider.find) if is_library else self._user_path
+                path = find(name)
+                source = self.provider.parse(path) if path else None
+            except UNREADABLE:
+                source = None
+            self.found[name] = Namespace(name, source, is_library) if source else None
+        return self.found[name]
+
+    def _user_path(self, name: str) -> str | None:
+        top = name.partition(".")[0]
+        # The array libraries are known by their rules alone, even when one of them is checked.
+        dialect = dialect_of(name)
+        is_own = top == self.subject.name.partition(".")[0]
+        is_own &= not (dialect.array_types or dialect.locate)
+        if top in sys.stdlib_module_names or (has_dialect(top) and not is_own):
+            return None
+        path = self.provider.find(name)
+        if path is None or is_own or "site-packages" not in path.split(os.sep):
+            return path
+        return path if _WORTH_READING in self.provider.read(path) else None
+
+    def uses_arrays(self) -> bool:
+        """Whether the checked module imports a package that has a dialect, however indirectly."""
+        pending, seen = [self.subject], {self.subject}
+        while pending:
+            module = pending.pop()
+            names = sorted(_imported_names(module))
+            if any(map(has_dialect, names)):
+                return True
+            fresh = {found for name in names if (found := self.read(name))} - seen
+            pending += fresh
+            seen |= fresh
+        return False
+
+
+def likely_arrays(module: Namespace) -> ArrayLibrary:
+    """The library of an unannotated array in a module, judging by what the module imports."""
+    if module.arrays is None:
+        libraries = {dialect_of(name).arrays for name in _imported_names(module)} - {None, NUMPY}
+        module.arrays = (libraries.pop() if len(libraries) == 1 else None) or UNSURE
+    return module.arrays
+
+
+def _imported_names(module: Namespace) -> set[str]:
+    names = set()
+    for node in module.source.imports:
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        else:
+            home = absolute(module, node)
+            names |= {home, *(f"{home}.{alias.name}" for alias in node.names if alias.name != "*")}
+    return names
+
+
+def absolute(module: Namespace, node: ast.ImportFrom) -> str:
+    """The full name of the module that a ``from`` statement imports from."""
+    parts = module.name.split(".")
+    package = parts[: max(len(parts) + module.source.is_package - node.level, 0)]
+    return ".".join([*(package if node.level else ()), *filter(None, [node.module])])
