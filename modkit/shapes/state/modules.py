@@ -13,6 +13,7 @@ from modkit.shapes.domain.sources import UNREADABLE, SourceProvider
 
 # An installed package is followed only if it is built on modkit. Reading others gains nothing.
 _WORTH_READING = b"modkit"
+_INSTALLED = frozenset({"site-packages", "dist-packages"})
 
 
 class Modules:
@@ -38,17 +39,16 @@ class Modules:
         return self.found[name]
 
     def _user_path(self, name: str) -> str | None:
-        top = name.partition(".")[0]
+        top, dialect = name.partition(".")[0], dialect_of(name)
         # The array libraries are known by their rules alone, even when one of them is checked.
-        dialect = dialect_of(name)
-        is_own = top == self.subject.name.partition(".")[0]
-        is_own &= not (dialect.array_types or dialect.locate)
-        if top in sys.stdlib_module_names or (has_dialect(top) and not is_own):
+        if top in sys.stdlib_module_names or dialect.array_types or dialect.locate:
             return None
         path = self.provider.find(name)
-        if path is None or is_own or "site-packages" not in path.split(os.sep):
+        if path is None or top == self.subject.name.partition(".")[0]:
             return path
-        return path if _WORTH_READING in self.provider.read(path) else None
+        if _INSTALLED.isdisjoint(path.split(os.sep)):
+            return path  # A user's own datasets.py hides the package of that name.
+        return path if not has_dialect(top) and _WORTH_READING in self.provider.read(path) else None
 
     def uses_arrays(self) -> bool:
         """Whether the checked module imports a package that has a dialect, however indirectly."""

@@ -90,7 +90,12 @@ def test_it_ends_in_seconds(text):
     assert time.process_time() - start < 20
 
 
-@pytest.mark.parametrize("text", ["", "def broken(:", "import jax\n\0", "import jax\nbreak"])
+@pytest.mark.parametrize("text", ["def broken(:", "import jax\n\0"])
 def test_a_file_that_is_not_a_program_does_not_pass(text):
     (finding,) = check(text)
     assert finding.message.startswith("shapes cannot be checked: ")
+
+
+@pytest.mark.parametrize("text", ["", "import jax\nbreak"])
+def test_a_file_that_parses_and_does_nothing_has_no_finding(text):
+    assert check(text) == ()
