@@ -6,10 +6,16 @@ from modkit.kernels.dispatching.attributes import (
     Attributes,
     Derivatives,
     attributes,
+    autocast,
     derivatives,
     differentiated,
 )
-from modkit.kernels.dispatching.operation import Operation, PrimitiveOperation
+from modkit.kernels.dispatching.operation import (
+    Operation,
+    PrimitiveOperation,
+    widened,
+    working_dtype,
+)
 from modkit.kernels.dispatching.registry import (
     Explanation,
     Implementation,
@@ -39,8 +45,10 @@ from modkit.kernels.ops.pooling import (
     max_pool,
     sum_pool,
 )
+from modkit.kernels.ops.product import Product, inner, product
 from modkit.kernels.ops.recurrent import Recurrence, Sweep
 from modkit.kernels.ops.resampling import Resample, ResampleGrad
+from modkit.kernels.ops.sums import broadcastable, take_rows
 
 __all__ = [
     "Attention",
@@ -63,6 +71,7 @@ __all__ = [
     "Norm",
     "Operation",
     "PrimitiveOperation",
+    "Product",
     "Recurrence",
     "Resample",
     "ResampleGrad",
@@ -70,6 +79,8 @@ __all__ = [
     "SumPoolGrad",
     "Sweep",
     "attributes",
+    "autocast",
+    "broadcastable",
     "channels_first",
     "channels_last",
     "compiler_options",
@@ -81,13 +92,18 @@ __all__ = [
     "explain",
     "forcing",
     "implementations",
+    "inner",
     "jit",
     "linear",
     "max_pool",
+    "product",
     "register",
     "running_here",
     "sum_pool",
+    "take_rows",
     "unregister",
+    "widened",
+    "working_dtype",
 ]
 
 registry.provide(*sparse.IMPLEMENTATIONS)

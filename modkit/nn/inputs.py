@@ -23,11 +23,24 @@ def floating(x: Operand, name: str = "input", *, op: str) -> Array:
     return array
 
 
-def floating_or_sparse(x: Operand | Sparse, *, op: str) -> Array | Sparse:
-    """Likewise, but a sparse tensor stays as it is."""
+def inexact(x: Operand, name: str = "input", *, op: str) -> Array:
+    """``x`` as an array, refused unless it holds floating-point or complex numbers."""
+    array = as_array(x)
+    check_inexact(array, name, op=op)
+    return array
+
+
+def inexact_or_sparse(x: Operand | Sparse, *, op: str) -> Array | Sparse:
+    """``x`` as an array of floating-point or complex numbers. A sparse tensor stays as it is."""
     tensor = x if is_sparse(x) else as_array(x)
-    check_floating(tensor, "input", op=op)
+    check_inexact(tensor, "input", op=op)
     return tensor
+
+
+def check_inexact(x: Array | Sparse, name: str, *, op: str) -> None:
+    """Refuse ``x`` unless it holds floating-point or complex numbers."""
+    if not jnp.issubdtype(x.dtype, jnp.complexfloating):
+        check_floating(x, name, op=op)
 
 
 def check_floating(x: Array | Sparse, name: str, *, op: str) -> None:

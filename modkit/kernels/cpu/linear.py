@@ -1,8 +1,6 @@
 """A dense linear layer and its gradients, as the products that XLA runs fastest on a CPU."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -22,18 +20,20 @@ _LARGE = 2**23
 """From this many elements, a temporary's pages are mapped anew on every call."""
 
 
-def _refuse_types(op: Linear) -> str | None:
+def _refuse_types(op: Linear, attrs: Attributes) -> str | None:
     if op.kind is not DenseTensor or len(op.weight_shape) != 2 or op.dtype != np.float32:
         return "takes dense float32 input and a weight of two axes"
+    if attrs.operand_dtype(op.dtype) != op.dtype:
+        return f"multiplies in float32, not in {attrs.precision}"
     return why_not_shapes(op.shape, op.weight_shape)
 
 
 def _refuse_vector(op: Linear, attrs: Attributes, hint: ForwardChoice) -> str | None:
-    return _refuse_types(op) or (None if math.prod(op.shape[:-1]) == 1 else "takes one row")
+    return _refuse_types(op, attrs) or (None if math.prod(op.shape[:-1]) == 1 else "takes one row")
 
 
 def _refuse_operands(op: Linear, attrs: Attributes, hint: ForwardChoice) -> str | None:
-    if reason := _refuse_types(op):
+    if reason := _refuse_types(op, attrs):
         return reason
     rows = math.prod(op.shape[:-1])
     return f"is faster from {_FEWEST_ROWS} rows, got {rows}" if rows < _FEWEST_ROWS else None
@@ -42,12 +42,6 @@ def _refuse_operands(op: Linear, attrs: Attributes, hint: ForwardChoice) -> str 
 def _refuse_products(op: Linear, attrs: Attributes, hint: ForwardChoice) -> str | None:
     if attrs.derivatives == "none":
         return "is faster only in a backward pass"
-    return _refuse_operands(op, attrs, hint)
-
-
-def _refuse_rounded(op: Linear, attrs: Attributes, hint: ForwardChoice) -> str | None:
-    if attrs.precision != "bfloat16":
-        return "rounds its operands, so needs precision='bfloat16'"
     return _refuse_operands(op, attrs, hint)
 
 
@@ -65,10 +59,6 @@ def _backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array, Ar
 _affine.defvjp(lambda *operands: (_affine(*operands), operands[:2]), _backward)
 
 
-def _at_once(*operands: Array) -> Array:
-    return _affine(*gradients_together(*operands))
-
-
 def _on_vector(op: Linear, x: Array, weight: Array, bias: Array | None) -> Array:
     """Reads the weight as it lies, so that a holder keeps no transposed copy."""
     return op.finish((weight @ x.ravel()).reshape(op.out_shape), bias)
@@ -84,35 +74,14 @@ def _on_stored_rows(op: Linear, x: Array, weight: Array, bias: Array | None) -> 
     return op.finish((stored(rows) @ columns).reshape(op.out_shape), bias)
 
 
-def _rounded_product(a: Array, b: Array) -> Array:
-    narrow = stored(a.astype(jnp.bfloat16)), stored(b.astype(jnp.bfloat16))
-    return jnp.matmul(*narrow, preferred_element_type=np.float32)
-
-
-@jax.custom_vjp
-def _rounded(rows: Array, weight: Array, bias: Array) -> Array:
-    return _rounded_product(rows, weight.T) + bias
-
-
-def _rounded_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array, Array]:
-    rows, weight = saved
-    return _rounded_product(grad, weight), _rounded_product(grad.T, rows), grad.sum(0)
-
-
-_rounded.defvjp(lambda *operands: (_rounded(*operands), operands[:2]), _rounded_backward)
-
-
-def _run(
-    affine: Callable[..., Array], op: Linear, x: Array, weight: Array, bias: Array | None
-) -> Array:
+def _with_backward(op: Linear, x: Array, weight: Array, bias: Array | None) -> Array:
     offset = jnp.broadcast_to(0 if bias is None else bias, op.weight_shape[:1])
     operands = (each.astype(op.dtype) for each in (x.reshape(-1, op.shape[-1]), weight, offset))
-    return affine(*operands).reshape(op.out_shape)
+    return _affine(*gradients_together(*operands)).reshape(op.out_shape)
 
 
 IMPLEMENTATIONS: list[Implementation[Any]] = [
-    Implementation("bfloat16", Linear, partial(_run, _rounded), _refuse_rounded, "cpu", "reverse"),
-    Implementation("products", Linear, partial(_run, _at_once), _refuse_products, "cpu", "reverse"),
+    Implementation("products", Linear, _with_backward, _refuse_products, "cpu", "reverse"),
     Implementation("rows", Linear, _on_stored_rows, _refuse_operands, "cpu", "none"),
     Implementation("vector", Linear, _on_vector, _refuse_vector, "cpu", "none"),
 ]

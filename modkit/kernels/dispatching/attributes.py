@@ -7,8 +7,12 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
 
 from modkit.errors import ArgumentError
+from modkit.kernels.dispatching.operation import DType
 from modkit.trace_level import level
 
 Derivatives: TypeAlias = Literal["none", "reverse", "any"]
@@ -16,13 +20,16 @@ Derivatives: TypeAlias = Literal["none", "reverse", "any"]
 
 DERIVATIVES: tuple[Derivatives, ...] = get_args(Derivatives)
 
+_ROUNDING = ("bfloat16", "float16")
+
 
 @dataclass(frozen=True)
 class Attributes:
     """What an implementation must offer."""
 
     precision: str | None = None
-    """Of products, as ``jax.default_matmul_precision`` takes it."""
+    """Of products: ``"bfloat16"`` or ``"float16"`` to round float32 operands to that dtype, or
+    any other value of ``jax.default_matmul_precision``."""
     derivatives: Derivatives = "any"
     memory_limit: int | None = None
     """The most scratch memory that one kernel may ask for, in bytes."""
@@ -31,6 +38,16 @@ class Attributes:
         check_derivatives(self.derivatives)
         if self.memory_limit is not None and self.memory_limit < 0:
             raise ArgumentError(f"memory_limit must not be negative, got {self.memory_limit}")
+
+    @property
+    def jax_precision(self) -> str | None:
+        """The precision, as ``jax.default_matmul_precision`` takes it."""
+        return "default" if self.precision in _ROUNDING else self.precision
+
+    def operand_dtype(self, dtype: DType) -> DType:
+        """The dtype in which a product multiplies operands of ``dtype``."""
+        rounds = dtype == np.float32 and self.precision in _ROUNDING
+        return jnp.dtype(self.precision) if rounds else dtype
 
 
 def check_derivatives(kind: Derivatives) -> None:
@@ -59,11 +76,50 @@ def attributes(
         outer.memory_limit if memory_limit is None else memory_limit,
     )
     try:
-        with jax.default_matmul_precision(precision):
+        with jax.default_matmul_precision(inner.jax_precision):
             pass
     except ValueError as error:
         raise ArgumentError(f"precision {precision!r} is unknown to JAX: {error}") from None
     with _requested(inner):
+        yield
+
+
+@contextmanager
+def autocast(dtype: DTypeLike | None = jnp.bfloat16) -> Iterator[None]:
+    """Mixed precision: runs the products of the layers in the block in ``dtype``.
+
+    Linear layers, convolutions, attention and recurrent layers round their float32 operands to
+    ``dtype`` and sum in float32, in the backward pass too. Weights and results stay float32. It is
+    ``kernels.attributes(precision=...)`` with the dtype's name.
+
+    Args:
+        dtype: bfloat16 or float16; float32, for full precision in a part of a model; or None,
+            which changes nothing.
+    """
+    with attributes(precision=None if dtype is None else precision_of(dtype)):
+        yield
+
+
+def precision_of(dtype: DTypeLike) -> str:
+    """The ``precision`` attribute that `autocast` sets for ``dtype``."""
+    try:
+        name = jnp.dtype(dtype).name
+    except TypeError:
+        name = repr(dtype)
+    if name not in (*_ROUNDING, "float32"):
+        raise ArgumentError(f"the precision must be bfloat16, float16 or float32, got {name}")
+    return name
+
+
+@contextmanager
+def implementing(attrs: Attributes) -> Iterator[None]:
+    """Gives an implementation its caller's attributes, whose ``with`` blocks may have ended."""
+    with (
+        _requested(Attributes(attrs.precision, memory_limit=attrs.memory_limit)),
+        jax.default_matmul_precision(attrs.jax_precision),
+        jax.numpy_rank_promotion("allow"),
+        differentiated(attrs.derivatives),
+    ):
         yield
 
 

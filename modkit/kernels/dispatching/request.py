@@ -7,7 +7,7 @@ import jax
 
 from modkit.errors import ShapeError
 from modkit.kernels.dispatching import registry
-from modkit.kernels.dispatching.attributes import Attributes, differentiated
+from modkit.kernels.dispatching.attributes import Attributes, implementing
 from modkit.kernels.dispatching.operation import Operation
 from modkit.kernels.dispatching.registry import Forced, Implementation
 from modkit.types import type_of
@@ -30,10 +30,7 @@ class Request:
         return replace(self, forward=None).choose(self.forward, engine) if self.forward else None
 
     def run(self, chosen: Implementation[Any], op: Operation, *operands: Any) -> Any:
-        with (
-            jax.default_matmul_precision(self.attrs.precision),
-            differentiated(self.attrs.derivatives),
-        ):
+        with implementing(self.attrs):
             result = chosen.run(op, *operands)
         wanted, arrays = op.out_type, jax.tree.leaves(result)
         got = tuple(map(type_of, arrays)) if isinstance(wanted, tuple) else type_of(result)

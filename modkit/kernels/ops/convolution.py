@@ -19,6 +19,7 @@ from modkit.kernels.dispatching.operation import (
 )
 from modkit.kernels.dispatching.run import dispatch
 from modkit.kernels.ops.channels import channels_first, channels_last
+from modkit.kernels.ops.sums import broadcastable
 from modkit.kernels.ops.windows import pad_axes, split_padding, window_counts
 
 
@@ -240,4 +241,9 @@ def _apply(op: Conv | ConvTranspose, x: Array, weight: Array, bias: Array | None
     if derivatives() == "reverse":
         x, weight = dispatch(GradientsTogether(x.shape, weight.shape, op.dtype), x, weight)
     y = dispatch(op, x, weight)
-    return y if bias is None else channels_first(channels_last(y) + bias)
+    return y if bias is None else _biased(y, bias)
+
+
+def _biased(y: Array, bias: Array) -> Array:
+    total = channels_last(y) + broadcastable(bias, y.ndim)
+    return channels_first(total.astype(jnp.result_type(y, bias)))

@@ -6,8 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from modkit.kernels.dispatching.operation import DType, Operation, Shape
+from modkit.kernels.dispatching.operation import DType, Operation, Shape, widened
 from modkit.kernels.dispatching.run import dispatch
+from modkit.kernels.ops.product import inner
 from modkit.types import DenseTensor, Sparse, Tensor, TensorType
 
 
@@ -34,11 +35,11 @@ class Linear(Operation):
 
     def reference(self, x: Any, weight: Array, bias: Array | None) -> Array:
         dense: Array = x if self.kind is DenseTensor else x.todense()
-        return self.finish(dense @ weight.T, bias)
+        return self.finish(inner(dense, weight), bias)
 
     def finish(self, product: Array, bias: Array | None) -> Array:
         """The result, given ``x @ weight.T``."""
-        return (product if bias is None else product + bias).astype(self.dtype)
+        return (product if bias is None else product + widened(bias)).astype(self.dtype)
 
 
 def linear(x: Array | Sparse, weight: Array, bias: Array | None) -> Array:

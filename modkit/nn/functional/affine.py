@@ -8,7 +8,7 @@ from jax import Array
 from modkit import kernels
 from modkit.core.state.cells import Operand, as_array
 from modkit.errors import ShapeError
-from modkit.nn.inputs import check_shape, floating, floating_or_sparse
+from modkit.nn.inputs import check_shape, floating, inexact_or_sparse
 from modkit.types import Sparse
 
 
@@ -17,7 +17,7 @@ def linear(input: Operand | Sparse, weight: Operand, bias: Operand | None = None
 
     The input may be sparse, a ``BCOO`` or a ``BCSR``. The result is dense.
     """
-    x, weight = floating_or_sparse(input, op="linear"), as_array(weight)
+    x, weight = inexact_or_sparse(input, op="linear"), as_array(weight)
     if weight.ndim not in (1, 2):
         raise ShapeError(f"takes a weight of 1 or 2 axes, got {weight.shape}", op="linear")
     _check_features(x.shape, weight.shape[-1], "features", op="linear")

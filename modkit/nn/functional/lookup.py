@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from modkit import kernels
 from modkit.core.state.cells import Cell, Operand, Parameter, as_array
 from modkit.core.state.host_reports import check, check_range
 from modkit.core.state.row_lookups import take_rows
@@ -130,10 +131,7 @@ def _rows(
     size, ids = table.shape[0], indices(ids)
     # A negative id would count from the end. One past the end is filled with NaN.
     ids = jnp.where(check_range(ids, size, "ids", op=op), ids, size)
-    if isinstance(table, Cell):
-        rows = take_rows(table, ids)
-    else:
-        rows = jnp.take(table, ids, axis=0, mode="fill")
+    rows = take_rows(table, ids) if isinstance(table, Cell) else kernels.take_rows(table, ids)
     if max_norm is not None:
         check_number("max_norm", max_norm, 0, op=op)
         norms = vector_norm(rows, norm_type, -1)

@@ -9,7 +9,7 @@ from tests.kernels.oracles import FLOAT32, assert_close, normal
 
 
 @pytest.mark.parametrize(
-    ("name", "precision", "tolerance"), [("products", None, 2e-5), ("bfloat16", "bfloat16", 1e-2)]
+    ("name", "precision", "tolerance"), [("products", None, 2e-5), ("reference", "bfloat16", 1e-2)]
 )
 @settings(max_examples=5)
 @given(
@@ -48,7 +48,7 @@ def test_operands_are_rounded_only_on_request():
         kernels.explain(op, kernels.Attributes(precision, "reverse"), "cpu").chosen
         for precision in (None, "default", "highest", "bfloat16")
     ]
-    assert chosen == ["products", "products", "products", "bfloat16"]
+    assert chosen == ["products", "products", "products", "reference"]
 
 
 @pytest.mark.parametrize(
