@@ -2,14 +2,19 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
+from modkit.core.graph.walk import Structure
 from modkit.core.holder import module_of
+from modkit.core.module.base import Module
+from modkit.core.objects import ARRAYS
 from modkit.core.state.cells import Cell
-from modkit.errors import ArgumentError, ArgumentTypeError
+from modkit.errors import ArgumentError, ArgumentTypeError, ShapeError
 
 _CRITERIA = ("modkit.nn.", "optax.", "torch.")
 """Where losses of a prediction and a target come from."""
@@ -97,3 +102,53 @@ def warn_of_drift(model: Any, written: Collection[Cell], warned: set[str]) -> No
             "statistics. To keep them, call .eval() on the frozen part, after any .train().",
             stacklevel=2,
         )
+
+
+def loss_of(result: Any) -> jax.Array:
+    """Check what a loss function returned: a loss, or a loss and a dict of metrics."""
+    paired = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)
+    loss, metrics = result if paired else (result, {})
+    if not isinstance(loss, jax.Array):
+        raise ShapeError(
+            "the loss function must return an array, or an array and a dict of metrics, got "
+            f"{type(loss).__name__}"
+        )
+    if loss.shape != () or not jnp.issubdtype(loss.dtype, jnp.floating):
+        raise ShapeError(
+            f"the loss function must return one float, got {loss.dtype} of shape {loss.shape}"
+            + (". Take its .mean()." if loss.shape else "")
+        )
+    for name, metric in metrics.items():
+        if name == "loss" or np.shape(metric) != ():
+            raise ShapeError(
+                f"a metric is one number, not named 'loss'; got {name!r} of shape "
+                f"{np.shape(metric)}"
+            )
+    return loss
+
+
+def check_batches(batches: Iterable[Any], passes: int = 1) -> Iterable[Any]:
+    one_batch = isinstance(batches, tuple) and any(isinstance(part, ARRAYS) for part in batches)
+    if one_batch or isinstance(batches, (*ARRAYS, Mapping)):
+        raise ArgumentTypeError(
+            "expected an iterable of batches, such as [(x1, y1), (x2, y2)], got the arrays "
+            "themselves. For one batch, pass [(x, y)]."
+        )
+    if inspect.isroutine(batches):
+        raise ArgumentTypeError("expected an iterable of batches, got a function: call it")
+    if passes > 1 and isinstance(batches, Iterator):
+        raise ArgumentError(
+            f"a {type(batches).__name__} is used up after one epoch, but {passes} were asked for. "
+            "Pass a list, or an object whose __iter__ starts afresh."
+        )
+    return batches
+
+
+def warn_of_hidden_layers(model: Module) -> None:
+    for path, node in Structure(model).opaque:
+        if isinstance(node, Module) and not all(p.frozen for p in node.parameters()):
+            warnings.warn(
+                f"the {type(node).__name__} at {path!r} is inside a function or a plain object, so "
+                "it is neither trained nor saved. Make it an attribute too, or freeze it.",
+                stacklevel=2,
+            )

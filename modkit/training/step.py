@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -16,7 +16,6 @@ from modkit import kernels
 from modkit.core.jit.compiler import Compiler, Outcome, Retrace
 from modkit.core.state.arguments import ARRAY, Layout, signature_of
 from modkit.core.state.row_lookups import Lookups
-from modkit.errors import ShapeError
 from modkit.kernels.cpu.passes import scratch
 from modkit.training import argument_checks
 from modkit.training.optimizer import sparse_rows
@@ -29,29 +28,6 @@ from modkit.types import SelectedRows
 Arrays = Sequence[jax.Array]
 
 _SMALL = 2**15
-
-
-def _loss_of(result: Any) -> jax.Array:
-    """Check what a loss function returned: a loss, or a loss and a dict of metrics."""
-    paired = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)
-    loss, metrics = result if paired else (result, {})
-    if not isinstance(loss, jax.Array):
-        raise ShapeError(
-            "the loss function must return an array, or an array and a dict of metrics, got "
-            f"{type(loss).__name__}"
-        )
-    if loss.shape != () or not jnp.issubdtype(loss.dtype, jnp.floating):
-        raise ShapeError(
-            f"the loss function must return one float, got {loss.dtype} of shape {loss.shape}"
-            + (". Take its .mean()." if loss.shape else "")
-        )
-    for name, metric in metrics.items():
-        if name == "loss" or np.shape(metric) != ():
-            raise ShapeError(
-                f"a metric is one number, not named 'loss'; got {name!r} of shape "
-                f"{np.shape(metric)}"
-            )
-    return loss
 
 
 @dataclasses.dataclass
@@ -96,7 +72,7 @@ class Objective:
                 "reverse" if lookups else "none",
                 lookups,
             )
-        return _loss_of(binding.result(outcome)), outcome
+        return argument_checks.loss_of(binding.result(outcome)), outcome
 
     def differentiate(
         self, params: Arrays, others: Arrays, random_state: jax.Array, batch: Arrays

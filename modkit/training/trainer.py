@@ -285,7 +285,7 @@ class Trainer(Generic[Model]):
         means = Means()
         seeds = np.random.default_rng(np.asarray(self._stream.state))
         with evaluating(self._model):
-            for batch in fit.checked(batches):
+            for batch in argument_checks.check_batches(batches):
                 key = seeds.integers(2**31, size=3, dtype=np.uint32)
                 result, _ = self._inspect(self._evaluator, as_arguments(batch), {}, key)
                 loss, metrics = result if isinstance(result, tuple) else (result, {})

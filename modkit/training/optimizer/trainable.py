@@ -1,6 +1,5 @@
 """Which of a call's cells are trained."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,15 +9,13 @@ import optax
 from jax.sharding import Mesh
 
 from modkit.core.graph.names import named_cells
-from modkit.core.graph.survey import Survey
 from modkit.core.holder import module_of
 from modkit.core.jit.compiler import Binding
-from modkit.core.module.base import Module
 from modkit.core.state import invalidation
 from modkit.core.state.cells import Cell
 from modkit.devices.storage import is_on_host
 from modkit.errors import ArgumentError
-from modkit.training import sharding
+from modkit.training import argument_checks, sharding
 from modkit.training.optimizer.update import OptimizerState, label, owner
 
 
@@ -81,7 +78,7 @@ class TrainableSet:
                 kept.append((label(path), _Kept(leaf, name, earlier.cells.get(name or ""))))
             invalidation.structure_changed()  # other bindings have the earlier one
         else:
-            _warn_of_hidden_layers(module_of(self._model))
+            argument_checks.warn_of_hidden_layers(module_of(self._model))
         names, aside = {cell: name for name, cell in named.items()}, {}
         for where, entry in kept:
             if entry.cell is None:
@@ -118,13 +115,3 @@ class TrainableSet:
         if self._mesh is not None:
             sharding.replicate(others, self._mesh)
         return Roles(optimization, list(trained), others)
-
-
-def _warn_of_hidden_layers(model: Module) -> None:
-    for path, node in Survey([("", model)], follow=False).opaque:
-        if isinstance(node, Module) and not all(p.frozen for p in node.parameters()):
-            warnings.warn(
-                f"the {type(node).__name__} at {path!r} is inside a function or a plain object, so "
-                "it is neither trained nor saved. Make it an attribute too, or freeze it.",
-                stacklevel=2,
-            )
