@@ -1,8 +1,8 @@
 """Means of a loss and its metrics over batches of different sizes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,13 @@ def examples_in(batch: Any) -> int:
     return 1
 
 
+class StepResult(NamedTuple):
+    """A step's loss and its one-number metrics, which may still be on the device."""
+
+    number: int
+    values: Mapping[str, Any]
+
+
 @dataclass
 class Means:
     sums: dict[str, float] = field(default_factory=dict)
@@ -41,6 +48,19 @@ class Means:
                 self.missed[name] = self.weight
             self.sums[name] = self.sums.get(name, 0.0) + weight * np.asarray(value).item()
         self.weight += weight
+
+    def plus(self, result: StepResult, examples: int) -> "Means":
+        means = Means.from_json(self.as_json())
+        if np.isfinite(result.values["loss"]):
+            means.add(result.values, examples)
+        return means
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Means":
+        return cls(**saved)
 
     def values(self) -> dict[str, float]:
         weights = {name: self.weight - self.missed.get(name, 0) for name in self.sums}

@@ -29,7 +29,7 @@ from modkit.kernels import Derivatives
 from modkit.kernels.cpu.passes.scratch import Sizes, Workspace
 from modkit.tracing.recording import RECORDER
 from modkit.training import argument_checks, fit, sharding
-from modkit.training.metrics import Means, as_arguments, examples_in
+from modkit.training.metrics import Means, StepResult, as_arguments, examples_in
 from modkit.training.optimizer.trainable import Roles, TrainableSet
 from modkit.training.optimizer.update import label, taking_extras
 from modkit.training.pending_steps import Pending, Status, StepLog
@@ -94,6 +94,8 @@ class Trainer(Generic[Model]):
         self._log, self._progress = StepLog(), fit.Position()
         self._workspace = Workspace()
         self._metrics: Metrics = {}
+        self._last_step: StepResult | None = None
+        self._lag = 1
         self._unfinished: object = None
         """The iterator that a run of ``fit`` stopped in, and which has kept its own place."""
         DEFERRING.add(self)
@@ -118,6 +120,10 @@ class Trainer(Generic[Model]):
         """What the loss function returned beside the loss in the last step."""
         return self._metrics
 
+    @property
+    def _depends_on_mode(self) -> bool:
+        return self._findings.depends_on_mode
+
     def step(self, *batch: Any, **named: Any) -> jax.Array:
         """Update the model on one batch and return the loss, without waiting for the device."""
         with LOCK, sharding.entered(self._mesh):
@@ -135,6 +141,8 @@ class Trainer(Generic[Model]):
             result = binding.result(result)
             result, self._metrics = result if isinstance(result, tuple) else (result, {})
         loss: jax.Array = result
+        number = self._log.steps + len(self._log.pending)
+        self._last_step = StepResult(number, {"loss": loss, **self._metrics})
         return loss
 
     def _packed(
