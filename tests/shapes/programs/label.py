@@ -28,7 +28,8 @@ HERE = Path(__file__).resolve().parent
 SHAPE_ERROR = re.compile(
     r"ShapeError|AxisError|shape|dimension|broadcast|\baxis\b|\baxes\b|too many indices"
     r"|values to unpack|divisible|equal division|size mismatch|equal size|must match the size"
-    r"|cannot split \d+ features|tuple index out of range|Size of label|numbers of samples",
+    r"|cannot split \d+ features|tuple index out of range|Size of label|numbers of samples"
+    r"|Incompatible types for matmul arguments",
     re.IGNORECASE,
 )
 
