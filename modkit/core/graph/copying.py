@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from modkit.core.graph.bytecode import bound_parts, closure, defaults
 from modkit.core.graph.walk import Structure
 from modkit.core.objects import fields, is_open, is_record
+from modkit.core.state import overrides
 from modkit.core.state.cells import PARTS, Cell
 from modkit.core.state.ownership import Level
 from modkit.errors import ArgumentTypeError
@@ -53,6 +54,7 @@ def copy_graph(
         memo[id(function)] = _blank_function(function, structure)
     for module in modules:
         vars(memo[id(module)]).update(copy.deepcopy(vars(module), memo))
+        overrides.pass_on(module, memo[id(module)])
     for function in functions:
         _fill_function(memo[id(function)], function, memo)
     return copy.deepcopy(root, memo)

@@ -38,7 +38,7 @@ class Dependencies(Structure):
         self._note(path, type(cell), *cell._settings().items(), cell.shape, cell.dtype)
 
     def _attributes(self, path: str, module: Any) -> dict[str, Any]:
-        attributes = dict(vars(module))
+        attributes = super()._attributes(path, module)
         # A compiled call looks its hooks up afresh, and gives them the module itself.
         if attributes.pop("_hooks", ()):
             self._note(path, Same(module))

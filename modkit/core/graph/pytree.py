@@ -11,7 +11,7 @@ from modkit.core.graph.copying import copy_graph
 from modkit.core.graph.walk import Structure
 from modkit.core.state import invalidation
 from modkit.core.state.cells import Buffer, Cell
-from modkit.core.state.ownership import NOBODY, TOP, is_eager
+from modkit.core.state.ownership import NOBODY, is_eager, owner_of_unflattened
 from modkit.errors import StateError
 
 
@@ -39,10 +39,10 @@ class Blueprint:
         )
 
     def build(self, leaves: Iterable[Any]) -> Any:
-        owner = TOP if is_eager() else NOBODY
+        owner = owner_of_unflattened()
         structure = self._structure
         cells = {
-            cell: cell._like(_guarded(leaf, cell, path), owner)
+            cell: cell._like(_guarded(leaf, cell, path) if owner is NOBODY else leaf, owner)
             for cell, path, leaf in zip(structure.cells, structure.paths, leaves, strict=True)
         }
         return copy_graph(self._template, cells.__getitem__, owner, structure)

@@ -30,6 +30,7 @@ from modkit.core.objects import (
 )
 from modkit.core.state.cells import PARTS, Cell
 from modkit.core.state.invalidation import Epoch
+from modkit.core.state.overrides import OVERRIDES, attributes_of
 
 Ignored = Mapping[tuple[int, object], tuple[object, tuple[Any, ...]]]
 """For each ``(id(owner), key)``: the owner, and which of a dict's items still count."""
@@ -72,7 +73,7 @@ class Structure:
         self._walk([("", root)])
 
     def _walk(self, roots: Iterable[tuple[str, object]], ignored: Ignored | None = None) -> None:
-        self.epoch = Epoch.structure
+        self.epoch, self.overrides = Epoch.structure, OVERRIDES.get()
         self.cells: list[Cell] = []
         self.paths: list[str] = []
         self.modules: list[Any] = []
@@ -103,9 +104,13 @@ class Structure:
     def current(self) -> bool:
         """Whether nothing has changed since."""
         try:
-            return self.epoch == Epoch.structure and (
-                not self._reads
-                or all(map(operator.is_, map(operator.call, self._reads), self._expected))
+            return (
+                self.epoch == Epoch.structure
+                and self.overrides is OVERRIDES.get()
+                and (
+                    not self._reads
+                    or all(map(operator.is_, map(operator.call, self._reads), self._expected))
+                )
             )
         except (LookupError, ValueError):
             return False
@@ -183,7 +188,7 @@ class Structure:
         self._note(path, type(cell), *cell._settings().items())
 
     def _attributes(self, path: str, module: Any) -> dict[str, Any]:
-        return vars(module)
+        return attributes_of(module)
 
     def _visit_module(self, path: str, module: Any) -> None:
         self.modules.append(module)

@@ -12,6 +12,7 @@ from modkit.core.jit.recompile_log import RecompileLog
 from modkit.core.jit.trace_replay import replay
 from modkit.core.module.base import Module
 from modkit.core.state.arguments import ARRAY, Layout
+from modkit.core.state.cells import refuse_abstract
 from modkit.core.state.ownership import LOCK, is_eager
 from modkit.core.state.random import SOURCE
 from modkit.kernels.cpu.passes.weight_cache import Prepared, Store
@@ -37,13 +38,17 @@ def _call(program: Any, binding: Binding[None], random_state: Any, arrays: Seque
     return program([cell._array for cell in binding.cells], random_state, arrays)
 
 
+def _check_cells(binding: Binding[None]) -> None:
+    refuse_abstract(binding.cells, binding.survey.paths)
+
+
 class CompiledCall:
     """Runs ``function(module, *args)`` compiled, and writes buffers back."""
 
     def __init__(self, module: Module, function: Callable[..., Any], log: RecompileLog) -> None:
         self._module, self._function = module, function
         build = partial(_build, Store())
-        self._compiler: Compiler[None] = Compiler(module, function, build, log, lambda _: None)
+        self._compiler: Compiler[None] = Compiler(module, function, build, log, _check_cells)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call it compiled, or inline if a transform is running."""

@@ -15,7 +15,7 @@ from modkit.core.graph.dependencies import Dependencies
 from modkit.core.graph.walk import Ignored
 from modkit.core.jit import side_effects
 from modkit.core.jit.recompile_log import RecompileLog
-from modkit.core.module import spellings
+from modkit.core.module import error_hints
 from modkit.core.module.attribute_checks import check_attribute
 from modkit.core.objects import HolderBase, ModuleBase
 from modkit.core.state import call_stack
@@ -247,7 +247,7 @@ class Compiler(Generic[Payload]):
         with (
             side_effects.forbid_side_effects(survey, (args, kwargs)) as harmless,
             call_stack.calling(self.module),
-            spellings.advising(),
+            error_hints.advising(),
             muted(),  # a trace has seen the replay
             TransformBoundary.from_top(derivatives).scope(
                 given, stream=stream, trace=trace

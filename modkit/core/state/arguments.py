@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import jax
-import numpy as np
 
 from modkit.core.objects import ATOMS, fields, is_open
-from modkit.core.state.cells import PARTS, host_copy
+from modkit.core.state.cells import PARTS
+from modkit.core.state.host_arrays import as_numpy, host_copy
 from modkit.core.state.string_ids import EncodedStrings, WordTable
 from modkit.types import StringTensor, Tensor, type_info
 
@@ -64,7 +64,7 @@ class Packer:
         if kind is EncodedStrings:
             self.strings.append(node)
         elif hasattr(kind, "__array__"):
-            array = np.asarray(node)
+            array = as_numpy(node)
             if array.dtype.kind not in "OSUT":
                 self.arrays.append(host_copy(node))
                 return ARRAY
