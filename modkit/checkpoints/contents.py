@@ -7,7 +7,7 @@ metadata has ``modkit.format``, a Trainer's counters as JSON in ``modkit.trainer
 
 import json
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
@@ -21,16 +21,33 @@ from modkit.errors import ArgumentTypeError, CheckpointError
 
 FORMAT = 1
 FORMAT_KEY, TRAINER_KEY, CHECKSUM_KEY = "modkit.format", "modkit.trainer", "modkit.checksum"
+PART_KEY = "modkit.part"
 TRAINER_PREFIX = "trainer/"
 ASIDE_PREFIX = f"{TRAINER_PREFIX}aside/"
 # Both sizes, in bytes, are part of the format.
 _ROW = 8 * 1023
 """An odd number of words, so that a row of equal words sums to zero only if they are zero."""
-_BLOCK = 513 * _ROW
+BLOCK = 513 * _ROW
 
 HostArray: TypeAlias = np.ndarray[Any, Any]
 Contents: TypeAlias = tuple[dict[str, Any], dict[str, str]]
 """The tensors and the metadata."""
+
+Digest: TypeAlias = tuple[str, tuple[int, ...], list[int]]
+"""A tensor as the checksum sees it: its dtype's name, its shape and the sum of each block."""
+
+
+class Source(Protocol):
+    """A checkpoint that is open for reading."""
+
+    names: Collection[str]
+    metadata: dict[str, str]
+
+    def tensors(self, wanted: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        """Each tensor whose name is in ``wanted``, which gives the cell that it is for.
+
+        Damage may be found only after the last, so nothing is to be changed until then.
+        """
 
 
 class Snapshot(NamedTuple):
@@ -39,7 +56,7 @@ class Snapshot(NamedTuple):
     arrays: dict[str, jax.Array]
     """The optimizer's state, which is restored in this order."""
     aside: dict[str, jax.Array]
-    """That of layers which were trained, and are frozen now."""
+    """The optimizer's state for layers that were trained and are frozen now."""
     notes: dict[str, Any]
     """The counters, as JSON."""
 
@@ -71,10 +88,10 @@ def parts(target: object) -> tuple[Module, Resumable | None]:
 def blocks(array: HostArray) -> list[memoryview]:
     """The memory of a contiguous array, in the pieces that are summed."""
     memory = array.reshape(-1).view(np.uint8).data
-    return [memory[start : start + _BLOCK] for start in range(0, len(memory), _BLOCK)]
+    return [memory[start : start + BLOCK] for start in range(0, len(memory), BLOCK)]
 
 
-def _block_sum(block: memoryview) -> int:
+def block_sum(block: memoryview) -> int:
     """The CRC-32 of a block's row sums, column sums and remainder.
 
     A CRC of every byte would take longer than reading the file. Damage hides from these sums only
@@ -89,22 +106,20 @@ def _block_sum(block: memoryview) -> int:
     return total
 
 
-def checksum(
-    tensors: Mapping[str, HostArray], metadata: Mapping[str, str], filled: Iterable[memoryview]
-) -> str:
-    """The sum of a file. ``filled`` gives every tensor's blocks in turn, each once it is ready."""
+def digests(tensors: Mapping[str, HostArray]) -> dict[str, Digest]:
     with ThreadPoolExecutor(2) as pool:
-        sums = pool.map(_block_sum, filled)
-    digests = {
-        name: (array.dtype.name, array.shape, [next(sums) for _ in blocks(array)])
-        for name, array in tensors.items()
-    }
+        sums = {name: pool.map(block_sum, blocks(array)) for name, array in tensors.items()}
+    return {name: (a.dtype.name, a.shape, list(sums[name])) for name, a in tensors.items()}
+
+
+def checksum(tensors: Mapping[str, Digest], metadata: Mapping[str, str]) -> str:
+    """The checksum of a file, from the digest of each of its tensors."""
     rest = {key: value for key, value in metadata.items() if key != CHECKSUM_KEY}
-    return f"{zlib.crc32(json.dumps([digests, rest], sort_keys=True).encode()):08x}"
+    return f"{zlib.crc32(json.dumps([tensors, rest], sort_keys=True).encode()):08x}"
 
 
 def is_ours(metadata: Mapping[str, str]) -> bool:
-    """Any one key will do, so that damage to another does not turn the checks off."""
+    """Whether modkit wrote the file. Any one key says so, since another may be damaged."""
     return not metadata.keys().isdisjoint((FORMAT_KEY, TRAINER_KEY, CHECKSUM_KEY))
 
 

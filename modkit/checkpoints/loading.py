@@ -2,17 +2,28 @@
 
 import json
 import operator
-import os
-from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias
 
-from modkit.checkpoints import contents, distributed, reading, vocabularies
-from modkit.checkpoints.contents import ASIDE_PREFIX, TRAINER_KEY, TRAINER_PREFIX, Target
+from modkit.checkpoints import (
+    contents,
+    distributed,
+    lineage,
+    paths,
+    reading,
+    selection,
+    vocabularies,
+)
+from modkit.checkpoints.contents import ASIDE_PREFIX, TRAINER_KEY, TRAINER_PREFIX, Source, Target
+from modkit.checkpoints.selection import Only
 from modkit.core.graph import state_dict
 from modkit.core.graph.state_dict import UnmatchedKeys
 from modkit.core.state.cells import Buffer, Cell, as_array
 from modkit.core.state.ownership import LOCK, is_eager
 from modkit.errors import CheckpointError, StateError
+
+Rename: TypeAlias = Callable[[str], str | None] | None
 
 _WRAPPERS = ("module.", "_orig_mod.")
 """What PyTorch's DataParallel and torch.compile put before every name."""
@@ -20,64 +31,108 @@ _WRAPPERS = ("module.", "_orig_mod.")
 
 def load(
     target: Target,
-    path: str | os.PathLike[str],
+    path: paths.PathLike,
     *,
     strict: bool = True,
-    rename: Callable[[str], str | None] | None = None,
+    rename: Rename = None,
+    only: Only = None,
+    orbax: bool = False,
 ) -> UnmatchedKeys:
     """Load a checkpoint into a module, a holder or a Trainer, or raise and change nothing.
 
-    ``path`` is a safetensors file, an index of shards, or a folder with either. ``rename`` maps
-    each of the file's weight names to the model's, or to None to leave it out. With
-    ``strict=False``, missing and extra names are returned and not refused. A model can be loaded
-    from a Trainer's file.
+    ``path`` is a safetensors file, an index of shards, or a folder with either; with ``orbax`` it
+    may be a URL. A model can be loaded from a Trainer's file. Tensors are read one at a time, and
+    each goes straight to its devices.
+
+    ``rename`` maps each of the file's weight names to the model's, or to None to leave it out.
+    ``only`` loads a part, as in ``mk.save``, and is strict within it. With ``strict=False``,
+    missing and extra names are returned and not refused.
     """
     if not is_eager():
         raise StateError("load outside of any transform")
     module, trainer = contents.parts(target)
     with LOCK:
-        cells, own = state_dict.saved_cells(module), dict[str, Cell]()
+        cells, state = state_dict.saved_cells(module), dict[str, Cell]()
         if trainer:
             trainer.check()
             arrays, _, notes = trainer._snapshot()
-            own = {TRAINER_PREFIX + name: Buffer(array) for name, array in arrays.items()}
-        if distributed.wrote(Path(path)):
-            tensors, metadata = distributed.read(Path(path), cells | own, bool(trainer))
-        else:
-            tensors, metadata = reading.read(Path(path))
-        trained = TRAINER_KEY in metadata
-        if trainer and strict and not trained:
-            raise CheckpointError(
-                f"{path} has a model's weights, but no Trainer's state. Load it into trainer.model."
-            )
-        extra = {name for name in tensors if trained and name.startswith(TRAINER_PREFIX)}
-        sources = _sources((name for name in tensors if name not in extra), rename, cells)
-        aside = {name: tensors[name] for name in extra if name.startswith(ASIDE_PREFIX)}
-        extra -= aside.keys()
-        sources |= {name: name for name in tensors if trainer and name in extra}
-        tensors = {name: tensors[old] for name, old in sources.items()}
+            state = {TRAINER_PREFIX + name: Buffer(array) for name, array in arrays.items()}
+        with opened(path, orbax, any(map(state_dict.placement, cells.values()))) as file:
+            metadata, trained = file.metadata, TRAINER_KEY in file.metadata
+            if trainer and strict and not trained:
+                raise CheckpointError(
+                    f"{path} has a model's weights, but no Trainer's state. Load it into "
+                    "trainer.model."
+                )
+            extra = {name for name in file.names if trained and name.startswith(TRAINER_PREFIX)}
+            sources = _sources((name for name in file.names if name not in extra), rename, cells)
+            part = selection.select(module, cells, only, sources)
+            omitted = cells.keys() - part.keys()
+            for name in selection.outside(sources, cells, part, only):
+                sources.pop(name, None)
+            own = {name: c for name, c in state.items() if not selection.belongs_to(name, omitted)}
+            aside: dict[str, Any] = {
+                n: None for n in extra if trainer and n.startswith(ASIDE_PREFIX)
+            }
+            extra = {n for n in extra - aside.keys() if not selection.belongs_to(n, omitted)}
+            sources |= {name: name for name in file.names if trainer and name in extra}
+            fitting = state_dict.Fitting(part | own, sources)
+            for name, array in _read(file, sources, part | own, aside):
+                fitting.add(name, array, copy=False)
+                del array  # before the next is read
         try:
-            fitted, unmatched = state_dict.fit(
-                cells | own, tensors, strict, type(target).__name__, consume=True
-            )
-            words = vocabularies.fit(module, metadata, rename, strict, bool(unmatched.missing_keys))
+            fitted, unmatched = fitting.finish(strict, type(target).__name__)
+            partial = bool(unmatched.missing_keys or omitted)
+            words = vocabularies.fit(module, metadata, rename, strict and not omitted, partial)
         except CheckpointError as error:
-            advice = "\nA Trainer needs the optimizer and the frozen layers that it was saved with."
-            differs = trainer and strict and extra != own.keys()
-            raise CheckpointError(f"{path}: {error}{advice if differs else ''}") from None
+            advice = ""
+            if only is None and (saved_part := metadata.get(contents.PART_KEY)):
+                advice = f"\nThe file has a part of a model. Load it with only={saved_part}."
+            elif trainer and strict and extra != own.keys():
+                advice = (
+                    "\nA Trainer needs the optimizer and the frozen layers that it was saved with."
+                )
+            raise CheckpointError(f"{path}: {error}{advice}") from None
         if trainer:
-            arrays = {n: fitted.pop(c, c.peek()) for n, c in zip(arrays, own.values(), strict=True)}
-            aside = {n.removeprefix(ASIDE_PREFIX): as_array(array) for n, array in aside.items()}
-            notes = json.loads(metadata[TRAINER_KEY]) if trained else notes
-            trainer._restore(contents.Snapshot(arrays, aside, notes))
+            values = [fitted.pop(cell, cell.peek()) for cell in state.values()]
+            snapshot = contents.Snapshot(
+                dict(zip(arrays, values, strict=True)),
+                {name.removeprefix(ASIDE_PREFIX): array for name, array in aside.items()},
+                json.loads(metadata[TRAINER_KEY]) if trained else notes,
+            )
         state_dict.write(fitted)
         words.write()
+        if trainer:
+            trainer._restore(snapshot)
+            if trained:
+                lineage.note(trainer, metadata, loaded=True)
     return UnmatchedKeys(*map(operator.add, unmatched, words.unmatched))
 
 
-def _sources(
-    names: Iterable[str], rename: Callable[[str], str | None] | None, cells: Mapping[str, Cell]
-) -> dict[str, str]:
+def opened(
+    path: paths.PathLike, orbax: bool = False, frugal: bool = False
+) -> AbstractContextManager[Source]:
+    """Open any checkpoint. For ``frugal``, see ``reading.opened``."""
+    if orbax:
+        return distributed.opened(paths.as_url(path) or paths.local(path))
+    place = paths.local(path)
+    return distributed.opened(place) if distributed.wrote(place) else reading.opened(place, frugal)
+
+
+def _read(
+    file: Source, sources: Mapping[str, str], cells: Mapping[str, Cell], aside: dict[str, Any]
+) -> Iterator[tuple[str, Any]]:
+    """The file's tensor for each of the cells, by the cell's name. It also fills ``aside``."""
+    targets = {old: name for name, old in sources.items() if name in cells}
+    for old, array in file.tensors({old: cells[name] for old, name in targets.items()} | aside):
+        if old in aside:
+            aside[old] = as_array(array)
+        else:
+            yield targets[old], array
+        del array
+
+
+def _sources(names: Iterable[str], rename: Rename, cells: Mapping[str, Cell]) -> dict[str, str]:
     """The file's name for each tensor, by the name that the model should have for it."""
     sources: dict[str, str] = {}
     for old in names:

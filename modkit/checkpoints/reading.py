@@ -1,9 +1,11 @@
-"""Reads safetensors files, ours or anyone's, whole or in shards."""
+"""Reads safetensors files, ours or anyone's, whole or in shards, one tensor at a time."""
 
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,12 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from modkit.checkpoints import contents
-from modkit.checkpoints.contents import Contents, HostArray
+from modkit.checkpoints.contents import HostArray, Source
 from modkit.errors import CheckpointError
 
-# PyTorch's pickles come last, and only so that the error says how to convert them.
-_IN_A_FOLDER = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+_USUAL = ("model.safetensors", "model.safetensors.index.json")
+_INDEX = re.compile(r".*\.safetensors\.index\b.*\.json", re.IGNORECASE)
+_WHOLE = re.compile(r"(?!.*-\d+-of-\d+).*\.safetensors", re.IGNORECASE)
 _PICKLE = re.compile(rb"PK\x03\x04|\x80[\x02-\x05][^\0]")
 _ALIGNMENT = 64
 """On a CPU, JAX takes over memory that starts at a multiple of this, and copies any other."""
@@ -34,60 +37,152 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 
 
-def read(path: Path) -> Contents:
-    """What is in a file, in an index of shards, or in a folder with either."""
+@contextmanager
+def opened(path: Path, frugal: bool = False) -> Iterator[Source]:
+    """Open a file, an index of shards, or a folder with either.
+
+    With ``frugal``, a tensor's memory is let go before the next is read. That is slower, since
+    summing then no longer overlaps with reading.
+    """
     if path.is_dir():
-        found = next((path / name for name in _IN_A_FOLDER if (path / name).exists()), None)
-        if found is None:
-            raise CheckpointError(f"{path} is a folder with no {' or '.join(_IN_A_FOLDER[:2])}")
-        path = found
+        path = _find_in(path)
     elif len(path.parts) == 2 and not path.parent.exists():
         raise CheckpointError(
             f"could not read {path}: there is no such file. If it names a model on Hugging "
             "Face, pass hf_hub_download(name, 'model.safetensors')."
         )
-    return _read_shards(path) if path.name.endswith(".index.json") else _read_file(path)
+    if path.suffix.lower() == ".json" and not _is_safetensors(path):
+        yield _Shards(path, frugal)
+    else:
+        with _opened_file(path, frugal) as file:
+            yield file
 
 
-def _read_shards(index: Path) -> Contents:
+def _find_in(folder: Path) -> Path:
+    """The file with the usual name, or else the only one that holds or lists weights."""
+    names = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
+    found = (
+        [name for name in _USUAL if name in names][:1]
+        or [name for name in names if _INDEX.fullmatch(name) or _WHOLE.fullmatch(name)]
+        or [name for name in names if name == "pytorch_model.bin"]  # its error says how to convert
+    )
+    if len(found) != 1:
+        choice = f". Give the path of one of {found}" if found else ""
+        raise CheckpointError(f"{folder} is a folder with no {' or '.join(_USUAL)}{choice}")
+    return folder / found[0]
+
+
+def _is_safetensors(path: Path) -> bool:
+    """Whether a file starts with the length of a header, as no text does."""
+    with _naming(path), path.open("rb") as file:
+        return file.read(9)[4:] == b"\0\0\0\0{"
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
     try:
-        homes = json.loads(index.read_bytes())["weight_map"]
-        shards = {name: index.with_name(name) for name in homes.values()}
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise CheckpointError(f"{index} is not an index of shards beside it: {error!r}") from error
-    held = {name: _read_file(shard)[0] for name, shard in shards.items()}
-    if absent := [f"{name} in {home}" for name, home in homes.items() if name not in held[home]]:
-        raise CheckpointError(f"{index} lists tensors that are not there: {', '.join(absent)}")
-    return {name: held[home][name] for name, home in homes.items()}, {}
-
-
-def _read_file(path: Path) -> Contents:
-    """The library vets the layout. Its own reader would cost a second copy, and lacks float8."""
-    try:
-        with path.open("rb") as file:
-            _vet(path, file)
-            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-            metadata = header.pop("__metadata__", None) or {}
-            contents.check_format(metadata, path)
-            names = sorted(header, key=lambda name: header[name]["data_offsets"])
-            if unknown := [n for n in names if header[n]["dtype"] not in DTYPES]:
-                listed = ", ".join(f"{name} ({header[name]['dtype']})" for name in unknown)
-                raise CheckpointError(f"{path} has dtypes that modkit does not read: {listed}")
-            tensors = {n: _aligned(header[n]["shape"], DTYPES[header[n]["dtype"]]) for n in names}
-            filled = _fill(file, tensors.values())
-            if not contents.is_ours(metadata):
-                list(filled)
-            elif contents.checksum(tensors, metadata, filled) != metadata.get(
-                contents.CHECKSUM_KEY
-            ):
-                raise CheckpointError(
-                    f"{path} is damaged: its contents do not match their checksum"
-                )
+        yield
     except CheckpointError:
         raise
     except (OSError, ValueError) as error:
         raise CheckpointError(f"could not read {path}: {error}") from error
-    return tensors, metadata
+
+
+@contextmanager
+def _opened_file(path: Path, frugal: bool) -> Iterator[Source]:
+    with _naming(path):
+        file = path.open("rb")
+    with file:
+        yield _File(path, file, frugal)
+
+
+class _Shards:
+    """The files that an index lists."""
+
+    def __init__(self, index: Path, frugal: bool) -> None:
+        self._index, self._frugal = index, frugal
+        self._shards: dict[Path, list[str]] = {}
+        try:
+            homes = json.loads(index.read_bytes())["weight_map"]
+            for name, home in homes.items():
+                self._shards.setdefault(index.with_name(home), []).append(name)
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise CheckpointError(
+                f"{index} is not an index of shards beside it: {error!r}"
+            ) from error
+        self.names: Collection[str] = homes.keys()
+        self.metadata: dict[str, str] = {}
+
+    def tensors(self, wanted: Mapping[str, Any]) -> Iterator[tuple[str, HostArray]]:
+        for path, names in self._shards.items():
+            with _opened_file(path, self._frugal) as shard:
+                if absent := [f"{n} in {path.name}" for n in names if n not in shard.names]:
+                    raise CheckpointError(
+                        f"{self._index} lists tensors that are not there: {', '.join(absent)}"
+                    )
+                yield from shard.tensors({n: wanted[n] for n in names if n in wanted})
+
+
+class _File:
+    """One safetensors file.
+
+    The library vets the layout. Its own reader would cost a second copy, and lacks float8.
+    """
+
+    def __init__(self, path: Path, file: BufferedReader, frugal: bool) -> None:
+        self._path, self._file, self._frugal = path, file, frugal
+        with _naming(path):
+            _vet(path, file)
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        self.metadata: dict[str, str] = header.pop("__metadata__", None) or {}
+        contents.check_format(self.metadata, path)
+        self._entries = dict(sorted(header.items(), key=lambda item: item[1]["data_offsets"]))
+        self.names: Collection[str] = self._entries.keys()
+        if unknown := [
+            f"{n} ({e['dtype']})" for n, e in header.items() if e["dtype"] not in DTYPES
+        ]:
+            listed = ", ".join(unknown)
+            raise CheckpointError(f"{path} has dtypes that modkit does not read: {listed}")
+
+    def tensors(self, wanted: Mapping[str, Any]) -> Iterator[tuple[str, HostArray]]:
+        ours = contents.is_ours(self.metadata)
+        sums: dict[str, list[Future[int]]] = {}
+        with _naming(self._path), ThreadPoolExecutor(2) as pool:
+            for name, entry in self._entries.items():
+                start, end = entry["data_offsets"]
+                summed = sums[name] = []
+                if name in wanted:
+                    tensor = _aligned(entry["shape"], DTYPES[entry["dtype"]])
+                    filled = map(self._fill, contents.blocks(tensor))
+                    summed += [pool.submit(contents.block_sum, block) for block in filled if ours]
+                    yield name, tensor
+                    del tensor, filled
+                    if self._frugal:
+                        wait(summed)
+                elif ours:  # the checksum covers it, so it passes through a block at a time
+                    for offset in range(start, end, contents.BLOCK):
+                        spare = np.empty(min(contents.BLOCK, end - offset), np.uint8)
+                        summed.append(pool.submit(contents.block_sum, self._fill(spare.data)))
+                        wait(summed[-1 if self._frugal else -2 :][:1])
+                else:
+                    self._file.seek(end - start, 1)
+        if ours:
+            self._verify(sums)
+
+    def _fill(self, block: memoryview) -> memoryview:
+        if self._file.readinto(block) != len(block):
+            raise OSError("it was truncated while it was read")
+        return block
+
+    def _verify(self, sums: Mapping[str, list[Future[int]]]) -> None:
+        digests = {
+            name: (DTYPES[e["dtype"]].name, tuple(e["shape"]), [s.result() for s in sums[name]])
+            for name, e in self._entries.items()
+        }
+        if contents.checksum(digests, self.metadata) != self.metadata.get(contents.CHECKSUM_KEY):
+            raise CheckpointError(
+                f"{self._path} is damaged: its contents do not match their checksum"
+            )
 
 
 def _aligned(shape: list[int], dtype: np.dtype[Any]) -> HostArray:
@@ -95,14 +190,6 @@ def _aligned(shape: list[int], dtype: np.dtype[Any]) -> HostArray:
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
     return memory[start : start + size].view(dtype).reshape(shape)
-
-
-def _fill(file: BufferedReader, tensors: Iterable[HostArray]) -> Iterator[memoryview]:
-    for tensor in tensors:
-        for block in contents.blocks(tensor):
-            if file.readinto(block) != len(block):
-                raise OSError("it was truncated while it was read")
-            yield block
 
 
 def _vet(path: Path, file: BufferedReader) -> None:
@@ -116,7 +203,9 @@ def _vet(path: Path, file: BufferedReader) -> None:
             what = (
                 "a pickle or a zip archive, as from torch.save. Loading one can run code, so "
                 "modkit does not. Convert it with safetensors.torch.save_file("
-                f"torch.load({str(path)!r}, weights_only=True), 'model.safetensors')"
+                "{name: tensor.contiguous().clone() for name, tensor in "
+                f"torch.load({str(path)!r}, 'cpu', weights_only=True).items()}}, "
+                "'model.safetensors')"
             )
         elif start.startswith(b"version https://git-lfs"):
             what = "a Git LFS pointer, not the weights: run `git lfs pull`"

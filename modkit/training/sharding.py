@@ -13,6 +13,7 @@ from modkit.core.graph import names, patterns
 from modkit.core.holder import ModuleHolder, module_of
 from modkit.core.module.base import Module
 from modkit.core.state import invalidation
+from modkit.core.state.abstract import Unfilled
 from modkit.core.state.cells import Cell
 from modkit.core.state.ownership import LOCK
 from modkit.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -47,15 +48,21 @@ def placed_like(array: jax.Array, home: jax.Array) -> jax.Array:
 
 
 def from_first_process(value: Any, mesh: Mesh) -> Any:
-    """Each process builds its own model and stream. Those of the first are used by all."""
+    """The first process's value, since each process builds its own model and random stream."""
     return multihost_utils.broadcast_one_to_all(value) if mesh.is_multi_process else value
 
 
 def _move(targets: Mapping[Cell, NamedSharding], mesh: Mesh) -> None:
-    local = [cell for cell in targets if cell.peek().is_fully_addressable]
+    filled = [cell for cell in targets if not cell.is_abstract]
+    local = [cell for cell in filled if cell.peek().is_fully_addressable]
     agreed = from_first_process([cell.value for cell in local], mesh) if local else []
-    values = {cell: cell.value for cell in targets} | dict(zip(local, agreed, strict=True))
-    moved = {cell: jax.device_put(values[cell], target) for cell, target in targets.items()}
+    values = {cell: cell.value for cell in filled} | dict(zip(local, agreed, strict=True))
+    moved: dict[Cell, Any] = {
+        cell: Unfilled(cell.shape, cell.dtype, sharding=target)
+        if cell.is_abstract
+        else jax.device_put(values[cell], target)
+        for cell, target in targets.items()
+    }
     with LOCK:
         for cell, array in moved.items():
             cell.replace(array)
@@ -67,7 +74,8 @@ def replicate(cells: Iterable[Cell], mesh: Mesh) -> None:
     """Put on the mesh, whole, each cell that is not there yet."""
     whole = NamedSharding(mesh, _WHOLE)
     absent = [cell for cell in cells if getattr(cell.peek().sharding, "mesh", None) != mesh]
-    if split := next((cell for cell in absent if not cell.peek().is_fully_replicated), None):
+    filled = (cell for cell in absent if not cell.is_abstract)
+    if split := next((cell for cell in filled if not cell.peek().is_fully_replicated), None):
         raise ArgumentError(
             f"{split} is split over another mesh than the Trainer's. Give mk.shard the same one."
         )
@@ -83,7 +91,8 @@ def shard(
 
     A rule is a pattern such as ``"blocks.*.weight"`` with a ``PartitionSpec``. An array follows
     the first rule that matches it, and is whole on every device if none does. A Trainer splits
-    each parameter's optimizer state as the parameter is.
+    each parameter's optimizer state as the parameter is. A model from ``mk.abstract`` only notes
+    the split, which ``mk.load`` then follows.
     """
     mesh, ordered = automatic(mesh), dict(rules)
     cells = names.named_cells(module_of(model), repeats=True)

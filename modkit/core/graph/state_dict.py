@@ -1,7 +1,7 @@
 """Reading and writing all of a module's arrays by name."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -10,20 +10,19 @@ import numpy as np
 
 from modkit.core.graph.names import named_cells
 from modkit.core.objects import ModuleBase
+from modkit.core.state import invalidation
 from modkit.core.state.cells import Buffer, Cell
+from modkit.core.state.host_arrays import as_numpy
 from modkit.core.state.ownership import LOCK
 from modkit.devices.storage import is_on_host
-from modkit.errors import (
-    ArgumentTypeError,
-    CheckpointError,
-    ModkitError,
-)
+from modkit.errors import ArgumentTypeError, CheckpointError, ModkitError
 from modkit.types.elements import is_key_dtype
 
 _PARTIAL_LOADS = (
     "\nTo load only a part, as for a new head, pass strict=False and leave out what differs "
     "(in mk.load, rename it to None)."
 )
+_COUNTER = "num_batches_tracked"
 
 
 class UnmatchedKeys(NamedTuple):
@@ -47,67 +46,84 @@ def load(
             f"load_state_dict takes arrays by name, got a {type(state).__name__}. To read a file, "
             "use mk.load(model, path)."
         )
-    fitted, unmatched = fit(cells, dict(state), strict, owner)
+    state = dict(state)
+    fitting = Fitting(cells, state)
+    for name in [name for name in cells if name in state]:
+        fitting.add(name, state[name], copy=True)
+    fitted, unmatched = fitting.finish(strict, owner)
     write(fitted)
     return unmatched
 
 
-def fit(
-    cells: Mapping[str, Cell],
-    state: dict[str, Any],
-    strict: bool,
-    owner: str,
-    consume: bool = False,
-) -> tuple[dict[Cell, jax.Array], UnmatchedKeys]:
-    """Each cell's new array, on its devices, or else an error with every problem.
+class Fitting:
+    """Gathers each cell's new array, on its devices, and every problem. It changes no cell."""
 
-    With ``consume``, the arrays are ours: they are taken out of ``state``, and not copied.
-    """
-    given = {cell for name, cell in cells.items() if name in state}
-    unmatched = UnmatchedKeys(
-        [name for name, cell in cells.items() if cell not in given],
-        [name for name in state if name not in cells],
-    )
-    fitted: dict[Cell, jax.Array] = {}
-    first_names: dict[Cell, str] = {}
-    problems = []
-    for name in [name for name in cells if name in state]:
-        cell = cells[name]
+    def __init__(self, cells: Mapping[str, Cell], names: Collection[str]) -> None:
+        self._cells, self._names = cells, names
+        self._fitted: dict[Cell, jax.Array] = {}
+        self._first_names: dict[Cell, str] = {}
+        self._problems: dict[str, str] = {}
+
+    def add(self, name: str, value: Any, copy: bool) -> None:
+        """Convert one of the named values. Without ``copy``, its memory may be taken over."""
+        cell = self._cells[name]
         try:
-            array = _converted(state.pop(name) if consume else state[name], cell, not consume)
+            array = _checked(value, cell)
+            if cell not in self._fitted:
+                self._fitted[cell], self._first_names[cell] = _placed(array, cell, copy), name
+            elif not _same(self._fitted[cell], array, cell):
+                pair = " and ".join(n for n in self._cells if n in (self._first_names[cell], name))
+                self._problems[name] = f"{pair} are tied in the model, but differ in the state"
         except ModkitError as error:
-            problems.append(f"{name}: {error}")
-            continue
-        first = first_names.setdefault(cell, name)
-        if not _same(fitted.setdefault(cell, array), array):
-            problems.append(f"{first} and {name} are tied in the model, but differ in the state")
-    for label, names in zip(("missing", "unexpected"), unmatched, strict=True):
-        if strict and names:
-            problems.append(f"{label}: {', '.join(map(str, names))}")
-    if problems:
-        heading = f"the state does not fit {owner}, which is unchanged:"
-        raise CheckpointError("\n  ".join([heading, *problems]) + _PARTIAL_LOADS)
-    return fitted, unmatched
+            self._problems[name] = f"{name}: {error}"
+
+    def finish(self, strict: bool, owner: str) -> tuple[dict[Cell, jax.Array], UnmatchedKeys]:
+        """The new arrays, or else one error with every problem."""
+        cells, names = self._cells, self._names
+        given = {cell for name, cell in cells.items() if name in names}
+        for name, cell in cells.items():
+            # Old versions of PyTorch had no such counter, and PyTorch still loads their files.
+            statistics = name.removesuffix(_COUNTER) + "running_mean"
+            if cell not in given and name.endswith(_COUNTER) and statistics in names:
+                given.add(cell)
+                if cell.is_abstract:
+                    self.add(name, np.zeros(cell.shape, cell.dtype), copy=False)
+        unmatched = UnmatchedKeys(
+            [name for name, cell in cells.items() if cell not in given],
+            [name for name in names if name not in cells],
+        )
+        problems = [self._problems[name] for name in cells if name in self._problems]
+        for label, listed in zip(("missing", "unexpected"), unmatched, strict=True):
+            if strict and listed:
+                problems.append(f"{label}: {', '.join(map(str, listed))}")
+        if problems:
+            heading = f"the state does not fit {owner}, which is unchanged:"
+            raise CheckpointError("\n  ".join([heading, *problems]) + _PARTIAL_LOADS)
+        return self._fitted, unmatched
 
 
 def write(fitted: Mapping[Cell, jax.Array]) -> None:
     with LOCK:
+        if any(cell.is_abstract for cell in fitted):
+            invalidation.structure_changed()
         for cell, array in fitted.items():
-            cell.value = array
+            cell.write(array)
 
 
 def is_key(array: Cell | jax.Array) -> bool:
     return is_key_dtype(array.dtype)
 
 
-def _same(a: jax.Array, b: jax.Array) -> bool:
-    return a is b or bool(jnp.array_equal(a, b, equal_nan=jnp.issubdtype(a.dtype, jnp.inexact)))
+def placement(cell: Cell) -> jax.sharding.Sharding | None:
+    """The devices that ``to`` or ``mk.shard`` gave the cell, or None if neither did."""
+    return cell.peek().sharding if cell._pinned() else None
 
 
-def _converted(value: Any, cell: Cell, copy: bool) -> jax.Array:
+def _checked(value: Any, cell: Cell) -> Any:
+    """The value as a JAX or NumPy array of the cell's shape."""
     array: Any = value
     if not isinstance(value, jax.Array):
-        array = np.asarray(value)
+        array = as_numpy(value)
         if array.dtype.kind in "OSUMm" or array.dtype.names:
             raise CheckpointError(f"expected an array of numbers, got a {type(value).__name__}")
     if is_key(cell) and array.dtype == np.uint32:
@@ -115,25 +131,44 @@ def _converted(value: Any, cell: Cell, copy: bool) -> jax.Array:
     if array.shape != cell.shape:
         turned = ", its transpose" if array.shape[::-1] == cell.shape else ""
         raise CheckpointError(f"expected shape {cell.shape}, got {array.shape}{turned}")
-    if array.dtype != cell.dtype:
-        array = _cast_without_loss(array, cell)
-    elif copy and isinstance(array, np.ndarray):
-        array = array.copy()  # on a CPU, JAX goes on reading the memory that it is given
+    return array
+
+
+def _placed(array: Any, cell: Cell, copy: bool) -> jax.Array:
+    """The array in the cell's dtype, on its devices."""
     if isinstance(array, jax.Array):
-        return cell._fitted(array)
-    if not cell._pinned():
-        return cell._fitted(jax.device_put(array))
-    if is_on_host(cell._array):  # by a callback, its type would not say so
-        return cell._fitted(jax.device_put(array, cell._array.sharding))
-    # Each device gets only its own part: the whole may not fit on one.
-    placed: jax.Array = jax.make_array_from_callback(
-        array.shape, cell._array.sharding, array.__getitem__
-    )
+        return cell._fitted(_cast_without_loss(array, cell))
+
+    def part(index: Any) -> Any:
+        view = array[(*index, ...)]
+        cast = _cast_without_loss(view, cell)
+        # On a CPU, JAX goes on reading the memory that it is given.
+        return view.copy() if copy and cast is view else cast
+
+    sharding = placement(cell)
+    if sharding is None or is_on_host(cell.peek()):  # a callback's array would not say the latter
+        return cell._fitted(jax.device_put(part(()), sharding))
+    # Each device gets only its own part, since the whole may not fit on one. A transfer holds on
+    # to its source, so each is waited for.
+    indices = sharding.addressable_devices_indices_map(array.shape)
+    shards = [jax.device_put(part(i), device).block_until_ready() for device, i in indices.items()]
+    placed: jax.Array = jax.make_array_from_single_device_arrays(array.shape, sharding, shards)
     return placed
 
 
+def _same(placed: jax.Array, array: Any, cell: Cell) -> bool:
+    """Whether a second value for a tied cell equals the first."""
+    inexact = jnp.issubdtype(cell.dtype, jnp.inexact)
+    if isinstance(array, jax.Array) or isinstance(placed, jax.core.Tracer):
+        return placed is array or bool(
+            jnp.array_equal(placed, _placed(array, cell, copy=False), equal_nan=inexact)
+        )
+    pairs = ((np.asarray(s.data), array[(*s.index, ...)]) for s in placed.addressable_shards)
+    return all(np.array_equal(a, _cast_without_loss(b, cell), inexact) for a, b in pairs)
+
+
 def _as_keys(data: Any, cell: Cell) -> jax.Array:
-    kind = jax.random.key_impl(cell._array)
+    kind = jax.random.key_impl(jnp.zeros((), cell.dtype) if cell.is_abstract else cell.peek())
     try:
         keys: jax.Array = jax.random.wrap_key_data(jnp.array(data), impl=kind)
     except TypeError as error:
@@ -143,6 +178,8 @@ def _as_keys(data: Any, cell: Cell) -> jax.Array:
 
 def _cast_without_loss(array: Any, cell: Cell) -> Any:
     """Floats may be rounded, but nothing may overflow, wrap round or lose a part."""
+    if array.dtype == cell.dtype:
+        return array
     kinds = (jnp.inexact, jnp.complexfloating)
     lossy = any(jnp.issubdtype(array.dtype, k) > jnp.issubdtype(cell.dtype, k) for k in kinds)
     if lossy or is_key(cell) or is_key(array):
