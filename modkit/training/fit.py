@@ -1,229 +1,349 @@
-"""The loop over epochs and batches, with its progress bar and its checkpoints."""
+"""The loop over epochs and batches, with its validations, callbacks and checkpoints."""
 
-from __future__ import annotations
-
-import dataclasses
-import inspect
 import math
-import operator
-import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain, islice
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-from rich.table import Column
 
-from modkit.checkpoints.loading import load
+from modkit.checkpoints import json_state, paths
+from modkit.checkpoints.contents import Resumable
 from modkit.checkpoints.saving import save
+from modkit.checkpoints.selection import Only
 from modkit.core.holder import module_of
-from modkit.core.objects import ARRAYS
-from modkit.errors import ArgumentError, ArgumentTypeError, CheckpointError
-from modkit.training.metrics import Means, as_arguments, examples_in
-
-if TYPE_CHECKING:
-    from modkit.training.trainer import Trainer
-
-
-@dataclasses.dataclass
-class Position:
-    """How far a run of ``fit`` has come. Its field names are in checkpoints."""
-
-    epochs: int = 0
-    batches: int = 0
-    """Of the epoch under way, as are the ``means``."""
-    means: Means = dataclasses.field(default_factory=Means)
-    history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
-
-    def as_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
-    @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> Position:
-        return cls(**{**saved, "means": Means(**saved["means"])})
+from modkit.errors import ArgumentError, ArgumentTypeError, CheckpointError, StateError
+from modkit.training import hooks, resuming
+from modkit.training.argument_checks import check_batches
+from modkit.training.feed import Feed
+from modkit.training.hooks import Hooks as Hooks
+from modkit.training.metrics import Means, StepResult, as_arguments, examples_in
+from modkit.training.progress import Owed, Progress
+from modkit.training.progress_bar import ProgressBar
+from modkit.training.unswitched import Position as Position
+from modkit.training.unswitched import Run as Run
 
 
-def checked(batches: Iterable[Any], passes: int = 1) -> Iterable[Any]:
-    one_batch = isinstance(batches, tuple) and any(isinstance(part, ARRAYS) for part in batches)
-    if one_batch or isinstance(batches, (*ARRAYS, Mapping)):
-        raise ArgumentTypeError(
-            "expected an iterable of batches, such as [(x1, y1), (x2, y2)], got the arrays "
-            "themselves. For one batch, pass [(x, y)]."
-        )
-    if inspect.isroutine(batches):
-        raise ArgumentTypeError("expected an iterable of batches, got a function: call it")
-    if passes > 1 and isinstance(batches, Iterator):
-        raise ArgumentError(
-            f"a {type(batches).__name__} is used up after one epoch, but {passes} were asked for. "
-            "Pass a list, or an object whose __iter__ starts afresh."
-        )
-    return batches
+class Steppable(Resumable, Protocol):
+    """A Trainer, as far as ``fit`` knows it."""
+
+    @property
+    def steps(self) -> int: ...
+    @property
+    def skipped(self) -> int: ...
+    @property
+    def _last_step(self) -> StepResult | None: ...
+    @property
+    def _lag(self) -> int: ...
+    @property
+    def _depends_on_mode(self) -> bool: ...
+    def step(self, *batch: Any) -> jax.Array: ...
+    def evaluate(self, batches: Iterable[Any]) -> dict[str, float]: ...
 
 
-class Run:
-    """One call of ``Trainer.fit``."""
+@dataclass(frozen=True)
+class Options:
+    """The arguments of ``Trainer.fit``, apart from the batches."""
+
+    epochs: int
+    validation: Iterable[Any] | None
+    validate_every: int | None
+    callbacks: Iterable[Hooks]
+    checkpoint: paths.PathLike | None
+    checkpoint_every: int | None
+    checkpoint_only: Only
+    resume: bool
+    progress: bool
+
+    def check(self, batches: Iterable[Any]) -> None:
+        check_batches(batches)  # first, since in fit(x, y) the labels stand for the epochs
+        if not isinstance(self.epochs, int | np.integer):
+            raise ArgumentTypeError(f"epochs is an integer, got {type(self.epochs).__name__}")
+        if self.epochs < 0:
+            raise ArgumentError(f"epochs must not be negative, got {self.epochs}")
+        for name, every, needed, what in (
+            ("checkpoint_every", self.checkpoint_every, self.checkpoint, "a checkpoint path"),
+            ("validate_every", self.validate_every, self.validation, "validation batches"),
+        ):
+            is_count = isinstance(every, int | np.integer) and every > 0
+            if every is not None and (needed is None or not is_count):
+                raise ArgumentError(f"{name} takes a count above 0, and {what}")
+        if self.checkpoint_only is not None and self.checkpoint is None:
+            raise ArgumentError("checkpoint_only needs a checkpoint path")
+        check_batches(batches, self.epochs)
+        if self.validation is not None:
+            if self.validate_every and isinstance(self.validation, Iterator):
+                raise ArgumentError(
+                    f"a {type(self.validation).__name__} is used up by one validation. With "
+                    "validate_every, pass a list, or an object whose __iter__ starts afresh."
+                )
+            check_batches(self.validation, self.epochs)
+
+
+def fit(
+    trainer: Steppable, progress: Progress, batches: Iterable[Any], options: Options
+) -> dict[str, list[float]]:
+    """Run ``Trainer.fit``, and return the history."""
+    options.check(batches)
+    callbacks = hooks.by_key(options.callbacks)
+    if progress.refresh:
+        raise StateError("this Trainer's fit is running already")
+    trainer.check()
+    path = None if options.checkpoint is None else paths.local(options.checkpoint)
+    resuming.check_part(trainer, options.checkpoint_only)
+    if path is not None and resuming.exists(path):
+        if not options.resume:
+            raise CheckpointError(
+                f"{path} exists. Pass resume=True to go on from it, or delete it."
+            )
+        resuming.catch_up(trainer, trainer.steps, path, options.checkpoint_only)
+    else:
+        if not options.resume:
+            progress.start_again()
+        progress.position = progress.position._replace(first_step=trainer.steps)
+    for key in callbacks.keys() & progress.callbacks.keys():
+        callbacks[key].load_state_dict(json_state.decode(progress.callbacks[key]))
+    run = hooks.Run(
+        trainer,
+        trainer.steps,
+        progress.position.epochs + 1,
+        options.resume,
+        options.validation is not None,
+        path,
+        options.checkpoint_only,
+    )
+    return _Loop(run, progress, batches, options, callbacks).run()
+
+
+class _Loop:
+    """One call of ``fit``. Ctrl-C may come between any two lines, and ``_refresh`` mends that."""
 
     def __init__(
         self,
-        trainer: Trainer[Any],
+        run: hooks.Run[Steppable],
+        progress: Progress,
         batches: Iterable[Any],
-        epochs: int,
-        validation: Iterable[Any] | None,
-        checkpoint: str | os.PathLike[str] | None,
-        every: int | None,
+        options: Options,
+        callbacks: dict[str, Hooks],
     ) -> None:
-        checked(batches)  # first, since in fit(x, y) the labels stand for the epochs
-        if not isinstance(epochs, int | np.integer):
-            raise ArgumentTypeError(f"epochs is an integer, got {type(epochs).__name__}")
-        if epochs < 0:
-            raise ArgumentError(f"epochs must not be negative, got {epochs}")
-        if every is not None and (checkpoint is None or every < 1):
-            raise ArgumentError("checkpoint_every takes a count above 0, and a checkpoint path")
-        self._trainer, self._batches, self._epochs = trainer, checked(batches, epochs), epochs
-        self._validation = None if validation is None else checked(validation, epochs)
-        self._checkpoint, self._every = None if checkpoint is None else Path(checkpoint), every
+        self._run, self._trainer, self._progress = run, run.trainer, progress
+        self._batches, self._options, self._callbacks = batches, options, callbacks
+        position = progress.position = progress.position._replace(counted=run.step)
+        fresh = progress.finished() is batches
+        place = None if fresh else progress.places.get(resuming.process_key())
+        self._feed = Feed(batches, place, progress.leftover, run.trainer._lag)
+        done = position.epochs * self._feed.size + position.batches
+        self._bar = ProgressBar(options.epochs, self._feed.size, done, options.progress)
+        self._unread: deque[tuple[StepResult, int]] = deque()
+        """The steps that are not in the means yet, each with its number of examples."""
+        self._noted, self._examples = run.trainer._last_step, 0
+        """The last step that was put in ``_unread``, and the examples of the one being taken."""
+        self._saving = False
 
-    def start(self, resume: bool, progress: bool) -> dict[str, list[float]]:
-        trainer = self._trainer
-        trainer.check()
-        if self._checkpoint is not None and _exists(self._checkpoint):
-            if not resume:
-                raise CheckpointError(
-                    f"{self._checkpoint} exists. Pass resume=True to go on from it, or delete it."
-                )
-            load(trainer, self._checkpoint)
-        elif not resume:
-            trainer._progress, trainer._unfinished = Position(), None
-        position, start = trainer._progress, trainer.steps
-        size = operator.length_hint(self._batches) or None
-        bar = _progress_bar(shown=progress and jax.process_index() == 0)
-        done = position.epochs * (size or 0) + position.batches
-        task = bar.add_task("", total=size and size * self._epochs, completed=done)
-
-        def show(values: Mapping[str, float], advance: int) -> None:
-            figures = "  ".join(f"{name} {value:.4g}" for name, value in values.items())
-            epoch = min(position.epochs + advance, self._epochs)
-            bar.update(
-                task, advance=advance, description=f"epoch {epoch}/{self._epochs}  {figures}"
-            )
-
-        with bar:
+    def run(self) -> dict[str, list[float]]:
+        progress, run = self._progress, self._run
+        with ExitStack() as stack:
+            for callback in self._callbacks.values():
+                callback.on_start(run)
+                stack.callback(callback.on_end, run)
+            hooks.states(self._callbacks)  # a state that cannot be saved fails now, not hours on
+            stack.enter_context(self._bar.showing())
+            stack.callback(setattr, progress, "refresh", None)
+            progress.refresh, progress.finished = self._refresh, lambda: None
             try:
-                while position.epochs < self._epochs:
-                    self._train_epoch(position, show)
-                    show(self._finish_epoch(position), 0)
-                    self._save()
+                self._train()
+                self._refresh()
             except BaseException as error:
-                # Other processes would not join in a save after an error in this one alone.
-                together = jax.process_count() == 1 or isinstance(error, KeyboardInterrupt)
-                if together and trainer.steps > start and not isinstance(error, CheckpointError):
-                    self._save()
+                self._rescue(error)
                 raise
-        if (
-            not bar.disable
-            and trainer._findings.depends_on_mode
-            and module_of(trainer.model).training
-        ):
-            reminder = "The model is still in training mode: call .eval() before predicting."
-            bar.console.print(reminder, highlight=False)
-        return {name: list(values) for name, values in position.history.items()}
-
-    def _train_epoch(self, position: Position, show: Callable[..., None]) -> None:
-        trainer, batches = self._trainer, self._batches
-        for source in batches, getattr(batches, "sampler", None):
-            if source is not None and hasattr(source, "set_epoch"):
-                source.set_epoch(position.epochs)
-        first_step, resumed_at, skipped = (
-            trainer.steps - position.batches,
-            position.batches,
-            trainer.skipped,
-        )
-        unread: list[tuple[dict[str, Any], int]] = []
-
-        def read(keep: int) -> None:
-            while len(unread) > keep:
-                values, examples = unread.pop(0)
-                if math.isfinite(values["loss"]):  # or else the step was skipped
-                    position.means.add(values, examples)
-                show(position.means.values(), 1)
-
-        try:
-            for batch in self._remaining(position.batches):
-                loss = trainer.step(*as_arguments(batch))
-                unread.append(({"loss": loss, **trainer.metrics}, examples_in(batch)))
-                position.batches += 1
-                due = self._every is not None and (first_step + position.batches) % self._every == 0
-                if due:
-                    trainer.check()
-                read(keep=0 if due else 1)  # reading the last loss would leave the device idle
-                if due:
-                    self._save()
-            trainer.check()
-        finally:
-            counted, position.batches = position.batches, trainer.steps - first_step
-            del unread[len(unread) - max(counted - position.batches, 0) :]  # one that failed
-            read(keep=0)
+        position = progress.position
         if not position.batches:
-            raise ArgumentError(f"there were no batches in epoch {position.epochs + 1}")
-        if trainer.skipped - skipped == position.batches - resumed_at > 0:
-            message = f"every step of epoch {position.epochs + 1} was skipped as not finite"
-            warnings.warn(message, stacklevel=4)
+            with suppress(TypeError):  # a list has no weak references, and no state either
+                progress.finished = weakref.ref(self._batches)
+        self._remind()
+        history = position.history
+        if run.stopped and position.batches:
+            history = _extended(history, self._means())
+        return {name: list(values) for name, values in history.items()}
 
-    def _remaining(self, done: int) -> Iterator[Any]:
-        """The batches of this epoch after the first ``done``."""
-        source = iter(self._batches)
-        if done and source is self._trainer._unfinished:
-            following = list(islice(source, 1))  # a generator dies of an error raised in it
-            intact, source = bool(following), chain(following, source)
-        else:
-            self._trainer._unfinished = source if source is self._batches else None
-            intact = sum(1 for _ in islice(source, done)) == done
-        if not intact:
-            raise ArgumentError(
-                f"the run stopped after {done} batches of an epoch, but these end before any "
-                "more. To resume, pass the same batches from their start."
-            )
-        return source
+    def _train(self) -> None:
+        progress, run = self._progress, self._run
+        if any(owed.callbacks for owed in progress.position.owed):
+            run.epoch -= not progress.position.batches
+            self._call_back()
+            self._save()
+        while progress.position.epochs < self._options.epochs and not run.stopped:
+            run.epoch = progress.position.epochs + 1
+            self._train_epoch()
+            if not run.stopped:
+                self._finish_epoch()
+            self._save()
 
-    def _finish_epoch(self, position: Position) -> dict[str, float]:
-        values = {"loss": math.nan} | position.means.values()
-        if self._validation is not None:
-            validated = self._trainer.evaluate(self._validation)
-            values |= {f"val_{name}": value for name, value in validated.items()}
-        history = {name: [*position.history.get(name, ()), v] for name, v in values.items()}
-        # In one go, so that Ctrl-C finds the epoch either finished or not.
-        vars(position).update(epochs=position.epochs + 1, batches=0, means=Means(), history=history)
-        return values
+    def _train_epoch(self) -> None:
+        trainer, run, options = self._trainer, self._run, self._options
+        position, skipped, lag = self._progress.position, trainer.skipped, trainer._lag
+        batches = self._feed.open(position.earlier_epochs + position.epochs, position.batches)
+        if position.batches:
+            self._validate_if_due()
+        for batch in () if run.stopped else batches:
+            self._examples = examples_in(batch)
+            trainer.step(*as_arguments(batch))
+            self._note_step()
+            self._count(run.step - lag)  # to read a later loss would leave the device idle
+            if self._callbacks:
+                self._call_back()
+            if options.validate_every:
+                self._validate_if_due()
+            if run.stopped:
+                break
+            if options.checkpoint_every and run.step % options.checkpoint_every == 0:
+                self._feed.mark()
+                self._save()
+        self._settle()
+        taken = self._progress.position.batches
+        if not taken:
+            raise ArgumentError(f"there were no batches in epoch {run.epoch}")
+        if trainer.skipped - skipped == taken - position.batches > 0:
+            message = f"every step of epoch {run.epoch} was skipped as not finite"
+            warnings.warn(message, stacklevel=6)
+
+    def _note_step(self) -> None:
+        """Queue the last step for the means and the callbacks. Doing it twice does no harm."""
+        result = self._trainer._last_step
+        if result is None or result is self._noted:
+            return
+        self._unread.append((result, self._examples))
+        self._run.step = result.number
+        if self._callbacks:
+            values = hooks.StepValues(result.values, self._trainer.check)
+            self._commit(owed=(self._owed("on_step", values),))
+        self._noted = result
+
+    def _count(self, until: int) -> None:
+        """Add to the means the steps up to that number, none of which has failed."""
+        unread, progress = self._unread, self._progress
+        while unread and unread[0][0].number <= until:
+            (result, examples), position = unread[0], progress.position
+            if result.number > position.counted:
+                means = position.means.plus(result, examples)
+                self._commit(means=means, batches=position.batches + 1, counted=result.number)
+                if self._bar.shown:
+                    self._bar.show(self._run.epoch, means.values(), advance=1)
+            self._feed.used(progress.position.batches)
+            unread.popleft()
+
+    def _settle(self) -> None:
+        self._trainer.check()
+        self._count(self._run.step)
+
+    def _means(self) -> dict[str, float]:
+        return {"loss": math.nan} | self._progress.position.means.values()
+
+    def _validated(self) -> dict[str, float]:
+        assert self._options.validation is not None
+        values = self._trainer.evaluate(self._options.validation)
+        return {f"val_{name}": value for name, value in values.items()}
+
+    def _validate_if_due(self) -> None:
+        every, step = self._options.validate_every, self._run.step
+        if every and step % every == 0 and self._progress.position.validated_at != step:
+            self._settle()
+            values = self._validated()
+            history = _extended(self._progress.position.history, values)
+            owed = (self._owed("on_validation", values),)
+            self._commit(history=history, validated_at=step, owed=owed)
+            self._call_back()
+            self._feed.mark()
+
+    def _finish_epoch(self) -> None:
+        position, values, owed = self._progress.position, self._means(), []
+        if self._options.validation is not None and not self._options.validate_every:
+            validated = self._validated()
+            owed.append(self._owed("on_validation", validated))
+            values |= validated
+        self._commit(
+            epochs=position.epochs + 1,
+            batches=0,
+            means=Means(),
+            history=_extended(position.history, values),
+            owed=(*owed, self._owed("on_epoch", values)),
+        )
+        self._bar.show(self._run.epoch, values, advance=0)
+        self._call_back()
+
+    def _commit(self, **changes: Any) -> None:
+        self._progress.position = self._progress.position._replace(**changes)
+
+    def _owed(self, hook: str, values: Mapping[str, float]) -> Owed:
+        return Owed(hook, values, deque(self._callbacks))
+
+    def _call_back(self) -> None:
+        """Make the calls that are owed. One that has begun is never made again."""
+        for hook, values, keys in self._progress.position.owed:
+            while keys:
+                if (callback := self._callbacks.get(keys.popleft())) is not None:
+                    getattr(callback, hook)(self._run, values)
+
+    def _refresh(self) -> None:
+        """Bring the Trainer's Progress up to its last good step."""
+        progress, steps = self._progress, self._trainer.steps
+        self._note_step()
+        self._count(steps)
+        if self._run.step > steps:  # it failed, and will be taken again
+            self._unread.clear()
+            self._commit(owed=())
+            self._run.step = steps
+        position = progress.position
+        place = self._feed.place(position.earlier_epochs + position.epochs, position.batches)
+        others = progress.places if self._saving else {}
+        progress.places = others | ({resuming.process_key(): place} if place else {})
+        progress.callbacks = progress.callbacks | hooks.states(self._callbacks)
 
     def _save(self) -> None:
-        if self._checkpoint is not None:
-            save(self._trainer, self._checkpoint)
+        if (path := self._run.checkpoint) is not None:
+            self._trainer.check()
+            self._refresh()
+            self._progress.places = resuming.from_every_process(self._progress.places)
+            self._saving = True
+            save(self._trainer, path, only=self._options.checkpoint_only)
+            self._saving = False
+
+    def _rescue(self, error: BaseException) -> None:
+        """Save the run after an error. Raise only if a step had failed before that error."""
+        interrupted, first = isinstance(error, KeyboardInterrupt), error
+        try:
+            self._trainer.check()
+        except Exception as failure:
+            if isinstance(error, Exception):
+                first = failure
+            else:
+                error.add_note(f"A training step had failed as well: {failure}")
+        # Other processes would not join in a save after an error in this one alone.
+        together = jax.process_count() == 1 or interrupted
+        try:
+            self._refresh()
+            if together and self._trainer.steps and (interrupted or not self._saving):
+                self._save()
+        except Exception as failure:
+            first.add_note(f"The run could not be saved: {failure}")
+        if first is not error:
+            raise first
+
+    def _remind(self) -> None:
+        position, every = self._progress.position, self._options.validate_every
+        if every and position.validated_at is None and position.epochs and not self._run.stopped:
+            message = f"the run ended before its first validation, with validate_every={every}"
+            warnings.warn(message, stacklevel=5)
+        if self._trainer._depends_on_mode and module_of(self._trainer.model).training:
+            self._bar.say("The model is still in training mode: call .eval() before predicting.")
 
 
-def _exists(path: Path) -> bool:
-    seen = np.asarray(path.exists())
-    if jax.process_count() > 1:
-        seen = multihost_utils.process_allgather(seen)
-    if seen.any() != seen.all():
-        raise CheckpointError(
-            f"only some processes see {path}: it must be on a disk that all share"
-        )
-    return bool(seen.all())
-
-
-def _progress_bar(shown: bool) -> Progress:
-    return Progress(
-        BarColumn(bar_width=20, table_column=Column(no_wrap=True)),
-        MofNCompleteColumn(table_column=Column(no_wrap=True)),
-        TimeRemainingColumn(elapsed_when_finished=True, table_column=Column(no_wrap=True)),
-        TextColumn("{task.description}", markup=False, table_column=Column()),  # so it wraps
-        console=Console(stderr=True),
-        disable=not shown,
-        redirect_stdout=False,
-    )
+def _extended(
+    history: dict[str, list[float]], values: Mapping[str, float]
+) -> dict[str, list[float]]:
+    return history | {name: [*history.get(name, ()), value] for name, value in values.items()}
