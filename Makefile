@@ -6,15 +6,15 @@ BIN := .venv/bin
 NEWEST := .venv-newest/bin
 PYTEST := -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test check lint types docs parity newest bench clean
+.PHONY: demo test check lint types docs sweeps parity newest bench clean
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/test.installed
-	$(BIN)/python $(PYTEST)
+	$(BIN)/python $(PYTEST) --part quick
 
-check: lint types docs parity newest
+check: lint types docs sweeps parity newest
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -29,11 +29,14 @@ types: .venv/dev.installed
 docs: .venv/dev.installed
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
 
+sweeps: .venv/dev.installed
+	$(BIN)/python $(PYTEST) --part sweeps
+
 parity: .venv/dev.installed
 	$(BIN)/python $(PYTEST) tests/parity tests/tooling
 
 newest: .venv-newest/installed
-	$(NEWEST)/python $(PYTEST)
+	$(NEWEST)/python $(PYTEST) --part newest
 
 bench: .venv/dev.installed
 	$(BIN)/python -m benchmarks.models
