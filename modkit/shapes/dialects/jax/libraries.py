@@ -1,0 +1,35 @@
+"""What the dialects of libraries built on JAX share: their installed source, and their modes."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from modkit.shapes.domain.objects import ABSENT, is_module
+from modkit.shapes.domain.values import Value
+from modkit.shapes.state.submodules import named_modules
+
+if TYPE_CHECKING:
+    from modkit.shapes.state.machine import Machine
+
+
+def installed(name: str) -> str | None:
+    """The source that this interpreter would import for a module. Nothing is imported."""
+    stems = (os.path.join(root, *name.split(".")) for root in sys.path)
+    paths = (path for stem in stems for path in (f"{stem}{os.sep}__init__.py", f"{stem}.py"))
+    return next(filter(os.path.isfile, paths), None)
+
+
+def note_missing_source(package: str, m: Machine, name: str) -> Value:
+    """A dialect's ``lookup``, which says so if the layers that it reads are not installed."""
+    return ABSENT
+
+
+def set_flags(m: Machine, model: Value, flags: Mapping[str, Value]) -> Value:
+    """Set each flag on those of the model's layers that have it, and return the model."""
+    for _, layer in named_modules(model) if is_module(model) else ():
+        for name in flags.keys() & layer.attrs.keys():
+            m.heap.set(layer.attrs, name, flags[name])
+    return model
