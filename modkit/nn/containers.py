@@ -9,12 +9,13 @@ from typing_extensions import TypeVar
 from modkit.core.holder import ModuleHolder
 from modkit.core.module.base import Module
 from modkit.core.module.error_hints import lacking, not_a_module
+from modkit.core.state.cells import Parameter
 from modkit.errors import ArgumentError, ArgumentTypeError, IndexRangeError
 from modkit.nn.arguments import check_int
 
 Layer: TypeAlias = Module | ModuleHolder[Module]
 
-M = TypeVar("M", bound=Layer | None, default=Any)
+M = TypeVar("M", bound=Layer | Parameter | None, default=Any)
 In = TypeVar("In", contravariant=True, default=Any)
 Out = TypeVar("Out", covariant=True, default=Any)
 
@@ -37,7 +38,7 @@ class _Container(Module, Generic[M]):
     def add_module(self, name: str, module: M) -> None:
         """Put ``module`` under ``name``: at the end, or in the place of the layer of that name."""
         op = type(self).__name__
-        self._check(module)
+        module = self._checked(module)
         if not isinstance(name, str):
             raise ArgumentTypeError(f"needs strings for names, got {name!r}", op=op)
         if name == "" or "." in name:
@@ -67,9 +68,10 @@ class _Container(Module, Generic[M]):
         else:
             super().__delattr__(name)
 
-    def _check(self, layer: object) -> None:
+    def _checked(self, layer: M) -> M:
         if layer is not None or not self._takes_none:
             check_layer(layer, op=type(self).__name__)
+        return layer
 
 
 class Ordered(_Container[M]):
@@ -126,10 +128,8 @@ class Ordered(_Container[M]):
         return names[position]
 
     def _renumber(self, items: list[tuple[str, M]]) -> None:
-        for _, layer in items:
-            self._check(layer)
         self._layers = {
-            str(position) if name.isdigit() else name: layer
+            str(position) if name.isdigit() else name: self._checked(layer)
             for position, (name, layer) in enumerate(items)
         }
 
@@ -212,34 +212,22 @@ class Sequential(Ordered[Any], Generic[In, Out]):
         return list(self._layers.values())
 
 
-class ModuleDict(_Container[M]):
-    """Modules by name, in the order of insertion. ``d["fc"]`` is also ``d.fc``."""
+class Keyed(_Container[M]):
+    """The dict methods."""
 
-    _takes_none = True
-
-    @overload
-    def __init__(
-        self, modules: Mapping[str, M] | Iterable[tuple[str, M]] | None = None
-    ) -> None: ...
-    @overload
-    def __init__(self: "ModuleDict[Any]", modules: Mapping[str, Layer | None]) -> None: ...
-    def __init__(self, modules: Any = None) -> None:
-        if modules is not None:
-            self.update(modules)
-
-    def update(self, modules: "Mapping[str, M] | ModuleDict[M] | Iterable[tuple[str, M]]") -> None:
-        """Add or replace the given layers."""
+    def update(self, modules: "Mapping[str, M] | Keyed[M] | Iterable[tuple[str, M]]") -> None:
+        """Add or replace the given items."""
         for name, module in dict(modules).items():
             self.add_module(name, module)
 
     def pop(self, name: str) -> M:
-        """Remove the layer called ``name``, and return it."""
+        """Remove the item called ``name``, and return it."""
         layer = self._layers[name]
         delattr(self, name)
         return layer
 
     def clear(self) -> None:
-        """Remove every layer."""
+        """Remove every item."""
         self._layers = {}
 
     def keys(self) -> KeysView[str]:
@@ -247,11 +235,11 @@ class ModuleDict(_Container[M]):
         return self._layers.keys()
 
     def values(self) -> ValuesView[M]:
-        """The layers."""
+        """The items, without their names."""
         return self._layers.values()
 
     def items(self) -> ItemsView[str, M]:
-        """Each name with its layer."""
+        """Each name with its item."""
         return self._layers.items()
 
     def __getitem__(self, name: str) -> M:
@@ -268,3 +256,19 @@ class ModuleDict(_Container[M]):
 
     def __contains__(self, name: object) -> bool:
         return name in self._layers
+
+
+class ModuleDict(Keyed[M]):
+    """Modules by name, in the order of insertion. ``d["fc"]`` is also ``d.fc``."""
+
+    _takes_none = True
+
+    @overload
+    def __init__(
+        self, modules: Mapping[str, M] | Iterable[tuple[str, M]] | None = None
+    ) -> None: ...
+    @overload
+    def __init__(self: "ModuleDict[Any]", modules: Mapping[str, Layer | None]) -> None: ...
+    def __init__(self, modules: Any = None) -> None:
+        if modules is not None:
+            self.update(modules)

@@ -120,3 +120,22 @@ def test_the_wrappers_say_what_they_take():
         nn.Repeat(Block, 0)
     with pytest.raises(mk.ArgumentTypeError, match="Remat takes modules"):
         nn.Remat(jnp.tanh)
+
+
+class Remembering(Block):
+    def forward(self, x, memory):
+        return self.fc(x) + memory["last"], {"last": x}
+
+
+@pytest.mark.parametrize("pass_as", [list, lambda items: {"memory": items}])
+def test_repeat_scans_over_inputs_and_results_of_each_layer(pass_as):
+    model, x = nn.Repeat(Remembering, 3), jnp.ones(3)
+    memories = [{"last": x * i} for i in range(3)]
+    got, results = mk.ModuleHolder(model).compiled(nn.Repeat.scan)(x, pass_as(memories))
+    assert traced(lambda x: model.scan(x, pass_as(memories)), x).count("scan[") == 1
+    for layer, memory, result in zip(model, memories, results, strict=True):
+        np.testing.assert_allclose(result["last"], x, atol=1e-5)
+        x, _ = layer(x, memory)
+    np.testing.assert_allclose(got, x, atol=1e-5)
+    with pytest.raises(mk.ArgumentError, match="has 3 layers, got inputs for 2"):
+        model.scan(x, pass_as(memories[:2]))

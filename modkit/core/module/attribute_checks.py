@@ -7,6 +7,7 @@ from types import GeneratorType
 from modkit.core.module import error_hints
 from modkit.core.objects import ARRAYS, ATOMS, SEQUENCES, ModuleBase, join, owned_parts
 from modkit.core.state.cells import PARTS, Cell
+from modkit.core.state.computed import Computed
 from modkit.errors import ArgumentTypeError
 
 _SWITCHES = frozenset({"frozen", "requires_grad", "trainable"})
@@ -28,6 +29,11 @@ def check_class(kind: type) -> None:
 def check_name(module: ModuleBase, name: str, value: object) -> None:
     """Refuse to hide a method, or to set another library's switch, which nothing would read."""
     kind = type(module)
+    if name in getattr(module, "_parametrized", ()):
+        raise ArgumentTypeError(
+            f"{kind.__name__}.{name} is parametrized: assign to {name}.value, or first call "
+            "nn.utils.parametrize.remove_parametrizations"
+        )
     if name in _NEEDED_METHODS and (isinstance(value, PARTS) or not callable(value)):
         raise ArgumentTypeError(
             f"setting {kind.__name__}.{name} would hide the method {name}(). Call that, or use "
@@ -62,6 +68,11 @@ def check_attribute(module: ModuleBase, name: str, value: object) -> None:
             raise ArgumentTypeError(
                 f"{where} is a bare array. Wrap it in mk.Parameter if it is trained, or else in "
                 "mk.Buffer."
+            )
+        if isinstance(node, Computed):
+            raise ArgumentTypeError(
+                f"{where} is a parametrized or adapted weight, which is computed on each use and "
+                "cannot be tied. Keep its layer, and read the weight from that in forward."
             )
         if library := error_hints.library_of(node):
             raise ArgumentTypeError(

@@ -18,17 +18,19 @@ from modkit import devices
 from modkit.core.graph import moving, names, pytree
 from modkit.core.graph.copying import copy_graph
 from modkit.core.graph.state_dict import UnmatchedKeys, load, saved_cells
-from modkit.core.module import error_hints
+from modkit.core.module import error_hints, submodules
 from modkit.core.module.attribute_checks import check_attribute, check_class, check_name
 from modkit.core.module.call_types import CallsForward
 from modkit.core.module.hooks import Hook, run_hooks
+from modkit.core.module.intercepting import intercept
 from modkit.core.module.layer_events import run_layer
 from modkit.core.objects import ATOMS, HolderBase, ModuleBase
 from modkit.core.state import call_stack, invalidation
 from modkit.core.state.cells import Buffer, Parameter
+from modkit.core.state.overrides import OVERRIDES, Overridable, block_of, overriding
 from modkit.core.state.ownership import LOCK, TOP, Level, current_owner, is_eager, owns
 from modkit.devices import DeviceLike as DeviceLike
-from modkit.errors import ArgumentTypeError, ModkitError, StateError
+from modkit.errors import ArgumentError, ArgumentTypeError, ModkitError, StateError
 from modkit.tracing import text
 from modkit.tracing.recording import RECORDER, rehearsing
 from modkit.tracing.texts import attempted
@@ -49,11 +51,19 @@ class Module(ModuleBase, CallsForward):
 
     __slots__ = ("__dict__", "__weakref__", "_flat", "_owner", "_surveyed")
 
-    training: bool
+    if TYPE_CHECKING:
+        training: bool
+        """Whether it is in training mode, in the current thread."""
+    else:
+        training = Overridable(True)
+    _patches = Overridable(())
+    _captures = Overridable(())
     _owner: Level
     _surveyed: bool
     """Whether a survey has seen it. Until then, no compiled code depends on it."""
     _hooks: tuple[Hook, ...] = ()
+    _parametrized: tuple[str, ...] = ()
+    """The attributes that are computed by ``self.parametrizations``, and not stored."""
     _unnamed: ClassVar[tuple[str, ...]] = ()
     """The attributes that add no level to the names of what they hold."""
 
@@ -90,6 +100,8 @@ class Module(ModuleBase, CallsForward):
             return module
 
         def __getattr__(self, name):
+            if name in self._parametrized:
+                return self.parametrizations[name].cell()
             if cure := error_hints.lacking(self, name):
                 raise AttributeError(f"{type(self).__name__} has no {name!r}{cure}")
             return object.__getattribute__(self, name)  # fails again, maybe inside a property
@@ -119,6 +131,8 @@ class Module(ModuleBase, CallsForward):
                 result = forward(*args, **kwargs)
             else:
                 result = run_layer(self, forward, args, kwargs)
+            if OVERRIDES.get():
+                result = intercept(self, args, result)
         except Exception as error:
             _locate(error)
             raise
@@ -130,6 +144,8 @@ class Module(ModuleBase, CallsForward):
 
     def _set(self, name: str, value: object) -> None:
         old = vars(self).get(name, _ABSENT)
+        if block := block_of(self, name):
+            old = block.values[id(self)]
         if isinstance(getattr(type(self), name, None), property):
             pass  # it stores nothing itself
         elif not owns(self._owner):
@@ -237,6 +253,30 @@ class Module(ModuleBase, CallsForward):
     def buffers(self, recurse: bool = True) -> Iterator[Buffer]:
         """Every buffer, persistent or not, once each."""
         return (buffer for _, buffer in self.named_buffers(recurse))
+
+    def get_submodule(self, target: str) -> Any:
+        """The module with this dotted name, such as ``"blocks.0.mlp"``; ``""`` is this one."""
+        return submodules.find(self, target, Module)
+
+    def set_submodule(self, target: str, module: Module | HolderBase, strict: bool = False) -> None:
+        """Put ``module`` under this dotted name. With ``strict``, only in place of another."""
+        if not isinstance(module, Module | HolderBase):
+            raise ArgumentTypeError(
+                f"takes a module, got {error_hints.not_a_module(module)}", op="set_submodule"
+            )
+        if target == "":
+            raise ArgumentError("cannot replace the module itself", op="set_submodule")
+        if strict or submodules.is_taken(self, target):
+            self.get_submodule(target)
+        submodules.put(self, target, module)
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter with this dotted name, such as ``"blocks.0.mlp.weight"``."""
+        return submodules.find(self, target, Parameter)
+
+    def get_buffer(self, target: str) -> Buffer:
+        """The buffer with this dotted name."""
+        return submodules.find(self, target, Buffer)
 
     def apply(self, function: Callable[[Module], object]) -> Self:
         """Call ``function`` on every module, once each, children first."""
@@ -352,22 +392,11 @@ def _with_contents(module: Module, replaced: object) -> Iterator[object]:
 
 @contextmanager
 def evaluating(model: Module | HolderBase) -> Iterator[None]:
-    """Put the model in evaluation mode for a block, then give each layer its own mode back."""
+    """Put the model in evaluation mode for a block, in the current thread alone.
+
+    Afterwards each layer has its own mode again. Other threads never see the change, even those
+    that are started inside the block.
+    """
     root: Module = model.get() if isinstance(model, HolderBase) else model
-    modes = [(module, module.training) for module in root.modules()]
-
-    def switch(module: Module, mode: bool) -> None:
-        if is_eager():
-            module._set("training", mode)
-        else:  # undone before the trace ends, so nothing that is compiled goes stale
-            invalidation.note_use(module, module._owner)
-            vars(module)["training"] = mode
-            invalidation.structure_changed()
-
-    try:
-        for module, _ in modes:
-            switch(module, False)
+    with overriding("training", [(module, False) for module in root.modules()]):
         yield
-    finally:
-        for module, mode in modes:
-            switch(module, mode)

@@ -1,11 +1,13 @@
 """Forward hooks, which see every call of a module on concrete arrays."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import jax
 
+from modkit.core.graph.watches import Watch
 from modkit.core.state.arguments import packed
 from modkit.core.state.host_reports import Report, send
 from modkit.core.state.ownership import TOP
@@ -44,7 +46,20 @@ def run_hooks(module: Any, args: tuple[Any, ...], output: Any) -> None:
             if isinstance(answer, jax.Array) and answer is not result:
                 raise StateError(
                     f"a forward hook of {type(observed).__name__} returned an array, but hooks "
-                    "only observe. To change the output, wrap the layer in a module."
+                    "only observe. To change the output, use mk.patch."
                 )
 
     send(Report(arrays, deliver))
+
+
+@contextmanager
+def refusing_reads(watches: Iterable[Watch]) -> Iterator[None]:
+    """Raise if the hooks that run in the block change something that a loss reads."""
+    steady = [watch for watch in watches if watch.holds()]
+    yield
+    if moved := next((watch for watch in steady if not watch.holds()), None):
+        raise StateError(
+            f"the loss reads {moved.path!r}, which a forward hook fills. Hooks run after the "
+            "loss, so it sees an earlier call's values, with no gradient. Open `with "
+            "mk.capture(model, pattern) as seen:` inside the loss function, and read those."
+        )

@@ -1,4 +1,4 @@
-"""The trace point of a layer's call, and its name in JAX's profiler."""
+"""Records a layer's call for ``mk.trace``, and names it for JAX's profiler."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from modkit.core.state import call_stack
-from modkit.core.state.arguments import OBJECT, Layout, Packer
+from modkit.core.state.arguments import Packer
 from modkit.core.state.host_reports import Report, send
 from modkit.core.state.ownership import is_staging
 from modkit.tracing import Call, text
@@ -36,7 +36,7 @@ def run_layer(
 
 
 def scope_of(call: Call) -> str:
-    """The scope that tells, in a rehearsal's jaxpr, which equations came from this call."""
+    """The ``jax.named_scope`` that marks this call's equations in a jaxpr."""
     return f"call{id(call)}"
 
 
@@ -59,19 +59,16 @@ def recorded(recorder: Recorder, call: Call, run: Callable[[], Any], arguments: 
     return result
 
 
-class _Finder(Packer):
-    """Passes over what JAX might refuse, such as dates: an eager layer may take anything."""
-
-    def pack(self, node: Any) -> Layout:
-        floats = type(node) is np.ndarray and jnp.issubdtype(node.dtype, jnp.inexact)
-        foreign = hasattr(type(node), "__array__") and not isinstance(node, jax.Array)
-        return OBJECT if foreign and not floats else super().pack(node)
-
-
 def _arrays_in(value: object) -> list[jax.Array]:
-    finder = _Finder()
-    finder.pack(value)
-    return finder.arrays
+    """JAX's arrays and NumPy's floats. An eager layer may take what JAX refuses, such as dates."""
+    packer = Packer(is_leaf=lambda node: hasattr(type(node), "__array__"))
+    packer.pack(value)
+    return [
+        array
+        for array in packer.arrays
+        if isinstance(array, jax.Array)
+        or (type(array) is np.ndarray and jnp.issubdtype(array.dtype, jnp.inexact))
+    ]
 
 
 def _wait(value: object) -> None:

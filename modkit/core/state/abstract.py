@@ -35,8 +35,8 @@ def abstract() -> Iterator[None]:
     """Build layers that take no memory and draw no random numbers, for ``mk.load`` to fill.
 
     ``mk.summary``, ``mk.shard`` and ``to`` work on such a model. Any other use raises
-    ``StateError`` until its parameters and buffers are loaded or assigned. A buffer with
-    ``persistent=False`` is in no checkpoint, so it keeps its array.
+    ``StateError`` until its parameters and buffers are loaded or assigned. A buffer keeps its
+    array if it is a single number, or has ``persistent=False`` and so is in no checkpoint.
     """
     token = ABSTRACT.set(True)
     try:

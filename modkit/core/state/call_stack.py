@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from modkit.core.objects import HolderBase, ModuleBase, join, owned_parts
+from modkit.core.objects import HolderBase, ModuleBase, descendants
 from modkit.errors import Place
 
 CALLERS: ContextVar[tuple[object, ...]] = ContextVar("callers", default=())
@@ -18,7 +18,7 @@ _PATHS: ContextVar[dict[int, str] | None] = ContextVar("paths", default=None)
 
 @contextmanager
 def calling(root: object) -> Iterator[None]:
-    """Name layers from ``root``, though a function may call them without calling it."""
+    """Name layers by their path from ``root``, even if they are called without it."""
     callers, paths = CALLERS.set((root,)), _PATHS.set(_module_paths(root, ""))
     try:
         yield
@@ -44,23 +44,14 @@ def located(callee: object) -> Iterator[str]:
 
 
 def _module_paths(root: object, name: str) -> dict[int, str]:
-    return {id(node): path for path, node in _walk(root, name) if isinstance(node, ModuleBase)}
-
-
-def _walk(root: object, name: str) -> Iterator[tuple[str, object]]:
-    seen: set[int] = set()
-    stack = [(name, root)]
-    while stack:
-        path, node = stack.pop()
-        if id(node) not in seen:
-            seen.add(id(node))
-            yield path, node
-            stack.extend(reversed([(join(path, key), part) for key, part in owned_parts(node)]))
+    return {
+        id(node): path for path, node in descendants(root, name) if isinstance(node, ModuleBase)
+    }
 
 
 def path_to(target: object, root: object) -> str | None:
     """The first name of ``target`` under ``root``."""
-    return next((path for path, node in _walk(root, "") if node is target), None)
+    return next((path for path, node in descendants(root, "") if node is target), None)
 
 
 def path_of_callee() -> str:

@@ -62,7 +62,7 @@ class Cell:
     """A mutable slot for one array, read and written as ``.value``."""
 
     # `_shared` is set once anybody else may hold `_array`, which then must not be donated.
-    __slots__ = ("__weakref__", "_array", "_owner", "_shared")
+    __slots__ = ("__weakref__", "_array", "_owner", "_shared", "written")
 
     if not TYPE_CHECKING:
         data = _from_pytorch("data", "use .value")
@@ -81,6 +81,11 @@ class Cell:
         self._array: jax.Array = _unfilled_like(value) if abstract else _own_array(value)
         self._owner: Level = current_owner()
         self._shared = self._array is value
+        self.written = False
+        """Whether a value was ever assigned to it, traced or not.
+
+        :meta private:
+        """
 
     @property
     def value(self) -> jax.Array:
@@ -131,7 +136,7 @@ class Cell:
 
         :meta private:
         """
-        array = self._fitted(value)
+        array, self.written = self._fitted(value), True
         scope = SCOPE.get()
         if owns(self._owner):
             self.replace(array)
@@ -263,6 +268,7 @@ class Cell:
         for name, setting in self._settings().items():
             setattr(twin, name, setting)
         twin._array, twin._owner, twin._shared = array, owner, True
+        twin.written = self.written
         return twin
 
     def __copy__(self) -> Self:
@@ -276,6 +282,7 @@ class Cell:
 
     def __setstate__(self, state: tuple[jax.Array, dict[str, Any]]) -> None:
         self._array, self._owner, self._shared = state[0], current_owner(), True
+        self.written = True
         for name, setting in state[1].items():
             setattr(self, name, setting)
 
@@ -323,8 +330,9 @@ class Buffer(Cell):
     __slots__ = ("_averaged", "_held", "_persistent")
 
     def __init__(self, value: ArrayLike, persistent: bool = True, averaged: bool = False) -> None:
-        # No checkpoint could fill a buffer that is not persistent.
-        self._start(value, ABSTRACT.get() and (persistent or not is_known(value)))
+        # No checkpoint has a buffer that is not persistent, and old ones lack counters.
+        saved = persistent and ABSTRACT.get() and np.ndim(value) > 0
+        self._start(value, ABSTRACT.get() and (saved or not is_known(value)))
         self._persistent, self._averaged, self._held = persistent, averaged, False
 
     @property

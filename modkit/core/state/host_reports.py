@@ -26,21 +26,33 @@ DEFERRING: weakref.WeakSet[Any] = weakref.WeakSet()
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Report:
+    """Arrays from traced code, and the function that is to receive their values."""
+
     arrays: Sequence[Any]
     deliver: Callable[..., None] = field(metadata={"static": True})
     """Called on the host with the arrays."""
     is_check: bool = field(default=False, metadata={"static": True})
     """Whether the first array says that all is well. If not, ``deliver`` raises."""
+    is_due: Callable[[], bool] | None = field(default=None, metadata={"static": True})
+    """For ``mk.capture``: whether the report has come far enough out to deliver, traced or not."""
 
 
 def send(report: Report) -> None:
     """Deliver a report now if its arrays are known, or else whenever the traced code has run."""
     scope = SCOPE.get()
-    if not any(isinstance(array, jax.core.Tracer) for array in report.arrays) and not is_staging():
+    traced = any(isinstance(array, jax.core.Tracer) for array in report.arrays)
+    if (report.is_due and report.is_due()) or not (traced or is_staging()):
         report.deliver(*report.arrays)
     elif scope and scope.level == level():
         scope.reports.append(report)
-    elif scope and scope.trace:
+    else:
+        send_by_callback(report)
+
+
+def send_by_callback(report: Report) -> None:
+    """Send a report that cannot leave the program as an output, as under a bare transform."""
+    scope = SCOPE.get()
+    if scope and scope.trace:
         if scope.trace.inbox is None:
             scope.trace.inbox = []
         _call_back(report, partial(_post, scope.trace.inbox, report.deliver))
@@ -53,7 +65,6 @@ def _post(inbox: list[Callable[[], None]], deliver: Callable[..., None], *arrays
 
 
 def _call_back(report: Report, deliver: Callable[..., None]) -> None:
-    """Leave a bare transform, which has no output for the report, by a host callback."""
     if not report.is_check:
         jax.debug.callback(deliver, *report.arrays)
         return
@@ -82,7 +93,7 @@ def _raise_unless(make: Callable[..., Exception], place: Place | None, ok: Any, 
 
 
 def require(ok: jax.Array, make: Callable[..., Exception], *seen: jax.Array) -> None:
-    """``check`` with an error that is made from values of the device: ``make(*seen)``."""
+    """Like ``check``, but the error is ``make(*seen)``, so that it can show values of arrays."""
     if isinstance(ok, jax.core.Tracer) or not ok:
         send(Report((ok, *seen), partial(_raise_unless, make, call_stack.place()), is_check=True))
 

@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from modkit.core.state import invalidation
+from modkit.core.state.ownership import is_eager
 
 
 class Block:
@@ -37,6 +38,8 @@ def overriding(name: str, values: Iterable[tuple[Any, object]]) -> Iterator[None
     modules = [module for module, _ in pairs]
     for module, value in pairs:
         block.add(module, value)
+        if not is_eager():
+            invalidation.note_use(module, module._owner)
     token = OVERRIDES.set((*OVERRIDES.get(), block))
     try:
         invalidation.clear_jax_caches_if_captured(modules)

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from dataclasses import replace
+from functools import partial, wraps
 from typing import Any
 
 import jax
 
 from modkit.core.graph.copying import copy_graph
+from modkit.core.graph.dependencies import Dependencies
+from modkit.core.graph.watches import Watch
+from modkit.core.module.hooks import refusing_reads
 from modkit.core.state.cells import Cell
+from modkit.core.state.host_reports import Report
 from modkit.core.state.ownership import current_owner
 from modkit.core.state.scope import TransformBoundary, commit
 from modkit.core.transforms.module_args import StandIns, is_shell, shelled_modules
@@ -17,7 +22,7 @@ from modkit.errors import ArgumentTypeError
 
 
 def _as_modules(grads: Any) -> Any:
-    """Turn shells of gradients into modules. A weight tied between two has one gradient."""
+    """Turn each module's list of gradients into a module. Those of a tied weight are summed."""
     found: dict[Cell, Any] = {}
     for shell in filter(is_shell, jax.tree.leaves(grads, is_leaf=is_shell)):
         for cell, array in zip(shell.original.cells, shell.arrays, strict=True):
@@ -30,6 +35,22 @@ def _as_modules(grads: Any) -> Any:
         return copy_graph(node, lambda cell: cell._like(found.get(cell), owner), owner, survey)
 
     return jax.tree.map(module, grads, is_leaf=is_shell)
+
+
+def _deliver_unread(watches: list[Watch], deliver: Callable[..., None], *arrays: Any) -> None:
+    with refusing_reads(watches):
+        deliver(*arrays)
+
+
+def _guarded(reports: list[Report], fun: Callable[..., Any], arguments: object) -> list[Report]:
+    """The reports, with hooks made to raise if they fill something that ``fun`` reads."""
+    if all(report.is_check for report in reports):
+        return reports
+    watches = Dependencies([("", fun), ("argument", arguments)]).watches
+    return [
+        r if r.is_check else replace(r, deliver=partial(_deliver_unread, watches, r.deliver))
+        for r in reports
+    ]
 
 
 def value_and_grad(
@@ -69,7 +90,7 @@ def value_and_grad(
         ]
         differentiated = jax.value_and_grad(body, argnums, has_aux=True, **options)
         (value, (aux, arrays, reports)), grads = differentiated(*given)
-        commit(zip(cells, arrays, strict=True), reports)
+        commit(zip(cells, arrays, strict=True), _guarded(reports, fun, (args, kwargs)))
         return (value, aux) if has_aux else value, _as_modules(grads)
 
     return transformed

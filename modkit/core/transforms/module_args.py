@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from modkit.core.graph.copying import copy_graph
-from modkit.core.graph.survey import Survey
+from modkit.core.graph.walk import Structure
 from modkit.core.state.cells import PARTS, Cell
 from modkit.core.state.ownership import NOBODY, SCOPE, level
 
@@ -17,7 +17,7 @@ from modkit.core.state.ownership import NOBODY, SCOPE, level
 @dataclass(eq=False)
 class _Original:
     node: Any
-    survey: Survey
+    survey: Structure
     cells: list[Cell]
     axis: int | None
 
@@ -25,7 +25,7 @@ class _Original:
 @jax.tree_util.register_dataclass
 @dataclass
 class _Shell:
-    """A module on its way into a transform, which sees only the arrays of some of its cells."""
+    """What a JAX transform is given in place of a module: the arrays of some of its cells."""
 
     arrays: list[Any]
     original: _Original = field(metadata={"static": True})
@@ -40,10 +40,12 @@ def is_shell(node: object) -> bool:
 
 
 def shelled_modules(tree: Any, chosen: Callable[[Cell], bool], axis: int | None = None) -> Any:
+    """The tree with each module replaced by a pytree of the arrays of its ``chosen`` cells."""
+
     def shell(node: Any) -> Any:
         if not _is_stateful(node):
             return node
-        survey = Survey([("", node)], follow=False)
+        survey = Structure(node)
         cells = list(filter(chosen, survey.cells))
         return _Shell([cell.value for cell in cells], _Original(node, survey, cells, axis))
 

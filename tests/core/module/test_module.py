@@ -306,3 +306,34 @@ def test_a_module_may_be_a_frozen_dataclass_but_not_have_slots():
 def test_a_tuple_of_arrays_is_not_stacked_into_one(wrap):
     with pytest.raises(TypeError, match="expected one array, got a tuple of 2"):
         wrap(nn.Sequential(nn.LSTMCell(4, 4), nn.Linear(4, 4)))(np.ones((3, 4)))
+
+
+class Running(mk.Module):
+    def __init__(self):
+        self.mean, self.calls = mk.Buffer(0.0, averaged=True), mk.Buffer(0.0)
+
+    def forward(self, x):
+        self.mean.value += x
+        self.calls.value += 1
+        return self.mean.value
+
+
+@pytest.mark.parametrize("wrap", [lambda m: m, mk.ModuleHolder])
+def test_freeze_holds_running_statistics_and_no_other_buffer(wrap):
+    model = wrap(Running())
+    assert [model(ONE), model.freeze().train()(ONE), model.unfreeze()(ONE)] == [1, 1, 2]
+    assert model.calls.value == 3
+
+
+def test_running_statistics_stay_float32_in_a_half_precision_model():
+    model = Running().to(jnp.float16)
+    assert (model.mean.dtype, model.calls.dtype) == (jnp.float32, jnp.float16)
+
+
+def test_a_mode_set_while_evaluating_lasts_for_the_block_and_a_copy_keeps_it():
+    model = Tied().eval()
+    with mk.evaluating(model):
+        model.a.train()
+        twin = model.clone()
+        assert model.a.training
+    assert (model.a.training, twin.a.training, twin.training) == (False, True, False)

@@ -8,8 +8,8 @@ import pytest
 
 import modkit as mk
 from modkit import nn
+from modkit.core.transforms.layer_stacks import scan_layers
 from modkit.core.transforms.remat import remat
-from modkit.core.transforms.scan import scan_layers
 from tests.core.models import Configured, Counter, Scale, Tied, call, total
 
 ONE = jnp.float32(1)
