@@ -12,13 +12,11 @@ _PACKAGES = {"modkit": "mk", "modkit.nn": "nn", "modkit.nn.functional": "nn.func
 _FROM_OTHER_LIBRARIES = {
     "DataParallel": "give mk.Trainer a mesh",
     "Dense": "use nn.Linear(in_features, out_features)",
-    "ParameterDict": "use a plain dict of mk.Parameter",
-    "ParameterList": "use a plain list of mk.Parameter",
     "Tensor": "use jax.Array",
     "compile": "use mk.ModuleHolder(model)",
     "jit": "use mk.ModuleHolder(model)",
     "manual_seed": "use mk.seed",
-    "no_grad": "a call records no graph, so leave it out",
+    "no_grad": "a call records no graph, so leave it out; in a loss, use jax.lax.stop_gradient",
     "optim": "optimizers come from Optax, as in mk.Trainer(model, optax.adam(1e-3), loss_fn)",
     "tensor": "use jax.numpy.asarray",
     "utils": "clip gradients with optax.clip_by_global_norm, and give fit any iterable of batches",
@@ -44,7 +42,10 @@ def _cure(name: str) -> str:
     if name in _FROM_OTHER_LIBRARIES:
         return f": {_FROM_OTHER_LIBRARIES[name]}"
     if name.startswith("Lazy"):
-        return f": use nn.{name.removeprefix('Lazy')}, and give it its input's size"
+        return (
+            f": use nn.{name.removeprefix('Lazy')}, and give it its input's size. "
+            "With a wrong one, mypy or `modkit check` tells the right one"
+        )
     known = {
         export: f"{short}.{export}"
         for package, short in _PACKAGES.items()
