@@ -1,7 +1,7 @@
 """``explain``: the kernel that each of a model's operations gets, and why no other."""
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -16,6 +16,7 @@ from modkit.core.module.base import Module
 from modkit.core.module.layer_events import floats_in, scope_of
 from modkit.core.state import call_stack
 from modkit.core.transforms.grad import grad
+from modkit.inspection.keywords import for_forward
 from modkit.inspection.programs import Program, program_of, scopes_of
 from modkit.inspection.tables import Cells, Table
 from modkit.kernels.dispatching.registry import engine_of
@@ -28,7 +29,7 @@ class Choice:
     """One operation of one layer."""
 
     layer: str
-    """As errors name it: ``blocks.0.conv (Conv2d)``."""
+    """The layer as errors name it: ``blocks.0.conv (Conv2d)``."""
     explanation: kernels.Explanation
     """The descriptor, the chosen implementation and each refusal."""
     hint: str | None = None
@@ -62,16 +63,19 @@ def explain(
     *inputs: Any,
     engine: str | None = None,
     training: bool = False,
+    kwargs: Mapping[str, Any] | None = None,
     **named: Any,
 ) -> Choices:
     """A table of the operations in ``model(*inputs, **named)``, each with its choice of kernel.
 
     The choices are those of a holder's call, or with ``training`` those of a Trainer's step, whose
     backward operations follow. ``engine`` is ``"cpu"``, ``"gpu"``, ``"tpu"`` or ``"other"``, and
-    need not be present. Nothing is computed, and the model's mode stays as it is.
+    need not be present. Nothing is computed, and the model's mode stays as it is. ``kwargs`` are
+    more keywords for ``forward``, such as one named ``training``.
     """
-    name = engine_of(engine)
-    program = program_of(module_of(model), inputs, named, _gradients if training else operator.call)
+    name, module = engine_of(engine), module_of(model)
+    named = for_forward(module, inputs, named, kwargs, engine=engine, training=training or None)
+    program = program_of(module, inputs, named, _gradients if training else operator.call)
     forward = list(_forward(program.root))
     requested = [*forward, *_backward(program, {(call, op) for call, op, _ in forward})]
     return Choices(_choice(call, op, request, name) for call, op, request in requested)
@@ -97,7 +101,7 @@ def _forward(call: Call) -> Iterator[tuple[Call, kernels.Operation, Request]]:
 def _backward(
     program: Program, forward: set[tuple[Call, kernels.Operation]]
 ) -> Iterator[tuple[Call, kernels.Operation, Request]]:
-    """The operations that JAX derived from those, which stand in the jaxpr as primitives."""
+    """The backward pass's operations, which JAX derived from ``forward`` as primitives."""
     calls = {scope_of(call): call for call in program.layers}
 
     def search(jaxpr: Any, outer: Call) -> Iterator[tuple[Call, kernels.Operation, Request]]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from modkit import kernels
+from modkit.checkpoints import paths
+from modkit.checkpoints.replacing import replacing
+from modkit.core.abstract import size_tests
 from modkit.core.abstract.call import AbstractCall, trace_abstractly
 from modkit.core.holder import ModuleHolder, module_of
 from modkit.core.module.base import Module
@@ -20,6 +23,7 @@ from modkit.core.state.ownership import level
 from modkit.core.state.random import Stream
 from modkit.core.state.scope import TransformBoundary
 from modkit.errors import ArgumentError, ArgumentTypeError, StateError
+from modkit.inspection.keywords import for_forward
 from modkit.tracing import text
 from modkit.tracing.recording import recording
 from modkit.types import DenseTensor, TensorType, type_of
@@ -39,6 +43,7 @@ def export(
     *inputs: Any,
     path: str | os.PathLike[str] | None = None,
     platforms: Sequence[str] = ("cpu", "cuda", "tpu"),
+    kwargs: Mapping[str, Any] | None = None,
     **named: Any,
 ) -> bytes:
     """Serialise ``model(*inputs, **named)`` with its weights, and write it to ``path`` if given.
@@ -46,25 +51,28 @@ def export(
     ``jax.export.deserialize(data).call(*arrays)`` runs it. The first axis of the first array takes
     any size, as does that of every array that matches it; a ``TensorType`` names its free axes
     itself. Other arguments are fixed, and the exported function does not take them. A model that
-    draws random numbers or writes buffers is refused.
+    draws random numbers, writes buffers, or tests a free size for equality or truth is refused.
+    ``kwargs`` are more keywords for ``forward``, such as one named ``path``.
     """
     if isinstance(platforms, str) or not platforms or not set(platforms) <= set(_PLATFORMS):
         raise ArgumentError(f"takes platforms out of {_PLATFORMS}, got {platforms!r}", op="export")
-    module, signature = module_of(model), _Signature()
+    module, target = module_of(model), None if path is None else paths.local(path)
+    named, signature = for_forward(module, inputs, named, kwargs, path=path), _Signature(module)
     # jax.export refuses cuDNN's calls, which a later release may not understand.
     with recording(None), kernels.forcing("reference", kernels.Attention):
         (inputs, named), example = _with_batch_axis((inputs, named))
         try:
-            rehearsal = trace_abstractly(module, inputs, named, signature.learn, example=example)
+            call = trace_abstractly(module, inputs, named, signature.learn, example=example)
         except (TypeError, ValueError) as error:
             if inputs and isinstance(inputs[-1], str | os.PathLike):
                 error.add_note(f"If {text(inputs[-1])} is the file to write, pass it as path=.")
             elif "batch" in str(error):
                 error.add_note(_NO_BATCH)
             raise
-        _refuse_effects(module, rehearsal)
+        _refuse_effects(module, call)
+        signature.check_free_sizes(module, call, example)
         # On the host, a weight is tied to no device of this process.
-        weights = {cell: _on_host(cell.value) for cell in rehearsal.cells}
+        weights = {cell: _on_host(cell.value) for cell in call.cells}
 
         def forward(*args: Any, **kwargs: Any) -> Any:
             args, kwargs = signature.original(args, kwargs)
@@ -77,11 +85,12 @@ def export(
                 return _built_in(module(*args, **kwargs), _as_output)
 
         forward.__name__ = type(module).__name__
-        args, kwargs = jax.tree.map(rehearsal.inputs.__getitem__, signature.positions)
-        exported = jax.export.export(jax.jit(forward), platforms=platforms)(*args, **kwargs)
+        args, keywords = jax.tree.map(call.inputs.__getitem__, signature.positions)
+        exported = jax.export.export(jax.jit(forward), platforms=platforms)(*args, **keywords)
     data = bytes(exported.serialize())
-    if path is not None:
-        Path(path).write_bytes(data)
+    if target is not None:
+        with replacing(target) as draft:
+            draft.write_bytes(data)
     return data
 
 
@@ -92,6 +101,13 @@ class _Signature:
     """The exported arguments, with each array's index among the original ones."""
     _rebuild: Callable[[Sequence[Any]], Any]
 
+    def __init__(self, module: Module) -> None:
+        self._packages = {
+            k.__module__.partition(".")[0] for m in module.modules() for k in type(m).__mro__
+        }
+        self._records: dict[object, size_tests.Record] = {}
+        """What the user's code did in the first trace of each scope of named axes."""
+
     def learn(self, module: Module, /, *args: Any, **kwargs: Any) -> Any:
         arrays, self._rebuild = packed((args, kwargs))
         index = {id(array): position for position, array in enumerate(arrays)}
@@ -100,11 +116,53 @@ class _Signature:
             {name: arg for name, arg in kwargs.items() if packed(arg)[0]},
         )
         self.positions = jax.tree.map(lambda a: index[id(a)], _built_in(taken, lambda _: None))
-        return module(*args, **kwargs)
+        record = size_tests.Record(self._packages)
+        result = _watched(record, module, *args, **kwargs)
+        self._records.setdefault(_scope_of(arrays), record)
+        return result
+
+    def check_free_sizes(
+        self, module: Module, call: AbstractCall, example: Mapping[str, int]
+    ) -> None:
+        """Raise if the traced call would be wrong for some size of a free axis."""
+        record = self._records[_scope_of(call.inputs)]
+
+        def agrees_at(sizes: Mapping[str, int]) -> bool | None:
+            def fixed(array: Any) -> jax.ShapeDtypeStruct:
+                shape = [int(size_tests.evaluate(size, sizes)) for size in array.shape]
+                return jax.ShapeDtypeStruct(shape, array.dtype, weak_type=array.weak_type)
+
+            again = size_tests.Record(self._packages)
+            args, kwargs = self._rebuild(list(map(fixed, call.inputs)))
+            try:
+                found = trace_abstractly(module, args, kwargs, partial(_watched, again)).outcome
+            except Exception:
+                return None
+            # A size that is returned is an array only while it is free.
+            wanted = [fixed(array).shape for array in call.outcome.arrays if array.shape]
+            same = wanted == [array.shape for array in found.arrays if array.shape]
+            return same and record.agrees_with(again)
+
+        names = {
+            name
+            for array in call.inputs
+            for size in array.shape
+            for name in size_tests.axes_in(size)
+        }
+        size_tests.check(record, sorted(names), call.assumed, example, agrees_at)
 
     def original(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = zip(jax.tree.leaves(self.positions), jax.tree.leaves((args, kwargs)), strict=True)
         return self._rebuild([array for _, array in sorted(given, key=lambda pair: pair[0])])
+
+
+def _watched(record: size_tests.Record, module: Module, /, *args: Any, **kwargs: Any) -> Any:
+    with record.watching():
+        return module(*args, **kwargs)
+
+
+def _scope_of(arrays: Sequence[Any]) -> object:
+    return next((size.scope for array in arrays for size in array.shape if is_symbolic(size)), None)
 
 
 def _with_batch_axis(arguments: Any) -> tuple[Any, dict[str, int]]:
@@ -124,11 +182,11 @@ def _with_batch_axis(arguments: Any) -> tuple[Any, dict[str, int]]:
     return rebuild(freed), {"batch": batch[0]} if batch else {}
 
 
-def _refuse_effects(module: Module, rehearsal: AbstractCall) -> None:
-    manifest = rehearsal.outcome.manifest
+def _refuse_effects(module: Module, call: AbstractCall) -> None:
+    manifest = call.outcome.manifest
     faults = ["its random numbers would be the same on every call"] if manifest.draws else []
     if manifest.written:
-        name = call_stack.path_to(rehearsal.cells[manifest.written[0]], module) or "a buffer"
+        name = call_stack.path_to(call.cells[manifest.written[0]], module) or "a buffer"
         faults.append(f"what it writes to {name} would be lost")
     if faults:
         cure = "Return the new state from forward, and pass a key for `with mk.rng(key):`."

@@ -1,6 +1,6 @@
 """``summary``: a model's layers, with their outputs, parameters, bytes and FLOPs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from modkit.core.module.layer_events import scope_of
 from modkit.core.state.cells import Buffer, Cell, Parameter
 from modkit.errors import ArgumentError, Place
 from modkit.inspection.flops import flops_by_scope
+from modkit.inspection.keywords import for_forward
 from modkit.inspection.programs import Program, program_of
 from modkit.inspection.tables import Cells, Table
 from modkit.tracing import Call
@@ -31,7 +32,7 @@ class Row:
     shared: int
     """How many of the parameters an earlier row has too, by a tie or a second call."""
     nbytes: int
-    """Of the parameters and the buffers."""
+    """The bytes of the parameters and the buffers."""
     flops: int | str
     """An expression, such as ``"640*batch"``, if it depends on a named axis."""
 
@@ -81,15 +82,22 @@ class Summary(Table):
 
 
 def summary(
-    model: Module | ModuleHolder[Module], /, *inputs: Any, depth: int | None = None, **named: Any
+    model: Module | ModuleHolder[Module],
+    /,
+    *inputs: Any,
+    depth: int | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    **named: Any,
 ) -> Summary:
     """A table of the layers that ``model(*inputs, **named)`` calls, down to ``depth`` levels.
 
-    An input is an array or a ``TensorType``. Nothing is computed, and nothing changes.
+    An input is an array or a ``TensorType``. Nothing is computed, and nothing changes, so a model
+    from ``mk.abstract`` will do. ``kwargs`` are more keywords for ``forward``, such as ``depth``.
     """
     if depth is not None and (not isinstance(depth, int) or depth < 0):
         raise ArgumentError(f"takes a depth of 0 or more, got {depth!r}", op="summary")
     module = module_of(model)
+    named = for_forward(module, inputs, named, kwargs, depth=depth)
     with kernels.forcing("reference"):  # the count is the operation's, however it is computed
         program = program_of(module, inputs, named)
     rows = (row for row in _rows(module, program) if depth is None or row.depth <= depth)

@@ -176,3 +176,13 @@ def test_a_branch_on_the_batch_goes_the_way_of_the_example(size, other, rows):
 def test_a_path_among_the_inputs_is_pointed_out(tmp_path):
     with pytest.raises(TypeError, match="pass it as path="):
         mk.export(nn.ReLU(), normal(2), tmp_path / "model")
+
+
+def test_a_path_may_start_at_home_but_is_no_url(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    data = mk.export(nn.ReLU(), normal(2), path="~/models/relu")
+    with pytest.raises(mk.CheckpointError, match="is a URL"):
+        mk.export(nn.ReLU(), normal(2), path="gs://bucket/relu")
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert (tmp_path / "home/models/relu").read_bytes() == data

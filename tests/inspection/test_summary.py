@@ -194,3 +194,28 @@ def test_a_layer_whose_text_shows_its_weights_has_a_row():
             return f"temperature={self.bias.value.item():.2f}"
 
     assert mk.summary(Tempered(3, 1), jnp.ones(3)).rows[0].output == "float32[1]"
+
+
+def test_an_option_that_forward_takes_too_is_told_apart():
+    class Deep(nn.Linear):
+        def forward(self, x, depth=1, training=False):
+            for _ in range(depth):
+                x = super().forward(x)
+            return x
+
+    model, x = Deep(2, 2), jnp.ones((1, 2))
+    with pytest.raises(mk.ArgumentError, match=r"kwargs=\{'depth'"):
+        mk.summary(model, x, depth=3)
+    with pytest.raises(mk.ArgumentError, match=r"kwargs=\{'training'"):
+        mk.explain(model, x, training=True)
+    assert mk.summary(model, x, depth=0, kwargs={"depth": 3}).flops == 3 * 8
+    assert len(mk.explain(model, x, kwargs={"depth": 3}).rows) == 3
+
+
+def test_an_abstract_model_has_the_summary_of_a_real_one():
+    def build():
+        return nn.Sequential(nn.Linear(2, 4), nn.BatchNorm1d(4))
+
+    with mk.abstract():
+        model = build()
+    assert str(mk.summary(model, jnp.ones((3, 2)))) == str(mk.summary(build(), jnp.ones((3, 2))))

@@ -18,7 +18,7 @@ from modkit.core.jit.compiler import Binding, Compiler, Outcome
 from modkit.core.jit.recompile_log import RecompileLog
 from modkit.core.module.base import Module
 from modkit.core.objects import HolderBase, ModuleBase, owned_parts
-from modkit.core.state.arguments import ARRAY, Layout, Packer, Tables, TensorPacker, unpack
+from modkit.core.state.arguments import ARRAY, Layout, Packer, Tables, is_tensor, unpack
 from modkit.core.state.cells import Cell
 from modkit.core.state.string_ids import EncodedStrings
 from modkit.errors import ArgumentError, ArgumentTypeError, StateError
@@ -45,17 +45,18 @@ class AbstractCall:
     inputs: list[jax.ShapeDtypeStruct]
     traced: jax.stages.Traced
     outcome: Outcome
-    """With a ``ShapeDtypeStruct`` for each array."""
+    """The call's outcome, with a ``ShapeDtypeStruct`` for each array."""
     compiler: Compiler[None]
+    assumed: Assumptions
 
     def rebuild(self, arrays: Sequence[Any]) -> Any:
-        """The call's result, around other arrays."""
+        """The call's result, with these arrays in place of its own."""
         return self.compiler.binding.result(Outcome(list(arrays), [], [], self.outcome.manifest))
 
     @property
     def result(self) -> Any:
         """The call's result, with a ``TensorType`` for each tensor."""
-        packer = TensorPacker()
+        packer = Packer(is_leaf=is_tensor)
         layout = packer.pack(self.rebuild(self.outcome.arrays))
         return unpack(layout, list(map(TensorType.of, packer.arrays)), packer.objects)
 
@@ -91,7 +92,8 @@ def trace_abstractly(
             values = [jax.ShapeDtypeStruct(cell.shape, cell.dtype) for cell in cells]
             with muted():
                 traced = jax.jit(program).trace(values, _RANDOM_STATE, packer.arrays)
-            return AbstractCall(program, cells, packer.arrays, traced, traced.out_info, compiler)
+            outcome = traced.out_info
+            return AbstractCall(program, cells, packer.arrays, traced, outcome, compiler, assumed)
 
         return compiler.run(layout, packer.objects, trace)
 
