@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Mapping
-from numbers import Integral, Real
 from typing import Any, Literal
 
 from modkit.callbacks.base import Callback, Run
@@ -35,7 +34,7 @@ class _Monitor(Callback):
             raise ArgumentTypeError(f"monitor is a name such as 'val_loss', got {monitor!r}")
         if mode not in (None, "min", "max"):
             raise ArgumentError(f"mode is 'min' or 'max', got {mode!r}")
-        if not (isinstance(min_delta, Real) and min_delta >= 0):
+        if not (isinstance(min_delta, int | float) and min_delta >= 0):
             raise ArgumentError(f"min_delta is a number of 0 or more, got {min_delta!r}")
         self.monitor, self.mode, self.min_delta = monitor, mode or _mode_of(monitor), min_delta
         self.best: float | None = None
@@ -87,7 +86,7 @@ class EarlyStopping(_Monitor):
         min_delta: float = 0.0,
     ) -> None:
         super().__init__(monitor, mode, min_delta)
-        if not isinstance(patience, Integral) or patience < 0:
+        if not isinstance(patience, int) or patience < 0:
             raise ArgumentError(f"patience is a count of 0 or more, got {patience!r}")
         self.patience = patience
         self.waited = 0

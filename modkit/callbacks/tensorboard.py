@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from importlib import import_module
-from numbers import Integral
 from typing import Any
 from uuid import uuid4
 
@@ -21,7 +20,7 @@ class TensorBoard(Callback):
     """
 
     def __init__(self, folder: paths.PathLike, *, every: int = 50) -> None:
-        if not isinstance(every, Integral) or every < 1:
+        if not isinstance(every, int) or every < 1:
             raise ArgumentError(f"every is a count of steps above 0, got {every!r}")
         try:
             self._library = import_module("tensorboardX")

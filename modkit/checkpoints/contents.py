@@ -17,6 +17,8 @@ import numpy as np
 from modkit.core.holder import ModuleHolder, module_of
 from modkit.core.module import error_hints
 from modkit.core.module.base import Module
+from modkit.core.state.cells import Cell
+from modkit.core.state.shards import HostArray as HostArray
 from modkit.errors import ArgumentTypeError, CheckpointError
 
 FORMAT = 1
@@ -29,7 +31,6 @@ _ROW = 8 * 1023
 """An odd number of words, so that a row of equal words sums to zero only if they are zero."""
 BLOCK = 513 * _ROW
 
-HostArray: TypeAlias = np.ndarray[Any, Any]
 Contents: TypeAlias = tuple[dict[str, Any], dict[str, str]]
 """The tensors and the metadata."""
 
@@ -43,7 +44,7 @@ class Source(Protocol):
     names: Collection[str]
     metadata: dict[str, str]
 
-    def tensors(self, wanted: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    def tensors(self, wanted: Mapping[str, Cell | None]) -> Iterator[tuple[str, Any]]:
         """Each tensor whose name is in ``wanted``, which gives the cell that it is for.
 
         Damage may be found only after the last, so nothing is to be changed until then.

@@ -57,7 +57,7 @@ def load(
             trainer.check()
             arrays, _, notes = trainer._snapshot()
             state = {TRAINER_PREFIX + name: Buffer(array) for name, array in arrays.items()}
-        with opened(path, orbax, any(map(state_dict.placement, cells.values()))) as file:
+        with opened(path, orbax) as file:
             metadata, trained = file.metadata, TRAINER_KEY in file.metadata
             if trainer and strict and not trained:
                 raise CheckpointError(
@@ -100,7 +100,12 @@ def load(
                 {name.removeprefix(ASIDE_PREFIX): array for name, array in aside.items()},
                 json.loads(metadata[TRAINER_KEY]) if trained else notes,
             )
+        # What a model's whole file gives to a buffer is no part of what training changed.
+        is_base = not trained and only is None and contents.PART_KEY not in metadata
+        untouched = [cell for cell in fitted if is_base and not cell.written]
         state_dict.write(fitted)
+        for cell in untouched:
+            cell.written = False
         words.write()
         if trainer:
             trainer._restore(snapshot)
@@ -109,14 +114,12 @@ def load(
     return UnmatchedKeys(*map(operator.add, unmatched, words.unmatched))
 
 
-def opened(
-    path: paths.PathLike, orbax: bool = False, frugal: bool = False
-) -> AbstractContextManager[Source]:
-    """Open any checkpoint. For ``frugal``, see ``reading.opened``."""
+def opened(path: paths.PathLike, orbax: bool = False) -> AbstractContextManager[Source]:
+    """Open a checkpoint of any kind."""
     if orbax:
         return distributed.opened(paths.as_url(path) or paths.local(path))
     place = paths.local(path)
-    return distributed.opened(place) if distributed.wrote(place) else reading.opened(place, frugal)
+    return distributed.opened(place) if distributed.wrote(place) else reading.opened(place)
 
 
 def _read(

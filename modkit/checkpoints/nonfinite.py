@@ -51,7 +51,8 @@ def protect_file(tensors: Mapping[str, Any], path: Path) -> None:
     if path.is_file() and (spoilt := among(tensors)):
         try:
             with reading.opened(path) as old:
-                old_spoilt = [name for name, array in old.tensors(spoilt) if not is_finite(array)]
+                tensors_there = old.tensors(dict.fromkeys(spoilt))
+                old_spoilt = [name for name, array in tensors_there if not is_finite(array)]
         except CheckpointError:
             return  # what cannot be loaded is not worth keeping
         refuse(spoilt, old.names, old_spoilt, path)

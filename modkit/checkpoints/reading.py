@@ -1,11 +1,11 @@
 """Reads safetensors files, ours or anyone's, whole or in shards, one tensor at a time."""
 
 import json
-import math
 import re
 from collections.abc import Collection, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -16,14 +16,15 @@ from safetensors import SafetensorError, safe_open
 
 from modkit.checkpoints import contents
 from modkit.checkpoints.contents import HostArray, Source
+from modkit.core.graph.state_dict import is_split
+from modkit.core.state.cells import Cell
+from modkit.core.state.shards import Rows, aligned
 from modkit.errors import CheckpointError
 
 _USUAL = ("model.safetensors", "model.safetensors.index.json")
 _INDEX = re.compile(r".*\.safetensors\.index\b.*\.json", re.IGNORECASE)
 _WHOLE = re.compile(r"(?!.*-\d+-of-\d+).*\.safetensors", re.IGNORECASE)
 _PICKLE = re.compile(rb"PK\x03\x04|\x80[\x02-\x05][^\0]")
-_ALIGNMENT = 64
-"""On a CPU, JAX takes over memory that starts at a multiple of this, and copies any other."""
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(bool),
@@ -38,12 +39,8 @@ DTYPES: dict[str, np.dtype[Any]] = {
 
 
 @contextmanager
-def opened(path: Path, frugal: bool = False) -> Iterator[Source]:
-    """Open a file, an index of shards, or a folder with either.
-
-    With ``frugal``, a tensor's memory is let go before the next is read. That is slower, since
-    summing then no longer overlaps with reading.
-    """
+def opened(path: Path) -> Iterator[Source]:
+    """Open a file, an index of shards, or a folder with either."""
     if path.is_dir():
         path = _find_in(path)
     elif len(path.parts) == 2 and not path.parent.exists():
@@ -52,9 +49,9 @@ def opened(path: Path, frugal: bool = False) -> Iterator[Source]:
             "Face, pass hf_hub_download(name, 'model.safetensors')."
         )
     if path.suffix.lower() == ".json" and not _is_safetensors(path):
-        yield _Shards(path, frugal)
+        yield _Shards(path)
     else:
-        with _opened_file(path, frugal) as file:
+        with _opened_file(path) as file:
             yield file
 
 
@@ -89,18 +86,18 @@ def _naming(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _opened_file(path: Path, frugal: bool) -> Iterator[Source]:
+def _opened_file(path: Path) -> Iterator[Source]:
     with _naming(path):
         file = path.open("rb")
     with file:
-        yield _File(path, file, frugal)
+        yield _File(path, file)
 
 
 class _Shards:
     """The files that an index lists."""
 
-    def __init__(self, index: Path, frugal: bool) -> None:
-        self._index, self._frugal = index, frugal
+    def __init__(self, index: Path) -> None:
+        self._index = index
         self._shards: dict[Path, list[str]] = {}
         try:
             homes = json.loads(index.read_bytes())["weight_map"]
@@ -113,9 +110,9 @@ class _Shards:
         self.names: Collection[str] = homes.keys()
         self.metadata: dict[str, str] = {}
 
-    def tensors(self, wanted: Mapping[str, Any]) -> Iterator[tuple[str, HostArray]]:
+    def tensors(self, wanted: Mapping[str, Cell | None]) -> Iterator[tuple[str, Any]]:
         for path, names in self._shards.items():
-            with _opened_file(path, self._frugal) as shard:
+            with _opened_file(path) as shard:
                 if absent := [f"{n} in {path.name}" for n in names if n not in shard.names]:
                     raise CheckpointError(
                         f"{self._index} lists tensors that are not there: {', '.join(absent)}"
@@ -129,11 +126,12 @@ class _File:
     The library vets the layout. Its own reader would cost a second copy, and lacks float8.
     """
 
-    def __init__(self, path: Path, file: BufferedReader, frugal: bool) -> None:
-        self._path, self._file, self._frugal = path, file, frugal
+    def __init__(self, path: Path, file: BufferedReader) -> None:
+        self._path, self._file = path, file
         with _naming(path):
             _vet(path, file)
             header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        self._start = file.tell()
         self.metadata: dict[str, str] = header.pop("__metadata__", None) or {}
         contents.check_format(self.metadata, path)
         self._entries = dict(sorted(header.items(), key=lambda item: item[1]["data_offsets"]))
@@ -144,30 +142,42 @@ class _File:
             listed = ", ".join(unknown)
             raise CheckpointError(f"{path} has dtypes that modkit does not read: {listed}")
 
-    def tensors(self, wanted: Mapping[str, Any]) -> Iterator[tuple[str, HostArray]]:
+    def tensors(self, wanted: Mapping[str, Cell | None]) -> Iterator[tuple[str, Any]]:
+        """A tensor for a cell on several devices comes as ``Rows``, and is never whole."""
         ours = contents.is_ours(self.metadata)
         sums: dict[str, list[Future[int]]] = {}
         with _naming(self._path), ThreadPoolExecutor(2) as pool:
             for name, entry in self._entries.items():
-                start, end = entry["data_offsets"]
+                start, end = (self._start + offset for offset in entry["data_offsets"])
+                shape, dtype, cell = tuple(entry["shape"]), DTYPES[entry["dtype"]], wanted.get(name)
+                in_rows = cell is not None and is_split(cell)
                 summed = sums[name] = []
-                if name in wanted:
-                    tensor = _aligned(entry["shape"], DTYPES[entry["dtype"]])
+                self._file.seek(start)
+                if name in wanted and not in_rows:
+                    tensor = aligned(shape, dtype)
                     filled = map(self._fill, contents.blocks(tensor))
                     summed += [pool.submit(contents.block_sum, block) for block in filled if ours]
                     yield name, tensor
-                    del tensor, filled
-                    if self._frugal:
-                        wait(summed)
+                    del tensor, filled  # before the next is read
                 elif ours:  # the checksum covers it, so it passes through a block at a time
-                    for offset in range(start, end, contents.BLOCK):
-                        spare = np.empty(min(contents.BLOCK, end - offset), np.uint8)
-                        summed.append(pool.submit(contents.block_sum, self._fill(spare.data)))
-                        wait(summed[-1 if self._frugal else -2 :][:1])
-                else:
-                    self._file.seek(end - start, 1)
+                    summed += self._sum_in_passing(end - start, pool)
+                if in_rows:
+                    yield name, Rows(shape, dtype, partial(self._rows, start, shape, dtype))
         if ours:
             self._verify(sums)
+
+    def _sum_in_passing(self, size: int, pool: ThreadPoolExecutor) -> Iterator[Future[int]]:
+        spare = np.empty(min(contents.BLOCK, size), np.uint8).data
+        for offset in range(0, size, contents.BLOCK):
+            yield (total := pool.submit(contents.block_sum, self._fill(spare[: size - offset])))
+            total.result()
+
+    def _rows(self, start: int, shape: tuple[int, ...], dtype: Any, rows: slice) -> HostArray:
+        array = np.empty((rows.stop - rows.start, *shape[1:]), dtype)
+        with _naming(self._path):
+            self._file.seek(start + rows.start * (array.nbytes // len(array)))
+            self._fill(array.reshape(-1).view(np.uint8).data)
+        return array
 
     def _fill(self, block: memoryview) -> memoryview:
         if self._file.readinto(block) != len(block):
@@ -183,13 +193,6 @@ class _File:
             raise CheckpointError(
                 f"{self._path} is damaged: its contents do not match their checksum"
             )
-
-
-def _aligned(shape: list[int], dtype: np.dtype[Any]) -> HostArray:
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def _vet(path: Path, file: BufferedReader) -> None:

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from typing import TypeAlias
 
 from modkit.core.graph import patterns
+from modkit.core.graph.state_dict import BATCH_COUNTER
 from modkit.core.module.base import Module
 from modkit.core.state.cells import Buffer, Cell
 from modkit.errors import ArgumentError, ArgumentTypeError
@@ -40,8 +41,15 @@ def select(
 
 
 def _changing_buffers(module: Module, in_file: set[Cell]) -> set[Cell]:
-    """The buffers that training may write: all but the statistics that ``freeze()`` holds."""
-    return {buffer for buffer in module.buffers() if not buffer.held}
+    """Running statistics that ``freeze()`` does not hold, and other buffers that were written."""
+    changing: set[Cell] = set()
+    for layer in module.modules():
+        own = dict(layer.named_buffers(recurse=False))
+        if any(buffer.held for buffer in own.values()):
+            own = {name: b for name, b in own.items() if not b.held and name != BATCH_COUNTER}
+        keeps_statistics = any(buffer.averaged for buffer in own.values())
+        changing.update(b for b in own.values() if keeps_statistics or b.written or b in in_file)
+    return changing
 
 
 def outside(

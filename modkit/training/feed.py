@@ -154,7 +154,7 @@ class Feed:
         if mark.own is not None:
             if not _has_state(loader):
                 _load_into_iterator(epoch.iterator, decode(mark.own))
-            epoch.read, epoch.first = mark.batches, saved and saved["first"]
+            epoch.read, epoch.first = mark.batches, saved["first"] if saved else None
         self._skip(epoch, mark.batches, done)
         self._set_states(mark.generators)
         self._skip(epoch, done, done)
@@ -178,7 +178,7 @@ class Feed:
             raise _too_few(done)
         start = decode(saved["start"]) if saved else {}
         epoch = _Epoch(number, self._loader, start, False, deque(maxlen=2 * self._lag + 6))
-        epoch.read, epoch.first = done + len(left.unused), saved and saved["first"]
+        epoch.read, epoch.first = done + len(left.unused), saved["first"] if saved else None
         self._epoch, self._saved = epoch, None
         return epoch
 

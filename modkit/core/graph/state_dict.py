@@ -10,10 +10,11 @@ import numpy as np
 
 from modkit.core.graph.names import named_cells
 from modkit.core.objects import ModuleBase
-from modkit.core.state import invalidation
+from modkit.core.state import invalidation, shards
 from modkit.core.state.cells import Buffer, Cell
 from modkit.core.state.host_arrays import as_numpy
 from modkit.core.state.ownership import LOCK
+from modkit.core.state.shards import Rows
 from modkit.devices.storage import is_on_host
 from modkit.errors import ArgumentTypeError, CheckpointError, ModkitError
 from modkit.types.elements import is_key_dtype
@@ -22,7 +23,7 @@ _PARTIAL_LOADS = (
     "\nTo load only a part, as for a new head, pass strict=False and leave out what differs "
     "(in mk.load, rename it to None)."
 )
-_COUNTER = "num_batches_tracked"
+BATCH_COUNTER = "num_batches_tracked"
 
 
 class UnmatchedKeys(NamedTuple):
@@ -83,8 +84,8 @@ class Fitting:
         given = {cell for name, cell in cells.items() if name in names}
         for name, cell in cells.items():
             # Old versions of PyTorch had no such counter, and PyTorch still loads their files.
-            statistics = name.removesuffix(_COUNTER) + "running_mean"
-            if cell not in given and name.endswith(_COUNTER) and statistics in names:
+            statistics = name.removesuffix(BATCH_COUNTER) + "running_mean"
+            if cell not in given and name.endswith(BATCH_COUNTER) and statistics in names:
                 given.add(cell)
                 if cell.is_abstract:
                     self.add(name, np.zeros(cell.shape, cell.dtype), copy=False)
@@ -119,10 +120,17 @@ def placement(cell: Cell) -> jax.sharding.Sharding | None:
     return cell.peek().sharding if cell._pinned() else None
 
 
+def is_split(cell: Cell) -> bool:
+    """Whether the cell lies on several devices, so that it is best filled from ``Rows``."""
+    sharding = placement(cell)
+    several = sharding is not None and len(sharding.device_set) > 1
+    return several and cell.ndim > 0 and not is_key(cell) and not is_on_host(cell.peek())
+
+
 def _checked(value: Any, cell: Cell) -> Any:
-    """The value as a JAX or NumPy array of the cell's shape."""
+    """The value as an array, or ``Rows``, of the cell's shape."""
     array: Any = value
-    if not isinstance(value, jax.Array):
+    if not isinstance(value, jax.Array | Rows):
         array = as_numpy(value)
         if array.dtype.kind in "OSUMm" or array.dtype.names:
             raise CheckpointError(f"expected an array of numbers, got a {type(value).__name__}")
@@ -138,33 +146,27 @@ def _placed(array: Any, cell: Cell, copy: bool) -> jax.Array:
     """The array in the cell's dtype, on its devices."""
     if isinstance(array, jax.Array):
         return cell._fitted(_cast_without_loss(array, cell))
+    if is_split(cell):
+        return shards.split(_rows_for(cell, array), cell.peek().sharding)
+    cast = _cast_without_loss(array, cell)
+    if copy and cast is array:
+        cast = array.copy()  # on a CPU, JAX goes on reading the memory that it is given
+    return cell._fitted(jax.device_put(cast, placement(cell)))
 
-    def part(index: Any) -> Any:
-        view = array[(*index, ...)]
-        cast = _cast_without_loss(view, cell)
-        # On a CPU, JAX goes on reading the memory that it is given.
-        return view.copy() if copy and cast is view else cast
 
-    sharding = placement(cell)
-    if sharding is None or is_on_host(cell.peek()):  # a callback's array would not say the latter
-        return cell._fitted(jax.device_put(part(()), sharding))
-    # Each device gets only its own part, since the whole may not fit on one. A transfer holds on
-    # to its source, so each is waited for.
-    indices = sharding.addressable_devices_indices_map(array.shape)
-    shards = [jax.device_put(part(i), device).block_until_ready() for device, i in indices.items()]
-    placed: jax.Array = jax.make_array_from_single_device_arrays(array.shape, sharding, shards)
-    return placed
+def _rows_for(cell: Cell, array: Any) -> Rows:
+    read = array.read if isinstance(array, Rows) else array.__getitem__
+    return Rows(cell.shape, cell.dtype, lambda rows: _cast_without_loss(read(rows), cell))
 
 
 def _same(placed: jax.Array, array: Any, cell: Cell) -> bool:
     """Whether a second value for a tied cell equals the first."""
     inexact = jnp.issubdtype(cell.dtype, jnp.inexact)
-    if isinstance(array, jax.Array) or isinstance(placed, jax.core.Tracer):
-        return placed is array or bool(
-            jnp.array_equal(placed, _placed(array, cell, copy=False), equal_nan=inexact)
-        )
-    pairs = ((np.asarray(s.data), array[(*s.index, ...)]) for s in placed.addressable_shards)
-    return all(np.array_equal(a, _cast_without_loss(b, cell), inexact) for a, b in pairs)
+    if is_split(cell) and not isinstance(array, jax.Array):
+        return shards.equal(_rows_for(cell, array), placed, inexact)
+    return placed is array or bool(
+        jnp.array_equal(placed, _placed(array, cell, copy=False), equal_nan=inexact)
+    )
 
 
 def _as_keys(data: Any, cell: Cell) -> jax.Array:
