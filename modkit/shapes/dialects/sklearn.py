@@ -1,0 +1,208 @@
+"""scikit-learn: its bundled and generated data, its splitters, and its scalers and encoders."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import TYPE_CHECKING
+
+from modkit.shapes.dialects.python import builtins as python
+from modkit.shapes.domain import dims, dtypes
+from modkit.shapes.domain.arrays import Array, show
+from modkit.shapes.domain.dialect import Dialect
+from modkit.shapes.domain.dims import Dim
+from modkit.shapes.domain.dtypes import ANY_FLOAT, DType
+from modkit.shapes.domain.libraries import NUMPY
+from modkit.shapes.domain.objects import Instance, Many, Text
+from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.eval import attributes, external, sequences
+from modkit.shapes.eval.native import CLASSES, NativeClass, ignore, implements
+from modkit.shapes.rules.dispatch import Record
+from modkit.shapes.rules.op import Op, read_dtype
+
+if TYPE_CHECKING:
+    from modkit.shapes.state.machine import Machine
+
+_FLOAT, _INT = dtypes.NAMED["float64"], dtypes.NAMED["int64"]
+# For each: the shape of the data, and the number of classes, which is 0 for a regression.
+BUNDLED = {
+    "load_iris": ((150, 4), 3),
+    "load_wine": ((178, 13), 3),
+    "load_breast_cancer": ((569, 30), 2),
+    "load_digits": ((1797, 64), 10),
+    "load_diabetes": ((442, 10), 0),
+    "fetch_california_housing": ((20640, 8), 0),
+}
+# For each: its positional parameters, its default number of features, and its targets' dtype.
+GENERATED = {
+    "make_classification": ("n_samples n_features", 20, _INT),
+    "make_regression": ("n_samples n_features", 100, _FLOAT),
+    "make_blobs": ("n_samples n_features", 2, _INT),
+    "make_friedman1": ("n_samples n_features", 10, _FLOAT),
+    "make_moons": ("n_samples", 2, _INT),
+    "make_circles": ("n_samples", 2, _INT),
+    "make_swiss_roll": ("n_samples", 3, _FLOAT),
+    "make_s_curve": ("n_samples", 3, _FLOAT),
+}
+
+
+def _array(dtype: DType, *shape: Value) -> Array:
+    sizes = (size if isinstance(size, Dim) else dims.unknown_size() for size in shape)
+    return Array(sizes, dtype, library=NUMPY)
+
+
+class _Bunch(Record):
+    def subscript(self, m: Machine, key: Value) -> Value:
+        return self.attribute(m, key) if type(key) is str else UNKNOWN
+
+
+def _load(name: str, m: Machine, *, return_X_y: Value = False, **options: Value) -> Value:
+    (rows, features), classes = BUNDLED[name]
+    if options.get("as_frame", False) is not False or type(return_X_y) is not bool:
+        return UNKNOWN
+    count = dims.unknown_size() if "n_class" in options else rows
+    data, target = _array(_FLOAT, count, features), _array(_INT if classes else _FLOAT, count)
+    fields = {"data": data, "target": target, "feature_names": (Text(),) * features}
+    if classes:
+        fields["target_names"] = _array(dtypes.ANY, classes)
+    if name == "load_digits":
+        fields["images"] = _array(_FLOAT, count, 8, 8)
+    return (data, target) if return_X_y else _Bunch(**fields)
+
+
+def _generate(name: str, m: Machine, *args: Value, **options: Value) -> Value:
+    parameters, features, dtype = GENERATED[name]
+    given = dict(zip(parameters.split(), args, strict=False)) | options
+    if any(given.get(more, False) is not False for more in ("coef", "return_centers")):
+        return UNKNOWN
+    if not isinstance(given.get("centers", 1), Dim | None):
+        given["n_features"] = UNKNOWN  # The centres have them.
+    data = _array(_FLOAT, given.get("n_samples", 100), given.get("n_features", features))
+    targets = given.get("n_targets", 1)
+    if type(targets) is not int:
+        return data, UNKNOWN
+    return data, _array(dtype, data.shape[0], *[targets] * (targets > 1))
+
+
+for _name in BUNDLED:
+    implements("sklearn.datasets", _name)(partial(_load, _name))
+for _name in GENERATED:
+    implements("sklearn.datasets", _name)(partial(_generate, _name))
+
+
+def _rows(m: Machine, name: str, arrays: tuple[Value, ...]) -> Value:
+    """The number of samples, which all the arrays must have."""
+
+    def agree(m: Machine, *arrays: Value) -> Value:
+        op = Op(m, name, NUMPY)
+        counts = [op.axis(x, 0)[1] for x in [op.array(x) for x in arrays]]
+        return [op.same(counts[0], count, "arrays of one length") for count in counts][-1]
+
+    known = [x for x in arrays if type(x) is Array and x.rank]
+    return external.run(m, agree, *known) if known else dims.unknown_size()
+
+
+def _share(size: Value, total: Dim, rounded: Value) -> Value:
+    if type(size) is float and type(total) is int:
+        return rounded(size * total)
+    return size if type(size) is int or size is None else dims.unknown_size()
+
+
+@implements("sklearn.model_selection", "train_test_split")
+def _split(
+    m: Machine, *arrays: Value, test_size: Value = None, train_size: Value = None, **options: Value
+) -> Value:
+    total = _rows(m, "train_test_split", arrays)
+    test = _share(0.25 if test_size is train_size is None else test_size, total, math.ceil)
+    train = _share(train_size, total, math.floor)
+    counts = (total - test if train is None else train, total - train if test is None else test)
+
+    def part(x: Value, count: Dim) -> Value:
+        if type(x) is Array and x.rank:
+            return x.replace((count, *x.shape[1:]))
+        return m.heap.new([Many(sequences.any_item(x))]) if type(x) is list else UNKNOWN
+
+    return m.heap.new([part(x, count) for x in arrays for count in counts])
+
+
+@implements("sklearn.utils", "shuffle")
+def _shuffle(m: Machine, *arrays: Value, random_state: Value = None) -> Value:
+    _rows(m, "shuffle", arrays)
+    kept = [x if type(x) is Array else UNKNOWN for x in arrays]
+    return kept[0] if len(kept) == 1 else m.heap.new(kept)
+
+
+def _folds(m: Machine, self: Instance, *args: Value, **named: Value) -> Value:
+    return python.iterator(m, [Many((_array(_INT, UNKNOWN), _array(_INT, UNKNOWN)))])
+
+
+for _name in ("KFold", "StratifiedKFold", "GroupKFold", "ShuffleSplit", "StratifiedShuffleSplit"):
+    CLASSES[f"sklearn.model_selection.{_name}"] = NativeClass({"__init__": ignore, "split": _folds})
+
+
+def _configure(m: Machine, self: Instance, *args: Value, **options: Value) -> None:
+    m.heap.set(self.attrs, "_options", Record(first=args[0] if args else None, **options))
+
+
+def _matrix(m: Machine, self: Instance, x: Value) -> Array:
+    if type(x) is not Array or x.rank is None:
+        return _array(ANY_FLOAT, UNKNOWN, UNKNOWN)
+    if x.rank != 2:
+        m.fail(f"{self.cls.name} needs (samples, features), got {show(x.shape)}", x)
+    return NUMPY.adopt(x)
+
+
+def _fit(m: Machine, self: Instance, X: Value, y: Value = None, **named: Value) -> Value:
+    m.heap.set(self.attrs, "n_features_in_", features := _matrix(m, self, X).shape[1])
+    if self.cls.name == "StandardScaler":
+        for name in ("mean_", "scale_", "var_"):
+            m.heap.set(self.attrs, name, _array(ANY_FLOAT, features))
+    return self
+
+
+def _transform(m: Machine, self: Instance, X: Value) -> Value:
+    array, fitted = _matrix(m, self, X), attributes.get(m, self, "n_features_in_")
+    rows, features = m.facts.resolve(array.shape)
+    if isinstance(fitted, Dim) and m.facts.equal(m.facts.size(fitted), features) is False:
+        m.fail(f"{self.cls.name} was fitted on {fitted} features, got {show(array.shape)}", X)
+    options = getattr(attributes.get(m, self, "_options"), "fields", {})
+    if self.cls.name == "OneHotEncoder":
+        dense = options.get("sparse_output") is False
+        return _array(read_dtype(options.get("dtype", _FLOAT)), rows, UNKNOWN) if dense else UNKNOWN
+    if self.cls.name in ("PCA", "TruncatedSVD"):
+        return _array(ANY_FLOAT, rows, options.get("n_components", options.get("first")))
+    if self.cls.name in ("PolynomialFeatures", "SimpleImputer"):
+        return _array(ANY_FLOAT, rows, UNKNOWN) if type(X) is Array else UNKNOWN
+    if self.cls.name == "OrdinalEncoder":
+        return _array(read_dtype(options.get("dtype", _FLOAT)), rows, features)
+    dtype = array.dtype if array.dtype.kind == "f" else ANY_FLOAT
+    return _array(dtype, rows, fitted if isinstance(fitted, int) else features)
+
+
+def _fit_transform(m: Machine, self: Instance, X: Value, y: Value = None) -> Value:
+    return _transform(m, _fit(m, self, X), X)
+
+
+def _labels(m: Machine, self: Instance, y: Value) -> Value:
+    return _array(_INT, sequences.length(m, y))
+
+
+_TRANSFORMER = {
+    "__init__": _configure,
+    "fit": _fit,
+    "transform": _transform,
+    "fit_transform": _fit_transform,
+}
+SCALERS = "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler QuantileTransformer"
+for _name in SCALERS.split():
+    _methods = _TRANSFORMER | {"inverse_transform": _transform}
+    CLASSES[f"sklearn.preprocessing.{_name}"] = NativeClass(_methods)
+for _name in ("Normalizer", "OneHotEncoder", "OrdinalEncoder", "PolynomialFeatures"):
+    CLASSES[f"sklearn.preprocessing.{_name}"] = NativeClass(_TRANSFORMER)
+for _name in ("decomposition.PCA", "decomposition.TruncatedSVD", "impute.SimpleImputer"):
+    CLASSES[f"sklearn.{_name}"] = NativeClass(_TRANSFORMER)
+CLASSES["sklearn.preprocessing.LabelEncoder"] = NativeClass(
+    {"fit": lambda m, self, y: self, "transform": _labels, "fit_transform": _labels}
+)
+
+DIALECT = Dialect(read_only=("sklearn.",))
