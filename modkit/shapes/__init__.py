@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Callable, Mapping
 
-from modkit.shapes.domain.report import Finding, Note, Report, ShapeAt
+from modkit.shapes.domain.report import Finding, Note, Report, ShapeAt, SizesError
 
-__all__ = ["Finding", "Note", "Report", "ShapeAt", "check_module"]
+__all__ = ["Finding", "Note", "Report", "ShapeAt", "SizesError", "check_module"]
 
 # Each interpreted call takes a few dozen of Python's frames.
 _STACK_FRAMES = 20_000
@@ -15,6 +15,7 @@ def check_module(
     name: str,
     find_source: Callable[[str], str | None],
     *,
+    sizes: str | None = None,
     unknown: bool = False,
     shapes: bool = False,
     unsaved: Mapping[str, str] | None = None,
@@ -24,6 +25,8 @@ def check_module(
     Args:
         name: The module's dotted name.
         find_source: Gives the path of a module's source, or None.
+        sizes: The path of a JSON, TOML or YAML file that gives values to settings, by key.
+            `SizesError` is raised if it cannot be read.
         unknown: Also report each place where a shape is lost.
         shapes: Collect the shape of every expression in ``Report.shapes``.
         unsaved: Text to use in place of a file's contents, by path.
@@ -35,6 +38,6 @@ def check_module(
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, _STACK_FRAMES))
     try:
-        return check(name, SourceProvider(find_source, unsaved or {}), unknown, shapes)
+        return check(name, SourceProvider(find_source, unsaved or {}), sizes, unknown, shapes)
     finally:
         sys.setrecursionlimit(limit)

@@ -1,205 +1,90 @@
-"""The two passes: the module's own code with its real values, then each definition in general."""
+"""Checks one module, with and without its values from outside, and writes the report."""
 
 from __future__ import annotations
 
-import ast
-from collections import Counter
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
 
-from modkit.shapes.domain.objects import Class, Descriptor, Function, Instance, Maybe, Namespace
-from modkit.shapes.domain.report import Finding, Report
-from modkit.shapes.domain.sources import UNREADABLE, SourceProvider, bound_names
-from modkit.shapes.domain.values import UNKNOWN, Value
-from modkit.shapes.eval import attributes, calls, classes, statements, symbolic_args
-from modkit.shapes.state.escape import forget, written_by
-from modkit.shapes.state.facts import Origin
-from modkit.shapes.state.failures import Failure
+from modkit.shapes.domain.config_files import load_sizes
+from modkit.shapes.domain.objects import Namespace
+from modkit.shapes.domain.report import Finding, Note, Report
+from modkit.shapes.domain.sources import UNREADABLE, SourceProvider
+from modkit.shapes.eval import calls
+from modkit.shapes.passes import Passes
 from modkit.shapes.state.findings import Findings
-from modkit.shapes.state.machine import Frame, Machine, OutOfFuel
-from modkit.shapes.state.modules import Modules
-from modkit.shapes.state.submodules import named_modules
+from modkit.shapes.state.machine import Machine
+from modkit.shapes.state.modules import Modules, modules_in
+from modkit.shapes.state.settings import Settings
 
-_CONCRETE_FUEL, _SYMBOLIC_FUEL = 1_000_000, 100_000
-_FILE_FUEL, _LEAST_FUEL = 2_000_000, 3_000
-"""Once a file has used up its share, each further entry point gets only a little."""
-
-_CONSTRUCTORS = ("__init__", "__post_init__")
+_MOST_SOURCES = 4
 
 
-def check(name: str, provider: SourceProvider, unknown: bool, shapes: bool) -> Report:
+def check(
+    name: str, provider: SourceProvider, sizes_path: str | None, unknown: bool, shapes: bool
+) -> Report:
     """Check a module. The arguments are those of ``check_module``."""
+    sizes = load_sizes(provider, sizes_path) if sizes_path else {}
     path = provider.find(name)
     if path is None:
         return Report(())
     try:
-        subject = Namespace(name, provider.parse(path), is_library=False)
+        source = provider.parse(path)
     except UNREADABLE as error:
-        line = getattr(error, "lineno", None) or 1
-        text = f"shapes cannot be checked: {getattr(error, 'msg', error)}"
-        return Report((Finding(line, 0, "shape", text, end_line=line),), parsed=False)
-    modules, findings = Modules(subject, provider), Findings(path, unknown, shapes)
-    if modules.uses_arrays():
-        _Passes(Machine(modules, findings, calls.call)).run()
-    return Report(findings.collect(), tuple(findings.faults), findings.shapes())
+        line, cause = _cause(error)
+        finding = Finding(line, 0, "shape", f"shapes cannot be checked: {cause}", end_line=line)
+        return Report((finding,), parsed=False)
 
+    def run(use_values: bool) -> Machine:
+        modules = Modules(Namespace(name, source, is_library=False), provider)
+        findings = Findings(path, unknown and use_values, shapes and use_values)
+        m = Machine(modules, findings, Settings(sizes, sizes_path or "", use_values), calls.call)
+        if modules.uses_arrays():
+            Passes(m).run(definitions_too=use_values)
+        return m
 
-class _Passes:
-    def __init__(self, m: Machine) -> None:
-        self.m, self.left = m, _FILE_FUEL
-        self.subclasses: dict[Class, list[Class]] = {}
-
-    def run(self) -> None:
-        m = self.m
-        frame = Frame(m.subject.scope, 0)
-        frame.root = True
-        m.push(frame)
-        for statement in m.subject.source.tree.body:
-            if not self._attempt(partial(statements.run_block, m, [statement]), _CONCRETE_FUEL):
-                self._attempt(partial(statements.give_up, m, statement), _LEAST_FUEL)
-        m.pop()
-        self._forget_changing_globals()
-        definitions = list(dict.fromkeys(m.definitions))
-        functions = [each for each in definitions if isinstance(each, Function) and not each.owner]
-        for function in functions:
-            if not function.node.args.args and not m.coverage.has_run(function):
-                self._trial(partial(self._check_function, function, []), _CONCRETE_FUEL)
-        m.coverage.is_open = False
-        # Decided now, because the symbolic pass constructs classes too.
-        unproven = {cls: self._unproven(cls) for cls in definitions if isinstance(cls, Class)}
-        for cls in unproven:
-            for ancestor in cls.mro[1:]:
-                self.subclasses.setdefault(ancestor, []).append(cls)
-        for function in functions:
-            if function.node.args.args and not m.coverage.is_complete(function):
-                self._trial(partial(self._check_function, function, []), _SYMBOLIC_FUEL)
-        for cls, members in unproven.items():
-            if members:
-                self._trial(partial(self._check_class, cls, members), _SYMBOLIC_FUEL)
-
-    def _attempt(self, run: Callable[[], object], fuel: int) -> bool:
-        """Run with a limit, and say whether it got to the end."""
-        m = self.m
-        outer, given = m.fuel, max(min(fuel, self.left), _LEAST_FUEL)
-        m.fuel, m.recursions = given, 0
-        try:
-            run()
-        except (Failure, OutOfFuel):
-            return False
-        except Exception as fault:  # A fault of the checker must not stop mypy.
-            m.findings.fault(fault)
-            return False
-        finally:
-            self.left -= given - m.fuel
-            m.fuel = outer
-        return True
-
-    def _trial(self, run: Callable[[], object], fuel: int) -> None:
-        """Run an entry point, and leave no trace of it but its findings."""
-        mark = self.m.heap.branch()
-        self.m.findings.makers.clear()
-        self._attempt(run, fuel)
-        self.m.heap.rewind(mark)
-
-    def _forget_changing_globals(self) -> None:
-        """A function may be called at any time, so it cannot count on a global that changes."""
-        m, source = self.m, self.m.subject.source
-        counts = Counter(name for node in source.tree.body for name in _assigned(node))
-        writes = source.writes
-        rebound = writes.rebound | {name for name, count in counts.items() if count > 1}
-        forget(m, *written_by(m, writes._replace(rebound=rebound), m.subject.scope))
-
-    def _check_function(self, function: Function, given: list[Value]) -> None:
-        m = self.m
-        arguments = symbolic_args.general_arguments(m, function, given)
-        calls.call(m, function, [*given, *arguments.args], arguments.kwargs)
-        self._note_assumptions()
-
-    def _note_assumptions(self) -> None:
-        for key, otherwise in self.m.facts.store.items():
-            if type(key) is tuple and key[0] == "assumed":
-                self.m.findings.assumed(key[1], otherwise)
-
-    def _unproven(self, cls: Class) -> dict[str, Value]:
-        """The members of a class that the concrete pass has left something to find in."""
-        m = self.m
-        members: dict[str, Value] = {}
-        for owner in reversed([cls] if cls.opaque else cls.mro):
-            members |= owner.scope
-        instances = m.findings.instances(cls)
-        return {
-            name: member
-            for name, member in members.items()
-            if type(function := _function_of(member)) is Function
-            and function.module is m.subject
-            and not (instances and m.coverage.is_complete(function, instances))
-        }
-
-    def _check_class(self, cls: Class, members: dict[str, Value]) -> None:
-        plain = not cls.opaque and cls.outside.isdisjoint({"typing.NamedTuple", "enum.Enum"})
-        instance = self._specimen(cls) if plain and not cls.is_holder else UNKNOWN
-        for name, member in members.items():
-            if name not in _CONSTRUCTORS or instance is UNKNOWN:
-                kind = member.kind if type(member) is Descriptor else "method"
-                given = {"staticmethod": [], "classmethod": [UNKNOWN]}.get(kind, [instance])
-                check = partial(self._check_function, _function_of(member), given)
-                self._trial(check, _SYMBOLIC_FUEL)
-
-    def _specimen(self, cls: Class) -> Value:
-        """An instance that stands for any of its class, at any time after its construction."""
-        m = self.m
-        instance = m.specimen = classes.blank(m, cls)
-        for other in self.subclasses.get(cls, ()):
-            instance.attrs.update(
-                {name: UNKNOWN for name in other.scope if _is_overridable(cls, name)}
-            )
-        initialise = cls.find("__init__")
-        if type(initialise) is Function:
-            given = symbolic_args.general_arguments(
-                m, initialise, [instance], initialise.owner or cls
-            )
-        else:
-            owner = next((each for each in cls.mro if each.fields is not None), cls)
-            given = symbolic_args.Arguments(
-                [], symbolic_args.general_fields(m, cls, Origin("parameter", owner))
-            )
-        if type(initialise) is Function and initialise.module.is_library:
-            return UNKNOWN
-        bound = attributes.get(m, instance, "__init__")
-        if not self._attempt(partial(calls.call, m, bound, *given), _SYMBOLIC_FUEL):
-            return UNKNOWN
-        self._note_assumptions()
-        self._age(instance)
-        return instance
-
-    def _age(self, instance: Instance) -> None:
-        """Forget the attributes that code other than a constructor may have changed since."""
-        m = self.m
-        parts = [module for _, module in named_modules(instance)]
-        parts += [v for part in parts for v in part.attrs.values() if type(v) is Instance]
-        for part in dict.fromkeys(parts):
-            protocol = part.cls.protocol
-            if protocol and protocol.mode_flag:
-                m.heap.set(part.attrs, protocol.mode_flag, Maybe())
-            sources = {m.subject, *(c.scope.module for c in part.cls.mro)}
-            changing = set().union(*(s.source.set_later for s in sources if not s.is_library))
-            for name in sorted(changing):
-                if name in part.attrs or name in part.cls.scope:
-                    forget(m, part.attrs.get(name))
-                    m.heap.set(part.attrs, name, UNKNOWN)
-
-
-def _function_of(member: Value) -> Value:
-    return member.function if type(member) is Descriptor else member
-
-
-def _assigned(statement: ast.stmt) -> set[str]:
-    is_data = not isinstance(
-        statement, ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom
+    m = run(use_values=True)
+    settings, faults, layers = m.settings, m.findings.faults, m.findings.calls
+    found = [_with_sources(finding, settings) for finding in m.findings.collect()]
+    # Code that fails on an option's None may be run only with that option given.
+    found = [each for each in found if not (settings.has_none and "None" in each.message)]
+    if settings.has_switches and not any(each.code == "shape" for each in found):
+        # The defaults may have left code out. Symbols reach it, and assume no value.
+        other = run(use_values=False).findings
+        lines = {each.line for each in found}
+        found += [
+            each for each in other.collect() if each.line not in lines and each.severity == "error"
+        ]
+        faults += other.faults
+        layers.merge(other.calls)
+    return Report(
+        tuple(sorted([*found, *_broken_imports(m.modules)])),
+        tuple(faults),
+        m.findings.shapes(),
+        files=(*settings.files, *filter(None, [sizes_path])),
+        layer_calls=layers.positions(),
+        known_layer_calls=frozenset(layers.known),
+        lost=layers.first_losses(),
+        notes=tuple(settings.problems.values()),
     )
-    return bound_names(statement) if is_data else set()
 
 
-def _is_overridable(cls: Class, name: str) -> bool:
-    """Whether this is a class attribute or a helper, for which the class may have a placeholder."""
-    return not name.startswith("__") and not (cls.protocol and name == cls.protocol.entry)
+def _with_sources(finding: Finding, settings: Settings) -> Finding:
+    """A finding, with notes that say whose values were tried."""
+    if finding.code != "shape" or finding.severity != "error":
+        return finding
+    return finding._replace(notes=(*finding.notes, *[*settings.sources.values()][:_MOST_SOURCES]))
+
+
+def _broken_imports(modules: Modules) -> Iterator[Finding]:
+    for node in modules.subject.source.imports:
+        for name in modules_in(modules.subject, node):
+            if modules.read(name) is None and name in modules.broken:
+                path, error = modules.broken[name]
+                text = f"shapes cannot be followed into {name}, which cannot be parsed"
+                place = {"end_line": node.end_lineno or 0, "end_column": node.end_col_offset or 0}
+                notes = (Note(path, *_cause(error)),)
+                yield Finding(node.lineno, node.col_offset, "shape", text, "error", notes, **place)
+
+
+def _cause(error: Exception) -> tuple[int, str]:
+    """The line and the words of an error in reading a file."""
+    return getattr(error, "lineno", None) or 1, str(getattr(error, "msg", error))

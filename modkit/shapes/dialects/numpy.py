@@ -89,7 +89,6 @@ DIALECT = Dialect(
     array_types={"numpy.ndarray": NUMPY, "numpy.typing.NDArray": NUMPY},
     constants={f"numpy.{name}": value for name, value in CONSTANTS.items()},
     read_only=("numpy.",),
-    contexts=("numpy.",),
     objects=("numpy.",),
     generic_types=("numpy.ndarray", "numpy.typing."),
 )

@@ -11,12 +11,15 @@ from modkit.shapes.domain.libraries import JAX, ArrayLibrary
 
 
 class Variadic:
-    """Any number of axes, perhaps none. Two are the same axes only if they are one object."""
+    """Any number of axes, perhaps none. Two are the same axes only if they are one object.
 
-    __slots__ = ("name",)
+    ``most`` is an upper limit on their number.
+    """
 
-    def __init__(self, name: str = "") -> None:
-        self.name = name
+    __slots__ = ("most", "name")
+
+    def __init__(self, name: str = "", most: int | None = None) -> None:
+        self.name, self.most = name, most
 
     def __repr__(self) -> str:
         return f"*{self.name}" if self.name else "..."
@@ -29,15 +32,16 @@ Shape: TypeAlias = tuple[Dim | Variadic, ...]
 class Array:
     """An array whose elements are not known. Never changed once it is made.
 
-    ``library`` is its owner. The other two fields serve ``[shape-suspect]``, and two arrays
+    ``library`` is its owner. The other fields serve ``[shape-suspect]``, and two arrays
     that differ only in them are equal:
 
     - ``deliberate``: broadcasting ``(n, 1)`` against ``(n,)`` is meant, because the unit axis was
       added on purpose, or because this is a parameter or a range and not a value per example.
     - ``heads``: the axis, counted from the end, that a reshape split off the features.
+    - ``meaning``: what the elements are. The values are listed in ``rules/suspects.py``.
     """
 
-    __slots__ = ("deliberate", "dtype", "heads", "library", "shape")
+    __slots__ = ("deliberate", "dtype", "heads", "library", "meaning", "shape")
 
     def __init__(
         self,
@@ -47,9 +51,11 @@ class Array:
         library: ArrayLibrary = JAX,
         deliberate: bool = False,
         heads: int | None = None,
+        meaning: str = "",
     ) -> None:
         self.shape: Shape = tuple(shape)
         self.dtype, self.library, self.deliberate, self.heads = dtype, library, deliberate, heads
+        self.meaning = meaning
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -75,6 +81,7 @@ class Array:
         shape: Iterable[Dim | Variadic] | None = None,
         dtype: DType | None = None,
         library: ArrayLibrary | None = None,
+        meaning: str | None = None,
     ) -> Array:
         """A copy with some fields changed, which keeps its provenance."""
         return Array(
@@ -83,6 +90,7 @@ class Array:
             library=library or self.library,
             deliberate=self.deliberate,
             heads=self.heads,
+            meaning=self.meaning if meaning is None else meaning,
         )
 
 

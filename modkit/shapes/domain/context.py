@@ -26,6 +26,9 @@ class Context(Protocol):
     def broadcast(self, a: Dim, b: Dim, message: str) -> Dim:
         """The operation needs ``a == b`` or either to be 1. Gives the broadcast size."""
 
+    def name_axes(self, axes: Value, count: int) -> tuple[Dim, ...]:
+        """Learn that a run of unknown axes has this many, and give their sizes."""
+
     def suspect(self, message: str) -> None:
         """Report an operation that runs, and is almost surely wrong."""
 

@@ -67,6 +67,8 @@ class Dialect(NamedTuple):
 
     By default it is one if the condition before it compared sizes or dtypes.
     """
+    watchers: Mapping[str, Callable[[dict[str, Value]], str]] = {}
+    """For a function of that source: reads its arguments, and gives a suspicion or nothing."""
     errors: ModuleType | None = None
     """The module that has its exception classes, if the checker can import it."""
     read_only: tuple[str, ...] = ()
@@ -75,8 +77,6 @@ class Dialect(NamedTuple):
     """Read-only functions whose results have only read-only methods, such as a logger."""
     callers: tuple[str, ...] = ()
     """Rules that may call a function argument more often than the checker follows it."""
-    contexts: tuple[str, ...] = ()
-    """Context managers that never swallow an exception."""
     objects: tuple[str, ...] = ()
     """Names that are surely functions, classes or modules, and so are neither None nor false."""
     generic_types: tuple[str, ...] = ()

@@ -122,9 +122,19 @@ _MOST_TERMS, _MOST_FACTORS, _LONGEST_KEY = 24, 8, 600
 
 def symbol(name: str, origin: object = None, low: int | None = 1) -> Sym:
     """A new symbol, distinct from every other, that is at least ``low`` (None: any integer)."""
-    atom = _Atom(name, f"{next(_serials):09}", low)
+    atom = _Atom(name, now(), low)
     atom.origin = origin
     return Sym({(atom,): 1})
+
+
+def now() -> str:
+    """A moment, to compare with the making of symbols in `is_newer`."""
+    return f"{next(_serials):09}"
+
+
+def is_newer(size: Dim, moment: str) -> bool:
+    """Whether a size depends on a symbol that was made after this moment."""
+    return any(atom.key > moment for bare in symbols(size) for (atom,) in bare.terms)
 
 
 def origin_of(bare: Sym) -> object:

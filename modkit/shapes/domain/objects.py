@@ -105,10 +105,12 @@ def row(cls: Class, items: list[Value]) -> Row:
 class Iterator:
     """An iterator: the items that it has yet to give, and any failure on reading them all."""
 
-    __slots__ = ("failure", "items")
+    __slots__ = ("before_first", "failure", "items")
 
-    def __init__(self, items: list[Value], failure: Exception | None = None) -> None:
-        self.items, self.failure = items, failure
+    def __init__(
+        self, items: list[Value], failure: Exception | None = None, before_first: bool = False
+    ) -> None:
+        self.items, self.failure, self.before_first = items, failure, before_first
 
 
 class Store(dict[Value, Value]):

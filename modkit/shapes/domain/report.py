@@ -50,3 +50,17 @@ class Report(NamedTuple):
     """Empty unless they were asked for."""
     parsed: bool = True
     """False if the file could not be read as Python. The one finding then says why."""
+    files: tuple[str, ...] = ()
+    """The config files that were read or looked for. The result depends on them too."""
+    layer_calls: frozenset[tuple[str, int, int]] = frozenset()
+    """The path, line and column of each call of a layer that was reached, in any user's file."""
+    known_layer_calls: frozenset[tuple[str, int, int]] = frozenset()
+    """Those of them whose input had a known shape at least once."""
+    lost: tuple[Note, ...] = ()
+    """For each model, its first layer call with an unknown input, with the cause and the cure."""
+    notes: tuple[Note, ...] = ()
+    """Remarks that are not mistakes, such as a config file that could not be parsed."""
+
+
+class SizesError(Exception):
+    """The file of sizes that the user named cannot be read or parsed."""

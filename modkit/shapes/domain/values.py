@@ -9,14 +9,51 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Final, TypeAlias
 
+from modkit.shapes.domain import dims
+from modkit.shapes.domain.arrays import Array, unknown_array
+from modkit.shapes.domain.dims import Dim
+
 Value: TypeAlias = Any
 
 
-class Unknown:
+class Custom:
+    """A value that a dialect defines, such as a path. It overrides what it supports.
+
+    Each method is given the machine first. For an object that can change, see ``native_class``.
+    """
+
+    def attribute(self, m: Any, name: str) -> Value:
+        """``value.name``."""
+        return UNKNOWN
+
+    def set_attribute(self, m: Any, name: str, value: Value) -> None:
+        """``value.name = ...``."""
+
+    def subscript(self, m: Any, key: Value) -> Value:
+        """``value[key]``."""
+        return UNKNOWN
+
+    def store(self, m: Any, key: Value, value: Value) -> None:
+        """``value[key] = ...``."""
+
+    def as_function(self, m: Any) -> Value:
+        """What runs when the value is called."""
+        return UNKNOWN
+
+
+class Unknown(Custom):
     """A value that the checker knows nothing about. Every operation on it is silent."""
 
     def __repr__(self) -> str:
         return "unknown"
+
+    def as_size(self) -> Dim:
+        """The value, where it is used as an integer."""
+        return dims.unknown_int()
+
+    def as_array(self) -> Array:
+        """The value, where it is used as an array."""
+        return unknown_array()
 
 
 UNKNOWN: Final = Unknown()
@@ -59,21 +96,3 @@ class Native:
 
     def __init__(self, function: Callable[..., Value]) -> None:
         self.function = function
-
-
-class Custom:
-    """A value that a dialect defines, and that never changes. It overrides what it supports.
-
-    Each method is given the machine first. For an object that can change, see ``native_class``.
-    """
-
-    def attribute(self, m: Any, name: str) -> Value:
-        """``value.name``."""
-        return UNKNOWN
-
-    def set_attribute(self, m: Any, name: str, value: Value) -> None:
-        """``value.name = ...``."""
-
-    def subscript(self, m: Any, key: Value) -> Value:
-        """``value[key]``."""
-        return UNKNOWN

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from modkit.shapes import rules
-from modkit.shapes.domain.arrays import Array, unknown_array
+from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.objects import (
     ABSENT,
     OPEN,
@@ -22,13 +22,20 @@ from modkit.shapes.domain.objects import (
     Super,
     Text,
 )
-from modkit.shapes.domain.values import UNKNOWN, Custom, External, Value
-from modkit.shapes.eval import classes, container_methods, external, imports, sequences
+from modkit.shapes.domain.values import UNKNOWN, Custom, External, Unknown, Value
+from modkit.shapes.eval import (
+    classes,
+    container_methods,
+    external,
+    imports,
+    sequences,
+    unknown_values,
+)
 from modkit.shapes.eval.native import Builtin
-from modkit.shapes.state.escape import forget
+from modkit.shapes.state.escape import escape, forget
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.joins import join_all, options_of
-from modkit.shapes.state.modules import likely_arrays
+from modkit.shapes.state.unknowns import NamedUnknown
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -67,6 +74,8 @@ def find(m: Machine, value: Value, name: str) -> Value:
         case Namespace():
             found = imports.member(m, value, name)
             return UNKNOWN if found is ABSENT else found
+        case Unknown():
+            return unknown_values.attribute(m, value, name)
         case Custom():
             return value.attribute(m, name)
         case Row():
@@ -85,9 +94,6 @@ def find(m: Machine, value: Value, name: str) -> Value:
             return Builtin(lambda m, f: Descriptor(value.kind, value.function, f))
         case Function() if name == "__name__":
             return value.name
-    if value is UNKNOWN and name == "reshape":
-        # Whatever it is, the result has the shape that is asked for.
-        value = unknown_array(library=likely_arrays(m.frame.scope.module))
     return external.run(m, rules.attribute, value, name)
 
 
@@ -123,8 +129,7 @@ def _inherited(m: Machine, instance: Instance, name: str) -> Value:
     if name == "__class__":
         return instance.cls
     if name == "__dict__":
-        forget(m, instance)
-        return UNKNOWN
+        return variables_of(m, instance)
     fallback = special(m, instance, "__getattr__")
     try:
         return ABSENT if fallback is ABSENT else m.call(fallback, name)
@@ -132,6 +137,17 @@ def _inherited(m: Machine, instance: Instance, name: str) -> Value:
         if failure.error.kind is not AttributeError:
             raise
         return ABSENT
+
+
+def variables_of(m: Machine, value: Value) -> Value:
+    """``vars(value)``: a copy of a plain object's attributes, whose writes reach the object."""
+    if type(value) is NamedUnknown:
+        return value
+    if type(value) is not Instance or value.cls.protocol is not None:
+        return escape(m, value)
+    entries = m.heap.new(dict(value.attrs))
+    m.views[id(entries)] = (entries, value)
+    return entries
 
 
 def _bound(m: Machine, found: Value, receiver: Value, cls: Class) -> Value:
@@ -211,5 +227,7 @@ def put_directly(m: Machine, owner: Value, name: Value, value: Value) -> None:
         m.heap.set(owner.scope, name, value)
     elif isinstance(owner, Custom):
         owner.set_attribute(m, name, value)
+        if owner is UNKNOWN:
+            forget(m, value)
     else:
         forget(m, value)

@@ -6,7 +6,9 @@ import ast
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array, show
+from modkit.shapes.domain.dims import Sym
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.objects import (
     ABSENT,
@@ -29,7 +31,7 @@ from modkit.shapes.domain.objects import (
     is_module,
 )
 from modkit.shapes.domain.sources import Definition, own_nodes
-from modkit.shapes.domain.values import UNKNOWN, External, Native, Value
+from modkit.shapes.domain.values import UNKNOWN, Custom, External, Native, Unknown, Value
 from modkit.shapes.eval import (
     attributes,
     classes,
@@ -38,12 +40,15 @@ from modkit.shapes.eval import (
     external,
     library_calls,
     statements,
+    unknown_values,
 )
 from modkit.shapes.eval.comparisons import RankNeeded
 from modkit.shapes.rules.dispatch import cast
 from modkit.shapes.state.escape import escape
+from modkit.shapes.state.facts import role_of
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.machine import GONE, RETURN, Frame, Machine, OutOfFuel
+from modkit.shapes.state.unknowns import NamedUnknown, named
 
 Keywords = dict[Any, Value]
 """Keyword arguments. Those whose names are not known are under ``OPEN``."""
@@ -117,6 +122,10 @@ def call(m: Machine, function: Value, args: list[Value], kwargs: Keywords) -> Va
         case Generic() | Descriptor():
             inner = function.origin if isinstance(function, Generic) else function.function
             return call(m, inner, args, kwargs)
+        case NamedUnknown():
+            return unknown_values.call(m, function, [*args, *kwargs.values()])
+        case Custom() if not isinstance(function, Unknown):
+            return call(m, function.as_function(m), args, kwargs)
         case DType():
             return external.run(m, cast, function, args[0]) if len(args) == 1 else UNKNOWN
         case Array():
@@ -236,11 +245,23 @@ def _bind(
         if name in scope:
             continue
         if OPEN in kwargs or (certain < len(args) and name in signature.positional):
-            scope[name] = UNKNOWN
+            scope[name] = unknown_values.under(kwargs.get(OPEN), name)
         elif name in function.defaults:
             scope[name] = function.defaults[name]
         else:
             raise _Unfit(f"needs the argument {name!r}")
+    if m.summarising and function.name == "__init__":
+        scope.update({name: _for_many(scope[name]) for name in signature.names})
+    elif not m.frame.is_library:
+        scope.update({name: named(m, name, UNKNOWN) for name, v in scope.items() if v is UNKNOWN})
+
+
+def _for_many(value: Value) -> Value:
+    """A constructor's argument, where one object stands for those of all the rounds of a loop."""
+    if type(value) is Sym and "varying" in map(role_of, dims.symbols(value)):
+        return dims.unknown_int()
+    varies = type(value) is NamedUnknown and value.varies
+    return UNKNOWN if varies else value
 
 
 def _run(m: Machine, function: Function) -> Value:
@@ -264,13 +285,15 @@ def _run(m: Machine, function: Function) -> Value:
 
 
 def _run_generator(m: Machine, function: Function) -> Value:
-    """A generator runs to its end at once. It may be left early, so a failure only ends it."""
+    """A generator runs to its end at once. It may be left early, so only its first item can fail."""
     yielded: list[Value] = m.heap.new([])
     m.frame.scope[expressions.YIELDED] = yielded
     try:
         _run(m, function)
     except Failure as failure:
+        before_first_item = failure.reportable and not yielded and not m.frame.is_library
         if failure.error.kind is not RecursionError:
             m.heap.edit(yielded)
             yielded.append(Many(UNKNOWN, optional=True))
+        return Iterator(yielded, failure if before_first_item else None, before_first_item)
     return Iterator(yielded)

@@ -20,7 +20,7 @@ from modkit.shapes.domain.objects import (
     has_run,
     row,
 )
-from modkit.shapes.domain.values import UNKNOWN, External, Value
+from modkit.shapes.domain.values import UNKNOWN, External, Unknown, Value
 from modkit.shapes.eval import (
     attributes,
     calls,
@@ -29,15 +29,19 @@ from modkit.shapes.eval import (
     external,
     statements,
     type_tests,
+    unknown_values,
 )
 from modkit.shapes.eval.native import method
 from modkit.shapes.state.escape import escape
 from modkit.shapes.state.machine import Machine
+from modkit.shapes.state.unknowns import named
 
 _INERT_BASES = frozenset(
     {"abc.ABC", "builtins.object", "enum.Enum"}
     | {"typing.Generic", "typing.NamedTuple", "typing.Protocol"}
 )
+ON_SUBCLASS = "<on subclass>"
+"""The attribute of a native class that is called with each of its subclasses."""
 _HOOKS = frozenset({"__new__", "__getattribute__", "__init_subclass__", "__get__", "__class__"})
 
 
@@ -65,6 +69,8 @@ def define(m: Machine, node: ast.ClassDef) -> Class:
         _collect_fields(m, cls, keyword_only=False)
     if "enum.Enum" in foreign:
         _make_members(m, cls)
+    if (hook := cls.find(ON_SUBCLASS)) is not ABSENT:
+        m.call(hook, cls)
     if cls.protocol and cls.protocol.on_subclass:
         cls.protocol.on_subclass(m, cls)
     return cls
@@ -149,7 +155,9 @@ def _field_values(
 ) -> dict[str, Value]:
     positional = [name for name, f in fields.items() if f.in_init and not f.keyword_only]
     if has_run(args) or OPEN in kwargs or len(args) > len(positional):
-        return {name: kwargs.get(name, UNKNOWN) for name in fields}
+        return {
+            name: kwargs.get(name, unknown_values.under(kwargs.get(OPEN), name)) for name in fields
+        }
     given = dict(zip(positional, args, strict=False)) | kwargs
     values = {}
     for name, field in fields.items():
@@ -164,6 +172,15 @@ def _field_values(
 
 def _initialise(cls: Class, m: Machine, self: Value, /, *args: Value, **kwargs: Value) -> None:
     values = _field_values(m, cls.fields or {}, args, kwargs)
+    for name, field in (cls.fields or {}).items():
+        if (
+            isinstance(values[name], Unknown)
+            and field.annotation
+            and not cls.scope.module.is_library
+        ):
+            declared = contracts.declared(m, *field.annotation)
+            value = values[name] if m.summarising else named(m, name, values[name])
+            values[name] = contracts.conform(m, declared, value, {}, "")
     for name, value in values.items():
         attributes.put_directly(m, self, name, value)
     if not cls.scope.module.is_library:

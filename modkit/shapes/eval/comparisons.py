@@ -34,11 +34,12 @@ from modkit.shapes.domain.objects import (
     has_run,
     unboxed,
 )
-from modkit.shapes.domain.values import UNKNOWN, External, Native, Scalar, Value
+from modkit.shapes.domain.values import UNKNOWN, External, Native, Scalar, Unknown, Value
 from modkit.shapes.eval import attributes, container_methods, external, sequences
 from modkit.shapes.state.display import is_literal
-from modkit.shapes.state.facts import role_of
+from modkit.shapes.state.facts import depends_on_data, role_of
 from modkit.shapes.state.joins import element_of, is_vague, one_of
+from modkit.shapes.state.unknowns import NamedUnknown
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -77,6 +78,9 @@ def truth(m: Machine, value: Value) -> Truth:
         return any(type(item) not in RUNS for item in value) or (bool(value) and Maybe())
     if kind is dict:
         return truth(m, sequences.items_of(m, value))
+    if kind is NamedUnknown and value.is_config:
+        flag: Truth = m.facts.resolve(value.truth)
+        return flag
     if kind is Either:
         return for_options(value, lambda option: truth(m, option))
     if kind is Instance:
@@ -132,7 +136,7 @@ def for_options(value: Either, test: Callable[[Value], Truth]) -> Truth:
 def compare(m: Machine, op: type, a: Value, b: Value) -> Value:
     """``a < b`` and its like, which for arrays is an array."""
     if op is ast.Is or op is ast.IsNot:
-        same = identical(a, b)
+        same = m.facts.resolve(identical(a, b))
         return same if op is ast.Is else negated(same)
     if type(a) in _MEASURES:
         m.frame.measured = True
@@ -144,13 +148,22 @@ def compare(m: Machine, op: type, a: Value, b: Value) -> Value:
         return container_methods.compute(apply, a, b)
     if type(unboxed(a)) is Array or type(unboxed(b)) is Array:
         return external.run(m, rules.binary, sign, a, b)
-    if a is UNKNOWN or b is UNKNOWN:
-        return UNKNOWN
+    if isinstance(a, Unknown) or isinstance(b, Unknown):
+        return _compare_unknown(m, op, a, b)
     if op is ast.Eq or op is ast.NotEq:
         return equal(m, a, b) if op is ast.Eq else negated(equal(m, a, b))
     if type(a) in SIZES and type(b) in SIZES:
         return _ordered(m, op, a, b)
     return container_methods.compute(apply, a, b) if is_literal(a) and is_literal(b) else Maybe()
+
+
+def _compare_unknown(m: Machine, op: type, a: Value, b: Value) -> Value:
+    """Two settings compare as sizes do. Any other unknown value may be an array."""
+    sides = [x.as_size() if type(x) is NamedUnknown and x.is_config else x for x in (a, b)]
+    if op not in (ast.Eq, ast.NotEq) or not all(type(side) in SIZES for side in sides):
+        return UNKNOWN
+    same = _sizes_equal(m, *sides) or Maybe()
+    return same if op is ast.Eq else negated(same)
 
 
 def identical(a: Value, b: Value) -> Truth:
@@ -159,8 +172,8 @@ def identical(a: Value, b: Value) -> Truth:
         a, b = b, a
     if type(a) is Either:
         return for_options(a, lambda option: identical(option, b))
-    if a is UNKNOWN or b is UNKNOWN:
-        return Maybe()
+    if isinstance(a, Unknown) or isinstance(b, Unknown):
+        return a.is_none if type(a) is NamedUnknown and b is None else Maybe()
     if a is None or b is None:
         other = b if a is None else a
         return Maybe() if type(other) is External and not _is_object(other) else other is None
@@ -190,6 +203,8 @@ def equal(m: Machine, a: Value, b: Value) -> Truth:
         return truth(m, rules.binary(m, "==", a, b))
     if isinstance(a, tuple | list) and isinstance(b, tuple | list) and Members not in (left, right):
         return isinstance(a, list) == isinstance(b, list) and _sequences_equal(m, a, b)
+    if isinstance(a, Unknown) or isinstance(b, Unknown):
+        return Maybe()
     if a is None or b is None or (left is right and left in (Class, Function, External)):
         return identical(a, b) if Array not in (left, right) else Maybe()
     if left is Instance and right is Instance and a.cls.fields is None:
@@ -211,19 +226,21 @@ def _family(value: Value) -> str | None:
 def _sizes_equal(m: Machine, a: Dim, b: Dim) -> Truth:
     if type(a) is int and type(b) is int:
         return a == b
+    if m.frame.is_library and 1 in (a, b) and depends_on_data(a - b):
+        return False
     result = m.facts.equal(a, b)
     if isinstance(result, Maybe):
         _ask_for_rank(m, a, b)
         if not m.frame.is_library:
             m.findings.related.add(frozenset((a, b)))
             m.findings.compared.add(frozenset(dims.symbols(a - b)))
-    elif result is False and _may_be_small(a, b):
+    elif result is False and _may_be_small(m, a, b):
         return Maybe()
     return result
 
 
 def _ordered(m: Machine, op: type, a: Dim, b: Dim) -> Truth:
-    if is_vague(a) or is_vague(b) or _may_be_small(a, b):
+    if is_vague(a) or is_vague(b) or _may_be_small(m, a, b):
         return Maybe()
     low, high = (a + 0, b + 0) if op in (ast.Lt, ast.LtE) else (b + 0, a + 0)
     result = dims.less(low, high) if op in (ast.Lt, ast.Gt) else dims.less_equal(low, high)
@@ -232,9 +249,10 @@ def _ordered(m: Machine, op: type, a: Dim, b: Dim) -> Truth:
     return Maybe() if result is None else result
 
 
-def _may_be_small(a: Dim, b: Dim) -> bool:
-    """A function's integer argument is taken for a size, but may be an axis or an offset."""
-    return any(role_of(symbol) == "argument" for symbol in dims.symbols(a) ^ dims.symbols(b))
+def _may_be_small(m: Machine, a: Dim, b: Dim) -> bool:
+    """An integer from outside is taken for a size, but may be an axis, an offset or zero."""
+    roles = ("argument",) if m.frame.is_library else ("argument", "field", "length", "setting")
+    return any(role_of(symbol) in roles for symbol in dims.symbols(a) ^ dims.symbols(b))
 
 
 def _ask_for_rank(m: Machine, a: Dim, b: Dim) -> None:

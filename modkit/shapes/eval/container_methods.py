@@ -22,7 +22,7 @@ from modkit.shapes.domain.objects import (
     has_run,
 )
 from modkit.shapes.domain.values import UNKNOWN, Value
-from modkit.shapes.eval import attributes, comparisons, sequences
+from modkit.shapes.eval import attributes, comparisons, sequences, unknown_values
 from modkit.shapes.eval.native import BUILTINS, Builtin, implements
 from modkit.shapes.state.display import is_literal
 from modkit.shapes.state.escape import escape
@@ -78,17 +78,22 @@ def new_dict(m: Machine, pairs: list[Value], distinct: bool = False) -> Entries:
     """A dict of these pairs, among which there may be runs. Their keys may be ``distinct``."""
     entries: Entries = {}
     for item in pairs:
-        pair = element_of(item)
+        pair = item.element if type(item) is Many and _is_any_item(item) else element_of(item)
         known = isinstance(pair, tuple | list) and len(pair) == 2 and not has_run(pair)
         key, value = pair if known else (UNKNOWN, UNKNOWN)
         if sequences.is_key(key) and type(item) not in RUNS:
             entries[key] = value
             continue
         for old in [OPEN] if distinct else [*entries, OPEN]:
-            entries[old] = join_all((entries.get(old, value), value))
+            entries[old] = sequences.overridden(old, entries.get(old, value), value)
     if OPEN in entries and distinct:
         m.orders[id(entries)] = (entries, pairs)
     return m.heap.new(entries)
+
+
+def _is_any_item(run: Many) -> bool:
+    pair = run.element
+    return type(pair) is tuple and len(pair) == 2 and type(pair[1]) is unknown_values.AnyItem
 
 
 def pairs_of(m: Machine, entries: Entries) -> list[Value]:
@@ -97,6 +102,8 @@ def pairs_of(m: Machine, entries: Entries) -> list[Value]:
         return list(entries.items())
     if id(entries) in m.orders and m.frame.is_library:
         return list(m.orders[id(entries)][1])
+    if len(entries) == 1 and type(entries[OPEN]) is unknown_values.AnyItem:
+        return [Many((UNKNOWN, entries[OPEN]), optional=True)]
     # Known keys may have been stored between the unknown ones, so the order is lost.
     return [Many((UNKNOWN, join_all(entries.values())), optional=True)]
 
@@ -115,7 +122,7 @@ def entries_of(m: Machine, value: Value) -> Entries:
         )
     if isinstance(value, tuple | list | Iterator):
         return new_dict(m, sequences.items_of(m, value))
-    return {OPEN: UNKNOWN}
+    return unknown_values.entries_of(value)
 
 
 @implements("builtins", "dict", spread=True)

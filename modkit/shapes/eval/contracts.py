@@ -7,14 +7,22 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from modkit.shapes.domain import dims, dtypes, specs
-from modkit.shapes.domain.arrays import Array, Variadic, show, unknown_array, variadic_at
+from modkit.shapes.domain.arrays import Array, Variadic, show, variadic_at
 from modkit.shapes.domain.context import Mismatch
 from modkit.shapes.domain.dialect import dialect_of
 from modkit.shapes.domain.dims import Sym
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.libraries import ArrayLibrary
-from modkit.shapes.domain.objects import Class, Function, Generic, Instance, Scope, has_run
-from modkit.shapes.domain.values import UNKNOWN, External, Value
+from modkit.shapes.domain.objects import (
+    Class,
+    Function,
+    Generic,
+    Instance,
+    Scope,
+    has_run,
+    is_module,
+)
+from modkit.shapes.domain.values import UNKNOWN, External, Unknown, Value
 from modkit.shapes.eval import classes, expressions, sequences
 from modkit.shapes.state.facts import Origin, role_of
 from modkit.shapes.state.failures import Failure
@@ -121,9 +129,9 @@ def check_arguments(m: Machine, function: Function) -> None:
     """Hold a call's arguments to their annotations, which also describe those that are unknown."""
     frame, scope = m.frame, m.frame.scope
     if frame.is_library:
-        for arg in _named(function) if any(v is UNKNOWN for v in scope.values()) else ():
-            if scope[arg.arg] is UNKNOWN and getattr(arg.annotation, "id", "") == "int":
-                scope[arg.arg] = dims.unknown_int()
+        for arg in _named(function) if any(isinstance(v, Unknown) for v in scope.values()) else ():
+            if isinstance(scope[arg.arg], Unknown) and getattr(arg.annotation, "id", "") == "int":
+                scope[arg.arg] = scope[arg.arg].as_size()
         return
     if function.name == "__init__" and function.owner is not None:
         note_construction(m, frame.receiver, function.owner, dict(scope))
@@ -137,7 +145,7 @@ def check_arguments(m: Machine, function: Function) -> None:
 def check_result(m: Machine, value: Value) -> Value:
     """Hold a returned value to its annotation."""
     frame, function = m.frame, m.frame.function
-    if function is None or (frame.is_library and value is not UNKNOWN):
+    if function is None or (frame.is_library and not isinstance(value, Unknown)):
         return value
     declaration = declared(m, getattr(function.node, "returns", None), function.scope)
     return conform(m, declaration, value, frame.names, f"{function.name} promises", strict=True)
@@ -165,6 +173,9 @@ def note_construction(m: Machine, instance: Value, cls: Class, given: dict[str, 
                 dict(zip(names, value if isinstance(value, tuple) else (), strict=False)) | sizes
             )
     sizes |= given
+    for name, value in given.items():
+        if is_module(value) and value is not instance:
+            sizes |= {f"{name}.{key}": size for key, size in value.attrs.items()}
     instance.arguments[cls] = {n: size for n, size in sizes.items() if type(size) in (int, Sym)}
     if instance is not m.specimen:
         m.findings.constructed(cls, m.facts, instance.arguments[cls])
@@ -193,15 +204,19 @@ def conform(
     """
     kind, parts = declaration.kind, declaration.parts
     if kind == "optional":
-        return value if value is UNKNOWN else conform(m, parts[0], value, names, words, strict)
+        return (
+            value
+            if isinstance(value, Unknown)
+            else conform(m, parts[0], value, names, words, strict)
+        )
     if kind == "tuple" and type(value) is tuple and len(value) == len(parts) and not has_run(value):
         pairs = zip(parts, value, strict=True)
         return tuple(conform(m, part, item, names, words, strict) for part, item in pairs)
-    if value is UNKNOWN and kind == "int":
-        return dims.unknown_int()
-    if value is UNKNOWN and kind == "array":
+    if isinstance(value, Unknown) and kind == "int":
+        return value.as_size()
+    if isinstance(value, Unknown) and kind == "array":
         library = declaration.library or likely_arrays(m.frame.scope.module)
-        value = unknown_array(declaration.dtype, library)
+        value = value.as_array().replace(dtype=declaration.dtype, library=library)
     if kind != "array" or type(value) is not Array:
         return value
     if dtypes.same(declaration.dtype, value.dtype) is False:

@@ -11,10 +11,11 @@ from typing import NoReturn
 from modkit.errors import ShapeError
 from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.dialect import dialect_of
-from modkit.shapes.domain.objects import ABSENT, Error, Instance, Marker, Maybe
+from modkit.shapes.domain.objects import ABSENT, Error, Function, Instance, Marker, Maybe, Partial
 from modkit.shapes.domain.sources import own_nodes
-from modkit.shapes.domain.values import UNKNOWN, External, Value
+from modkit.shapes.domain.values import UNKNOWN, Custom, External, Value
 from modkit.shapes.eval import attributes, expressions, statements, type_tests
+from modkit.shapes.eval.native import Builtin, identity
 from modkit.shapes.state.display import display, quote
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.machine import GONE, Machine
@@ -22,6 +23,9 @@ from modkit.shapes.state.machine import GONE, Machine
 _ORDINARY = (TypeError, ValueError, IndexError)
 """What JAX raises for a bad shape."""
 _REPORTED = (*_ORDINARY, AssertionError)
+_SWALLOWING = re.compile(
+    "raise|suppress|ignor|catch(?!_warn)|expect|swallow|fail|error|exception|subtest|attempt", re.I
+)
 _JUMPS = (ast.Break, ast.Continue, ast.Return)
 _ABOUT_ARRAYS = re.compile(r"\.(shape|ndim|dtype)\b")
 
@@ -157,16 +161,18 @@ def _caught_by(m: Machine, handler: ast.ExceptHandler) -> tuple[type[BaseExcepti
 
 
 def execute_with(m: Machine, node: ast.With) -> Marker | None:
-    """``with``. A context manager that is not known may swallow a failure."""
-    plain = True
+    """``with``. A failure inside is no mistake if the context manager may swallow it."""
+    swallows = False
     for item in node.items:
-        plain = plain and _is_plain(m, item.context_expr)
         manager = expressions.evaluate(m, item.context_expr)
+        swallows = swallows or _may_swallow(m, item.context_expr, manager)
         enter = attributes.special(m, manager, "__enter__")
+        if enter is ABSENT and isinstance(manager, Custom):
+            enter = manager.attribute(m, "__enter__")
         value: Value = UNKNOWN if enter is ABSENT else m.call(enter)
         if item.optional_vars is not None:
             statements.assign(m, item.optional_vars, value)
-    if plain:
+    if not swallows:
         return statements.run_block(m, node.body)
     try:
         with m.catching(True):
@@ -175,10 +181,24 @@ def execute_with(m: Machine, node: ast.With) -> Marker | None:
         return statements.give_up(m, node)
 
 
-def _is_plain(m: Machine, node: ast.expr) -> bool:
-    if not isinstance(node, ast.Call) or any(isinstance(n, ast.Call) for n in ast.walk(node.func)):
-        return False
-    function = expressions.evaluate(m, node.func)
-    return type(function) is External and function.name.startswith(
-        dialect_of(function.name).contexts
-    )
+def _may_swallow(m: Machine, node: ast.expr, manager: Value) -> bool:
+    """Judge a user's context manager by its code, and any other by its name."""
+    if type(manager) is GeneratorContext:
+        return any(isinstance(part, ast.ExceptHandler) for part in own_nodes(manager.node))
+    if type(manager) is Instance and type(leave := manager.cls.find("__exit__")) is Function:
+        results = (part.value for part in own_nodes(leave.node) if isinstance(part, ast.Return))
+        return any(result and getattr(result, "value", True) for result in results)
+    callee = node.func if isinstance(node, ast.Call) else node
+    if isinstance(callee, ast.Name) and type(found := expressions.evaluate(m, callee)) is External:
+        return bool(_SWALLOWING.search(found.name))
+    return bool(_SWALLOWING.search(ast.unparse(callee)))
+
+
+class GeneratorContext(Custom):
+    """A context manager that ``contextlib.contextmanager`` made of a function."""
+
+    def __init__(self, node: ast.AST, entered: Value) -> None:
+        self.node, self.entered = node, entered
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        return Partial(Builtin(identity), self.entered) if name == "__enter__" else UNKNOWN

@@ -6,8 +6,21 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from modkit.shapes.domain.objects import Iterator, Many, Maybe, Scope, Text, Truth, unboxed
-from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.domain import dims
+from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.objects import (
+    Instance,
+    Iterator,
+    Many,
+    Maybe,
+    Scope,
+    Site,
+    Text,
+    Truth,
+    is_module,
+    unboxed,
+)
+from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
 from modkit.shapes.eval import (
     attributes,
     calls,
@@ -101,7 +114,38 @@ def _subscript(m: Machine, node: ast.Subscript) -> Value:
 
 @_evaluates(ast.Slice)
 def _slice(m: Machine, node: ast.Slice) -> Value:
-    return slice(*[part and evaluate(m, part) for part in (node.lower, node.upper, node.step)])
+    start, stop, step = (p and evaluate(m, p) for p in (node.lower, node.upper, node.step))
+    if (
+        node.lower
+        and type(node.upper) is ast.BinOp
+        and type(start) is not int
+        and not m.frame.is_library
+    ):
+        # In x[i : i + n] the length is known, whatever i is.
+        terms: dict[str, Value] = {}
+        low, high = (_symbolic(m, end, terms) for end in (node.lower, node.upper))
+        if low is not None and high is not None:
+            lost = {s for s in dims.symbols(low) if dims.lower_bound(s) in (None, 0)}
+            if lost and lost.isdisjoint(dims.symbols(high - low)):
+                start = dims.unknown_int()
+                stop = start + (high - low)
+    return slice(start, stop, step)
+
+
+def _symbolic(m: Machine, node: ast.expr, terms: dict[str, Value]) -> Value:
+    """A sum or a product as a size, with one symbol for each distinct operand that is not one."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult):
+        a, b = _symbolic(m, node.left, terms), _symbolic(m, node.right, terms)
+        return None if a is None or b is None else operators.APPLY[type(node.op)](a, b)
+    if any(isinstance(part, ast.Call) for part in ast.walk(node)):
+        return None
+    value = evaluate(m, node)
+    value = value.as_size() if isinstance(value, Unknown) and value is not UNKNOWN else value
+    return (
+        value
+        if type(value) in (int, Sym)
+        else terms.setdefault(ast.unparse(node), dims.unknown_int())
+    )
 
 
 @_evaluates(ast.BinOp)
@@ -204,10 +248,24 @@ def _call(m: Machine, node: ast.Call) -> Value:
         value = evaluate(m, keyword.value)
         kwargs |= {keyword.arg: value} if keyword.arg else container_methods.entries_of(m, value)
     m.frame.node = node
+    if args and not m.frame.is_library:
+        _note_layer_call(m, node, function, receiver, args[0])
     result = calls.call(m, function, args, kwargs)
     if m.findings.wants_unknown and not calls.is_written_in(function, m.subject):
         _watched(m, node, result, receiver, *args, *kwargs.values())
     return result
+
+
+def _note_layer_call(m: Machine, node: ast.Call, callee: Value, owner: Value, first: Value) -> None:
+    """Count a call if it is of a layer, or of a layer's attribute that is not known."""
+    is_layer = type(callee) is Instance and callee.cls.protocol is not None
+    if is_layer or (isinstance(callee, Unknown) and is_module(owner)):
+        model = next((frame.layer for frame in m.stack if frame.layer is not None), None)
+        model = model or (callee if is_layer else owner)
+        if model.cls.is_holder and is_module(held := model.attrs.get("_module")):
+            model = held
+        site = Site(m.frame.scope.module.source.path, node)
+        m.findings.calls.reached(site, model.cls.name, first, is_layer)
 
 
 def _watched(m: Machine, node: ast.expr, result: Value, *operands: Value) -> Value:

@@ -27,7 +27,7 @@ from modkit.shapes.domain.objects import (
 )
 from modkit.shapes.domain.sources import Source
 from modkit.shapes.domain.values import UNKNOWN, External, Native, Value
-from modkit.shapes.eval import attributes, classes, type_tests
+from modkit.shapes.eval import attributes, classes, type_tests, unknown_values
 from modkit.shapes.eval.native import BUILTINS, CLASSES, Builtin, method
 from modkit.shapes.state.display import display
 from modkit.shapes.state.escape import escape, forget
@@ -93,15 +93,21 @@ def call_external(m: Machine, name: str, args: list[Value], kwargs: dict[Any, Va
     if rule is None and not name.startswith(dialect.read_only + dialect.tools):
         return escape(m, *given)
     if rule is None:
-        result: Value = External(f"{name}()") if name.startswith(dialect.tools) else UNKNOWN
+        is_tool = name.startswith(dialect.tools)
+        result: Value = unknown_values.read_only(m, name.rpartition(".")[2]) if is_tool else UNKNOWN
     elif name.rpartition(".")[2] in _JOINING and args and _has_many(args[0]):
         result = _join_many(m, rule, args, kwargs)
     else:
         result = call_native(m, rule, args, kwargs)
     if rule is None or result is UNKNOWN or name.startswith(dialect.callers):
         # A function that was handed over may be called any number of times.
-        forget(m, *(value for value in given if type(value) in (Function, Partial)))
+        forget(m, *filter(is_function, given))
     return result
+
+
+def is_function(value: Value) -> bool:
+    """Whether a value is the program's own function or method."""
+    return type(value) in (Function, Partial)
 
 
 def _has_many(value: Value) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import os
 from typing import TYPE_CHECKING
 
 from modkit.shapes.domain.dialect import dialect_of
@@ -51,6 +52,8 @@ def global_or_builtin(m: Machine, module: Namespace, name: str) -> Value:
     """A variable that no scope has yet."""
     if name == "__name__":
         return "__main__" if module is m.subject else module.name
+    if name == "__file__":
+        return os.path.abspath(module.source.path)
     value = _global(m, module, name)
     if value is not ABSENT:
         return value

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 from functools import partial
 
-from modkit.shapes.domain.arrays import Array, Variadic, unknown_array, variadic_at
+from modkit.shapes.domain.arrays import Array, Variadic, variadic_at
+from modkit.shapes.domain.dialect import dialect_of
 from modkit.shapes.domain.dims import Sym
 from modkit.shapes.domain.dtypes import DType
+from modkit.shapes.domain.libraries import JAX
 from modkit.shapes.domain.objects import ABSENT, Box, Function, has_run, is_entry
-from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Value
+from modkit.shapes.domain.values import External, Scalar, Unknown, Value
 from modkit.shapes.eval import calls
 from modkit.shapes.eval.comparisons import RankNeeded
 from modkit.shapes.state.machine import Machine
@@ -18,6 +21,10 @@ _HIGHEST_RANK, _MOST_SPLITS = 5, 2
 
 def call(m: Machine, function: Function, args: list[Value], kwargs: calls.Keywords) -> Value:
     """Call a function in a library's source."""
+    if watcher := dialect_of(function.module.name).watchers.get(function.name):
+        names = (arg.arg for arg in function.node.args.args)
+        if message := watcher(dict(zip(names, args, strict=False)) | kwargs):
+            m.findings.suspect(m.chain(), message)
     if not m.frame.is_library or (args and is_entry(function, args[0])):
         args = _with_arrays(function, args)
         if any(map(_has_open_rank, args)):
@@ -52,17 +59,27 @@ def _frozen(value: Value) -> Value:
     if isinstance(value, Box):
         return kind, _frozen(value.array)
     if kind is Array:
-        return kind, value, value.deliberate, value.heads
+        return kind, value, value.deliberate, value.heads, value.meaning
     return (kind, value) if kind in (bool, float) else ABSENT
 
 
 def _with_arrays(function: Function, args: list[Value]) -> list[Value]:
     """The arguments, where an unknown one that must be an array is taken to be one."""
-    if not any(arg is UNKNOWN for arg in args) or has_run(args):
+    if not any(isinstance(arg, Unknown) for arg in args) or has_run(args):
         return args
-    declared = [getattr(arg.annotation, "id", "") for arg in function.node.args.args]
+    declared = [_first_option(arg.annotation) for arg in function.node.args.args]
     is_array = {i for i, name in enumerate(declared) if name in ("Array", "Operand")}
-    return [unknown_array() if a is UNKNOWN and i in is_array else a for i, a in enumerate(args)]
+    return [
+        JAX.adopt(a.as_array()) if isinstance(a, Unknown) and i in is_array else a
+        for i, a in enumerate(args)
+    ]
+
+
+def _first_option(annotation: ast.expr | None) -> str:
+    """The name in an annotation, or the first name in ``Operand | Sparse``."""
+    if isinstance(annotation, ast.BinOp) and not isinstance(annotation.right, ast.Constant):
+        return _first_option(annotation.left)
+    return annotation.id if isinstance(annotation, ast.Name) else ""
 
 
 def _has_open_rank(value: Value) -> bool:

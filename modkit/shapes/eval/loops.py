@@ -6,13 +6,14 @@ import ast
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.objects import RUNS, Instance, Many, Marker, Maybe, Scope
 from modkit.shapes.domain.values import Value
 from modkit.shapes.eval import expressions, sequences, statements
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.heap import WHOLE
-from modkit.shapes.state.joins import Joiner, alike, element_of
+from modkit.shapes.state.joins import Joiner, element_of
 from modkit.shapes.state.machine import BREAK, CONTINUE, GONE, Landing, Loop, Machine
 
 COMPREHENSION = "<comprehension>"
@@ -73,7 +74,7 @@ def _makes_progress(m: Machine, mark: int) -> bool:
             last = list(target.values() if isinstance(target, dict) else target)[-1:]
             if any(type(x) in (int, tuple) or (type(x) is Array and x.shape) for x in last):
                 return True
-        elif type(old) is Array and not alike(old, target.get(key)):
+        elif type(old) is Array and repr(old) != repr(target.get(key)):
             return True
     return False
 
@@ -104,7 +105,7 @@ def _allowance(m: Machine, for_layers: bool) -> int:
 
 def _loop(m: Machine, iterate: Callable[[Loop], Marker | None], orelse: Body) -> Marker | None:
     frame = m.frame
-    loop = Loop(len(m.heap.trail), frame.doubt)
+    loop = Loop(len(m.heap.trail), frame.doubt, frame.routine)
 
     def run() -> Marker | None:
         frame.loops.append(loop)
@@ -142,8 +143,11 @@ def _arrive(m: Machine, landing: Landing, run: Body) -> Marker | None:
 
 
 def _fixed_point(m: Machine, loop: Loop, body: Body, optional: bool) -> None:
+    since, deferred = dims.now(), len(m.deferred)
     for number in range(_MOST_ROUNDS):
         joiner = Joiner()
+        joiner.since = since
+        del m.deferred[deferred:]  # An early round may fail where its counter would keep it out.
         _perhaps(m, partial(_round, m, loop, body), optional or number > 0, joiner)
         if not joiner.changed:
             return
@@ -153,20 +157,22 @@ def _perhaps(
     m: Machine, run: Callable[[], Value], optional: bool, joiner: Joiner | None = None
 ) -> None:
     """Run something that may not run at all. Unless it is ``optional``, it is meant to."""
-    frame, failures = m.frame, []
+    failures: list[Failure] = []
+    assumed: dict[Value, Value] = {}
 
     def attempt() -> Value:
-        frame.summarising += 1
         try:
-            with m.meant(not optional):
-                return run()
+            with m.summary(), m.meant(not optional), m.routinely(optional):
+                result = run()
         except Failure as failure:
             failures.append(failure)
             raise
-        finally:
-            frame.summarising -= 1
+        assumed.update({} if optional else m.facts.assumptions())
+        return result
 
     m.fork([lambda: None, attempt], joiner)
+    for pair, otherwise in assumed.items():
+        m.heap.set(m.facts.store, ("assumed", pair), otherwise)
     if failures and failures[0].reportable and not optional:
         raise failures[0]
 

@@ -15,6 +15,7 @@ from modkit.shapes.domain.objects import (
     ABSENT,
     PLAIN_NUMBERS,
     SIZES,
+    Box,
     Class,
     Either,
     Error,
@@ -27,12 +28,20 @@ from modkit.shapes.domain.objects import (
     has_run,
     unboxed,
 )
-from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Value
-from modkit.shapes.eval import attributes, classes, container_methods, external, sequences
+from modkit.shapes.domain.values import UNKNOWN, Custom, External, Scalar, Unknown, Value
+from modkit.shapes.eval import (
+    attributes,
+    classes,
+    container_methods,
+    external,
+    sequences,
+    unknown_values,
+)
 from modkit.shapes.rules import dispatch
 from modkit.shapes.state.display import is_literal
 from modkit.shapes.state.facts import role_of
 from modkit.shapes.state.joins import is_vague
+from modkit.shapes.state.unknowns import NamedUnknown
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -54,7 +63,7 @@ BINARY: dict[type, tuple[str, str]] = {
 }
 """Each operator's sign, and the name of its special method."""
 
-_APPLY: dict[type, Callable[[Any, Any], Any]] = {
+APPLY: dict[type, Callable[[Any, Any], Any]] = {
     kind: getattr(operator, f"__{name}__") for kind, (_, name) in BINARY.items()
 }
 _UNARY: dict[type, tuple[str, str]] = {
@@ -63,7 +72,7 @@ _UNARY: dict[type, tuple[str, str]] = {
     ast.Invert: ("~", "invert"),
 }
 _NUMBERS = frozenset({int, bool, float, complex})
-_POLYNOMIAL = frozenset({ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod})
+POLYNOMIAL = frozenset({ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod})
 _TYPES = frozenset({Class, External, Generic, type(None)})
 _LARGEST = 2**128
 
@@ -79,11 +88,21 @@ def binary(m: Machine, op: type, a: Value, b: Value) -> Value:
     if right is Either:
         return m.each_option(b, lambda option: binary(m, op, a, option))
     sign, name = BINARY[op]
+    if isinstance(a, Custom) and not isinstance(a, Unknown | Box):
+        return m.call(a.attribute(m, f"__{name}__"), b)
     if left is Instance or right is Instance:
         return _overloaded(m, name, a, b)
     if left is Array or right is Array:
         return external.run(m, rules.binary, sign, a, b)
+    if (
+        NamedUnknown in (left, right)
+        and op is not ast.BitOr
+        and not (isinstance(a, tuple | list | str) or isinstance(b, tuple | list | str))
+    ):
+        return unknown_values.binary(m, op, a, b)
     if left in SIZES and right in SIZES:
+        if op in (ast.Add, ast.Sub) and not m.frame.is_library:
+            return APPLY[op](a + 0, b + 0)  # Even a lost size is a known distance from itself.
         # What a layer computes from axes that nobody has named could settle nothing later.
         unnamed = m.frame.is_library and "?" in (_bare_name(a), _bare_name(b))
         return dims.unknown_int() if unnamed and op is not ast.Div else _sizes(op, a, b)
@@ -101,7 +120,7 @@ def _numbers(m: Machine, op: type, a: Any, b: Any) -> Value:
     if op in (ast.Pow, ast.LShift) and type(b) is int and type(a) is int and b > 128:
         return dims.unknown_int()
     try:
-        result = _APPLY[op](a, b)
+        result = APPLY[op](a, b)
     except ZeroDivisionError:
         raise m.failure(Error(ZeroDivisionError), reportable=False) from None
     except (ArithmeticError, TypeError, ValueError):
@@ -118,8 +137,8 @@ def _sizes(op: type, a: Value, b: Value) -> Value:
         return Scalar(float)
     if is_vague(a) or is_vague(b):
         return dims.unknown_int() if op is not ast.Pow or type(b) is int else UNKNOWN
-    if op in _POLYNOMIAL:
-        return _APPLY[op](a + 0, b + 0)
+    if op in POLYNOMIAL:
+        return APPLY[op](a + 0, b + 0)
     if op is ast.Pow and type(b) is int:
         return Scalar(float) if b < 0 else dims.product([a] * b) if b < 8 else dims.unknown_int()
     return dims.unknown_int()
@@ -145,14 +164,18 @@ def _collections(m: Machine, op: type, a: Value, b: Value) -> Value:
     if isinstance(a, str | Text):
         if not (is_literal(a) and is_literal(b)) or (op is ast.Mult and _too_long(a, b)):
             return Text()
-        return container_methods.compute(_APPLY[op], a, b)
+        return container_methods.compute(APPLY[op], a, b)
     if op is ast.BitOr and type(a) is dict:
         pairs = [
             *container_methods.pairs_of(m, a),
             *container_methods.pairs_of(m, container_methods.entries_of(m, b)),
         ]
         return container_methods.new_dict(m, pairs)
-    if op is ast.Mult and isinstance(a, tuple | list) and _number_kind(b):
+    if (
+        op is ast.Mult
+        and isinstance(a, tuple | list)
+        and (_number_kind(b) or (type(b) is NamedUnknown and b.is_config))
+    ):
         return _like(m, a, _repeated(a, b))
     if op is ast.Add and isinstance(a, tuple | list) and isinstance(b, tuple | list):
         return _like(m, a, [*a, *b])

@@ -26,12 +26,13 @@ from modkit.shapes.domain.objects import (
     Text,
     has_run,
 )
-from modkit.shapes.domain.values import UNKNOWN, External, Value
-from modkit.shapes.eval import attributes, external
+from modkit.shapes.domain.values import UNKNOWN, Custom, External, Unknown, Value
+from modkit.shapes.eval import attributes, external, loops, unknown_values
 from modkit.shapes.rules.op import describe, least_rank
 from modkit.shapes.state.display import display
 from modkit.shapes.state.escape import forget
 from modkit.shapes.state.joins import element_of, join_all
+from modkit.shapes.state.unknowns import NamedUnknown
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -69,10 +70,21 @@ def items_of(m: Machine, value: Value) -> list[Value]:
             method = attributes.special(m, value, "__iter__")
             if method is not ABSENT:
                 result = m.call(method)
-                return [Many(UNKNOWN)] if result is value else items_of(m, result)
+                return _stepped(m, value, "__next__") if result is value else items_of(m, result)
+            return _stepped(m, value, "__getitem__", dims.unknown_size())
         case _ if type(value) in PLAIN_NUMBERS:
             m.fail(f"cannot iterate over the number {value}")
     return [Many(UNKNOWN)]
+
+
+def _stepped(m: Machine, source: Instance, name: str, *args: Value) -> list[Value]:
+    """The items of an object that gives one for each call of a special method."""
+    method, seen = attributes.special(m, source, name), list[Value]()
+    if method is ABSENT:
+        return [Many(UNKNOWN)]
+    # It is called until its state settles, since each call may change the object.
+    loops.for_each(m, [Many(None)], lambda _: seen.append(m.call(method, *args)))
+    return [Many(any_item(seen))]
 
 
 def _rows(m: Machine, array: Array) -> list[Value]:
@@ -107,6 +119,8 @@ def length(m: Machine, value: Value) -> Value:
             return m.each_option(value, lambda option: length(m, option))
         case Instance() if (method := attributes.special(m, value, "__len__")) is not ABSENT:
             return m.call(method)
+        case Unknown():
+            return unknown_values.length(m, value)
     return dims.unknown_size()
 
 
@@ -118,6 +132,8 @@ def _count(m: Machine, item: Value) -> Dim:
 
 def unpack(m: Machine, value: Value, names: list[str], star: int | None) -> list[Value]:
     """The values for the targets of an assignment, of which the one at ``star`` takes a list."""
+    if type(value) is NamedUnknown and star is None:
+        return [value.field(position) for position in range(len(names))]
     items = items_of(m, value)
     wanted = len(names) - (star is not None)
     fixed = sum(type(item) not in RUNS for item in items)
@@ -241,7 +257,16 @@ def lookup(entries: dict[Value, Value], key: Value) -> tuple[Value, bool]:
         return (join_all(entries.values()), False) if entries else (ABSENT, True)
     if key in entries:
         return entries[key], True
+    if type(entries.get(OPEN)) is unknown_values.AnyItem:
+        return unknown_values.under(entries[OPEN], key), False
     return (element_of(Many(entries[OPEN])), False) if OPEN in entries else (ABSENT, True)
+
+
+def overridden(key: Value, old: Value, new: Value) -> Value:
+    """A dict's entry, after ``new`` was stored under an unknown key that may be this one."""
+    if type(new) is unknown_values.AnyItem and key is not OPEN:
+        return unknown_values.under(new, key)
+    return join_all((old, new))
 
 
 def store(m: Machine, container: Value, key: Value, value: Value) -> None:
@@ -249,11 +274,13 @@ def store(m: Machine, container: Value, key: Value, value: Value) -> None:
     match container:
         case dict():
             m.heap.edit(container)
+            if id(container) in m.views:
+                attributes.put_directly(m, m.views[id(container)][1], key, value)
             if is_key(key):
                 container[key] = value
                 return
             for old in container:
-                container[old] = join_all((container[old], value))
+                container[old] = overridden(old, container[old], value)
             container.setdefault(OPEN, value)
         case list():
             m.heap.edit(container)
@@ -267,6 +294,8 @@ def store(m: Machine, container: Value, key: Value, value: Value) -> None:
         case Array():
             if container.library.like_numpy:
                 external.run(m, rules.assign, container, key, value)
+        case Custom() if container is not UNKNOWN:
+            container.store(m, key, value)
         case _:
             forget(m, container, value)
 

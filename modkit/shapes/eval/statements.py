@@ -26,6 +26,7 @@ from modkit.shapes.eval import (
 from modkit.shapes.state.escape import forget, written_by
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.machine import BREAK, CONTINUE, RETURN, Machine
+from modkit.shapes.state.unknowns import named
 
 _Executor = TypeVar("_Executor", bound=Callable[..., Marker | None])
 _EXECUTORS: dict[type, Callable[[Machine, Any], Marker | None]] = {
@@ -48,6 +49,8 @@ def run_block(m: Machine, body: Sequence[ast.stmt]) -> Marker | None:
             ending = _EXECUTORS.get(type(statement), give_up)(m, statement)
         except Failure as failure:
             if not (failure.reportable and m.frame.can_report()):
+                if failure.reportable and m.frame.loops and m.is_routine():
+                    m.deferred.append(failure)
                 raise
             m.findings.failed(failure)
             failure.reportable = False
@@ -86,8 +89,11 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
         expressions.note_shape(m, target, value)
     match target:
         case ast.Name():
-            bind(m, m.frame.scope, target.id, value)
+            kept = value if m.frame.is_library else named(m, target.id, value)
+            bind(m, m.frame.scope, target.id, kept)
         case ast.Attribute():
+            if not (m.frame.is_library or m.summarising):
+                value = named(m, target.attr, value)
             owner = expressions.evaluate(m, target.value)
             m.frame.node = target
             attributes.put(m, owner, target.attr, value)
@@ -102,6 +108,7 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
             parts = [part.value if isinstance(part, ast.Starred) else part for part in target.elts]
             star = next((i for i, part in enumerate(parts) if part is not target.elts[i]), None)
             names = [getattr(part, "id", "?") for part in parts]
+            value = value if m.frame.is_library else named(m, "?", value)
             m.frame.node = target
             for part, item in zip(parts, sequences.unpack(m, value, names, star), strict=True):
                 assign(m, part, item)
@@ -184,10 +191,20 @@ def _if(m: Machine, node: ast.If) -> Marker | None:
     m.coverage.decided(node, test)
     if isinstance(test, bool):
         return run_block(m, node.body if test else node.orelse)
-    ending: Marker | None = m.branch(
-        test, lambda: run_block(m, node.body), lambda: run_block(m, node.orelse)
-    )
+    with m.routinely(bool(m.frame.loops) and _counts_progress(node.test)):
+        ending: Marker | None = m.branch(
+            test, lambda: run_block(m, node.body), lambda: run_block(m, node.orelse)
+        )
     return ending
+
+
+def _counts_progress(test: ast.expr) -> bool:
+    """Whether a condition in a loop is like ``step % 100 == 0`` or ``loss < best``."""
+    parts = list(ast.walk(test))
+    names = {getattr(part, "attr", getattr(part, "id", "")) for part in parts}
+    return names.isdisjoint({"shape", "ndim", "size", "dim", "len", "isinstance"}) and any(
+        isinstance(part, ast.Mod | ast.Lt | ast.LtE | ast.Gt | ast.GtE) for part in parts
+    )
 
 
 @_executes(ast.For)
@@ -212,7 +229,8 @@ def _while(m: Machine, node: ast.While) -> Marker | None:
 
     def body() -> Marker | None:
         test = expressions.condition(m, node.test)
-        ending: Marker | None = m.branch(test, lambda: run_block(m, node.body), leave)
+        with m.routinely(True):
+            ending: Marker | None = m.branch(test, lambda: run_block(m, node.body), leave)
         return ending
 
     return loops.until_break(m, body)

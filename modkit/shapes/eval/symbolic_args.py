@@ -13,6 +13,7 @@ from modkit.shapes.domain.sources import bound_names, own_nodes
 from modkit.shapes.domain.values import UNKNOWN, Scalar, Value
 from modkit.shapes.eval import classes, contracts, expressions
 from modkit.shapes.state.facts import Origin
+from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.modules import likely_arrays
 
 if TYPE_CHECKING:
@@ -66,7 +67,9 @@ def general_fields(m: Machine, cls: Class, origin: Origin, depth: int = 0) -> di
     for name, field in (classes.fields_of(cls) or {}).items():
         if field.in_init:
             declaration = contracts.declared(m, *field.annotation or (None, cls.scope))
-            values[name] = _general(m, declaration, name, field.default, origin, names, depth)
+            values[name] = m.settings.given(name) if declaration.kind == "int" else ABSENT
+            if type(values[name]) is not int:
+                values[name] = _general(m, declaration, name, field.default, origin, names, depth)
     return values
 
 
@@ -105,7 +108,28 @@ def _general(
             # Any other class may be a subclass that does something else.
             if classes.fields_of(cls) and not cls.is_module and not cls.opaque:
                 return m.call(cls, **general_fields(m, cls, origin, depth + 1))
+            if cls.is_module and cls.scope.module.is_library and origin.role == "parameter":
+                return _general_layer(m, cls, name, origin)
     return UNKNOWN
+
+
+def _general_layer(m: Machine, cls: Class, name: str, origin: Origin) -> Value:
+    """A library's layer that is defined by its sizes alone, such as a ``Linear`` to be wrapped."""
+    build = cls.find("__init__")
+    if type(build) is not Function:
+        return UNKNOWN
+    kinds = {key: declared.kind for key, declared in list(contracts.parameters(m, build))[1:]}
+    required = [key for key in kinds if key not in build.defaults]
+    # An optional size, such as a stride, would change the shapes in a way that no symbol follows.
+    if not required or any((kind == "int") != (key in required) for key, kind in kinds.items()):
+        return UNKNOWN
+    flags = {key: Maybe() for key, kind in kinds.items() if kind == "bool"}
+    try:
+        return m.call(
+            cls, **{key: dims.symbol(f"{name}.{key}", origin) for key in required}, **flags
+        )
+    except Failure:
+        return UNKNOWN
 
 
 def _array(m: Machine, declaration: Declared, names: dict[str, Value]) -> Array:

@@ -10,7 +10,7 @@ from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.dtypes import FLOAT32, INT32
 from modkit.shapes.domain.values import Value
 from modkit.shapes.rules.op import GiveUp, Op, count, integer, promoted, scalar_dtype, sizes
-from modkit.shapes.rules.suspects import derived
+from modkit.shapes.rules.suspects import converted, derived
 from modkit.shapes.rules.table import rule
 
 
@@ -50,7 +50,7 @@ def as_array(
     if nested and op.dtype(dtype, dtypes.BOOL) is dtypes.ANY:
         raise GiveUp  # Objects may be ragged, and a record takes a whole tuple.
     array = op.converted(a)
-    return array.replace(dtype=op.dtype(dtype, array.dtype))
+    return converted(array, op.dtype(dtype, array.dtype))
 
 
 def _define_cast(name: str) -> None:

@@ -10,7 +10,13 @@ from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.dtypes import BOOL, DType, inexact, numeric, real
 from modkit.shapes.domain.values import Value
 from modkit.shapes.rules.op import Op, promoted
-from modkit.shapes.rules.suspects import check_columns, combined
+from modkit.shapes.rules.suspects import (
+    ACROSS_BATCH,
+    LOG_ACROSS_BATCH,
+    check_columns,
+    combined,
+    converted,
+)
 from modkit.shapes.rules.table import Rule, rule
 
 Policy: TypeAlias = Callable[[DType], DType]
@@ -39,7 +45,8 @@ def activated(dtype: DType) -> DType:
 def _unary(kinds: str, policy: Policy) -> Rule:
     def unary(op: Op, x: Value, *options: Value, **named: Value) -> Array:
         array = op.array(x, kinds)
-        return array.replace(dtype=policy(array.dtype))
+        is_log = op.name == "log" and array.meaning == ACROSS_BATCH
+        return array.replace(dtype=policy(array.dtype), meaning=LOG_ACROSS_BATCH * is_log)
 
     return unary
 
@@ -218,7 +225,7 @@ def interpolate(op: Op, x: Value, xp: Value, fp: Value) -> Array:
 
 @rule(jnp="astype", array="astype")
 def as_type(op: Op, x: Value, dtype: Value, **named: Value) -> Array:
-    return op.array(x).replace(dtype=op.dtype(dtype, dtypes.FLOAT32))
+    return converted(op.array(x), op.dtype(dtype, dtypes.FLOAT32))
 
 
 @rule(lax="convert_element_type")

@@ -121,6 +121,8 @@ def slice_length(op: Op, part: slice, size: Dim) -> Dim:
     forward = dims.less(0, step)
     if forward is None:
         return dims.unknown_size()
+    if step == 1 and (span := _window_length(op, part, size)) is not None:
+        return span
     low, high = (0, size) if forward else (-1, size - 1)
     ends: list[Dim] = []
     for end, default in (
@@ -136,6 +138,17 @@ def slice_length(op: Op, part: slice, size: Dim) -> Dim:
         ends.append(at)
     span, step = (ends[1] - ends[0], step) if forward else (ends[0] - ends[1], -step)
     return dims.maximum(dims.ceil_divide(span, step), 0)
+
+
+def _window_length(op: Op, part: slice, size: Dim) -> Dim | None:
+    """The length of ``x[i : i + n]`` for an unknown ``i``: code that works takes a full window."""
+    if not (isinstance(part.start, dims.Sym) and isinstance(part.stop, dims.Sym)):
+        return None
+    span = part.stop - part.start
+    unknown = {s for s in dims.symbols(part.start) if dims.origin_of(s) is None}
+    if not unknown or not unknown.isdisjoint(dims.symbols(span)) or not dims.less(0, span):
+        return None
+    return size if dims.less(size, span) else span
 
 
 @rule(at="get")
@@ -156,7 +169,7 @@ def at_update(op: Op, a: Value, key: Value, values: Value, **named: Value) -> Ar
     if dims.less(0, count(target)):
         op.broadcast_to(update.shape, target)
     unsure = array.dtype.weak or op.name in ("divide", "power")
-    return array.replace(dtype=dtypes.ANY) if unsure else array
+    return array.replace(dtype=dtypes.ANY if unsure else None, meaning="")
 
 
 @rule(jnp="take", array="take")
@@ -176,6 +189,8 @@ def take_along_axis(op: Op, arr: Value, indices: Value, axis: Value = -1, **name
         op.require(picks.rank in (None, rank), "indices of the array's rank")
         array, picks = (x.replace(op.ranked(x, rank)) for x in (array, picks))
     (before, _, after), (front, size, back) = op.axis(array, axis), op.axis(picks, axis)
+    if before:
+        suspects.check_normalised(op, array)
     shape = (*op.broadcast(before, front), size, *op.broadcast(after, back))
     return Array(shape, array.dtype, deliberate=picks.deliberate)
 

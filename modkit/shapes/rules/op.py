@@ -11,7 +11,7 @@ from modkit.shapes.domain.context import Context, Mismatch
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.libraries import JAX, ArrayLibrary
-from modkit.shapes.domain.values import External, Scalar, Value
+from modkit.shapes.domain.values import External, Scalar, Unknown, Value
 
 _SCALARS = {
     bool: dtypes.BOOL,
@@ -114,6 +114,8 @@ class Op:
             value is None or isinstance(value, tuple | list | dict | str)
         ):
             raise Mismatch(f"{self.name} needs an array, got {describe(value)}")
+        elif isinstance(value, Unknown):
+            array = self.library.adopt(value.as_array())
         else:
             array = unknown_array()
         self.operands.append(array)
@@ -167,7 +169,7 @@ class Op:
             isinstance(value, Array) and least_rank(value.shape)
         ):
             self.fail("one integer for a size", describe(value))
-        return dims.unknown_int()
+        return value.as_size() if isinstance(value, Unknown) else dims.unknown_int()
 
     def shape(self, value: Value) -> Shape:
         """An argument that is a shape, or one size."""
@@ -207,6 +209,9 @@ class Op:
         head, rest = shape[:at], shape[at + 1 :]
         if front <= len(head) and back <= len(rest):
             return shape
+        most = getattr(shape[at], "most", None)
+        if len(shape) == 1 and front + back == most:
+            return self.context.name_axes(shape[0], most)
         head, rest = head + _unknowns(front - len(head)), _unknowns(back - len(rest)) + rest
         return (*head[:front], Variadic(), *rest[len(rest) - back :])
 

@@ -9,7 +9,7 @@ from modkit.shapes.domain.values import Value
 from modkit.shapes.rules.elementwise import INEXACT, NUMBER, REAL, Policy, boolean, same
 from modkit.shapes.rules.layout import flattened, inserted
 from modkit.shapes.rules.op import GiveUp, Op, flag, integer
-from modkit.shapes.rules.suspects import derived
+from modkit.shapes.rules.suspects import derived, softmax_meaning
 from modkit.shapes.rules.table import Rule, rule
 
 
@@ -130,7 +130,7 @@ def _along(op: Op, a: Value, axis: Value, kinds: str = "") -> Array:
     if axis is None:
         return flattened(array)
     op.axes(array, axis)
-    return array
+    return array.replace(meaning="")
 
 
 @rule(jnp="cumsum cumprod nancumsum nancumprod", array="cumsum cumprod")
@@ -205,10 +205,12 @@ def top_k(op: Op, operand: Value, k: Value, *, axis: Value = -1) -> Value:
 @rule(nn="softmax log_softmax")
 def softmax(op: Op, x: Value, axis: Value = -1, where: Value = None) -> Array:
     array = op.array(x, NUMBER)
-    if axis is not None:
-        op.axes(array, axis)
+    positions = [] if axis is None else op.axes(array, axis)[1]
+    meaning = softmax_meaning(array.shape, positions, is_log=op.name == "log_softmax")
     mask = () if where is None else op.array(where).shape
-    return array.replace(op.broadcast(array.shape, mask), inexact(array.dtype).strong)
+    return array.replace(
+        op.broadcast(array.shape, mask), inexact(array.dtype).strong, meaning=meaning
+    )
 
 
 @rule(special="softmax log_softmax")

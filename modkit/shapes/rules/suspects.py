@@ -10,6 +10,12 @@ from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.rules.op import Op, tail
 
+# The values of `Array.meaning`.
+PROBABILITIES = "a softmax"
+ACROSS_BATCH = "a softmax over axis 0"
+LOG_ACROSS_BATCH = "a log-softmax over axis 0"
+FLAGS = "booleans as floats"
+
 
 def derived(
     source: Array,
@@ -23,7 +29,36 @@ def derived(
         deliberate = source.deliberate and len(source.shape) == 1
     else:
         deliberate = _is_column(shape) and (source.deliberate or not _is_column(source.shape))
-    return Array(shape, dtype or source.dtype, deliberate=deliberate, heads=heads)
+    # A new dtype means new values, and axis 0 may have moved.
+    meaning = source.meaning if dtype is None and source.meaning in (PROBABILITIES, FLAGS) else ""
+    return Array(shape, dtype or source.dtype, deliberate=deliberate, heads=heads, meaning=meaning)
+
+
+def converted(source: Array, dtype: DType) -> Array:
+    """``source.astype(dtype)``."""
+    is_flags = source.dtype.kind == "b" and dtype.kind == "f"
+    meaning = FLAGS if is_flags else source.meaning if dtype.kind in "f?" else ""
+    return source.replace(dtype=dtype, meaning=meaning)
+
+
+def softmax_meaning(shape: Shape, positions: Sequence[int], is_log: bool) -> str:
+    """What a softmax over these axes gives. Over a square matrix, either axis may be meant."""
+    if list(positions) == [0] and len(shape) == 2 and shape[0] != shape[1] and tail(shape) == shape:
+        return LOG_ACROSS_BATCH if is_log else ACROSS_BATCH
+    return "" if is_log else PROBABILITIES
+
+
+def across_batch(array: Array) -> str:
+    """The complaint about a loss's input that was normalised over the batch, or nothing."""
+    if array.meaning not in (ACROSS_BATCH, LOG_ACROSS_BATCH):
+        return ""
+    return f"is given {array.meaning} of {show(array.shape)}, which is the batch; use the last axis"
+
+
+def check_normalised(op: Op, array: Array) -> None:
+    """Report picking each row's class from log-probabilities that sum over the rows."""
+    if array.meaning == LOG_ACROSS_BATCH:
+        op.context.suspect(f"{op.name} {across_batch(array)}")
 
 
 def combined(operands: Sequence[Array], shape: Shape, dtype: DType) -> Array:

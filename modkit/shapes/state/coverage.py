@@ -8,7 +8,7 @@ from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.dims import Sym
 from modkit.shapes.domain.objects import Either, Function, Instance, Truth
 from modkit.shapes.domain.sources import own_nodes
-from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.domain.values import Unknown, Value
 
 
 class Coverage:
@@ -51,4 +51,4 @@ def _is_definite(value: Value) -> bool:
         return value.rank is not None and all(type(size) is int for size in value.shape[1:])
     if type(value) is tuple:
         return all(map(_is_definite, value))
-    return value is not UNKNOWN and type(value) not in (Sym, Either)
+    return not isinstance(value, Unknown | Sym | Either)

@@ -18,6 +18,7 @@ from modkit.shapes.domain.objects import (
 )
 from modkit.shapes.domain.sources import Writes, writes_of
 from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.state.unknowns import NamedUnknown
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -58,6 +59,8 @@ def forget(m: Machine, *roots: Value) -> None:
                     if type(item) not in (Function, Descriptor) and value.fields is None:
                         pending.append(item)
                         m.heap.set(value.scope, name, UNKNOWN)
+            case NamedUnknown():
+                value.forget()
             case Iterator():
                 pending.append(value.items)
             case Many():

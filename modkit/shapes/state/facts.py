@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from itertools import combinations
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array, Variadic
@@ -13,17 +14,32 @@ from modkit.shapes.domain.values import Value
 from modkit.shapes.state.heap import Heap
 from modkit.shapes.state.joins import is_vague
 
+Role: TypeAlias = Literal[
+    "rank", "axis", "varying", "length", "field", "named", "argument", "setting", "parameter"
+]
+"""What a symbol stands for. When two are found equal, the one that comes first here is replaced.
+
+- ``rank``: the number of some unknown axes.
+- ``axis``: the size of an axis that came to light.
+- ``varying``: an integer in a variable, which may differ in each round of a loop.
+- ``length``: a length that depends on the data, such as that of a batch or of a sentence.
+- ``field``: an integer attribute of an unknown object.
+- ``named``: an axis that an annotation names.
+- ``argument``: a function's integer argument.
+- ``setting``: a number from the command line, the environment or a config file.
+- ``parameter``: a constructor's integer argument.
+"""
+
 
 class Origin(NamedTuple):
     """Where a symbol comes from. One with no origin is a size that was lost."""
 
-    role: Literal["rank", "axis", "named", "argument", "parameter"]
-    """When two are found equal, the one whose role comes first here is replaced."""
+    role: Role
     owner: Class | Variadic | None = None
     """The class of a constructor's parameter, or the axes that a rank counts."""
 
 
-_ROLES = ("rank", "axis", "named", "argument", "parameter")
+_ROLES = get_args(Role)
 RESOLVABLE = frozenset({Sym, Array, tuple, Either, Maybe})
 
 
@@ -34,17 +50,27 @@ def role_of(size: Value) -> str | None:
 
 
 def parameter_pair(a: Dim, b: Dim) -> tuple[Sym, Sym] | None:
-    """The two constructor parameters whose being equal is what ``a == b`` comes to."""
+    """The two constructor parameters, or two settings, that ``a == b`` needs to be equal."""
     difference = a - b
     found = sorted(dims.symbols(difference), key=str)
-    if len(found) != 2 or any(role_of(symbol) != "parameter" for symbol in found):
-        return None
-    first, second = found
-    return (
-        (first, second)
-        if isinstance(dims.divide_exactly(difference, first - second), int)
-        else None
-    )
+    for first, second in combinations(found if len(found) < 7 else (), 2):
+        if role_of(first) == role_of(second) in ("parameter", "setting"):
+            # model.seq_len and data.seq_len are two copies of one number.
+            if role_of(first) == "setting" and len({_last_key(first), _last_key(second)}) == 1:
+                continue
+            factor = dims.divide_exactly(difference, first - second)
+            if factor is not None and (isinstance(factor, int) or len(factor.terms) == 1):
+                return first, second
+    return None
+
+
+def _last_key(setting: Sym) -> str:
+    return str(setting).rpartition(".")[2]
+
+
+def depends_on_data(size: Dim) -> bool:
+    """Whether a size is a length of the data, which a working program cannot need to be 1."""
+    return any(role_of(symbol) == "length" for symbol in dims.symbols(size))
 
 
 class Facts:
@@ -58,9 +84,9 @@ class Facts:
         """How often something has been learnt about sizes."""
         self._ranks: dict[Variadic, Sym] = {}
 
-    def new_axes(self, name: str = "") -> Variadic:
+    def new_axes(self, name: str = "", most: int | None = None) -> Variadic:
         """Axes of an input, about which a path can learn more."""
-        axes = Variadic(name)
+        axes = Variadic(name, most)
         self._ranks[axes] = dims.symbol("rank", Origin("rank", axes), low=0)
         return axes
 
@@ -139,6 +165,10 @@ class Facts:
         else:
             self._learn_size(self.resolve(a), self.resolve(b))
 
+    def assumptions(self) -> dict[tuple[Sym, Sym], Value]:
+        """Each pair of sizes that this path needs to be equal, with its failure if they differ."""
+        return {k[1]: v for k, v in self.store.items() if type(k) is tuple and k[0] == "assumed"}
+
     def since(self, mark: int) -> tuple[Fact, ...]:
         """The equalities learnt since a mark of the heap."""
         keys = [key for target, key, _ in self.heap.trail[mark:] if target is self.store]
@@ -148,6 +178,10 @@ class Facts:
     def new_sizes(self, names: Sequence[str]) -> tuple[Sym, ...]:
         """Sizes for axes of an input that come to light."""
         return tuple(dims.symbol(name, Origin("axis")) for name in names)
+
+    def new_length(self, name: str) -> Sym:
+        """A symbol for a length that depends on the data, such as that of a batch."""
+        return dims.symbol(name, Origin("length"))
 
     def _learn_axes(self, axes: Variadic, sizes: tuple[Value, ...]) -> None:
         sizes = self.resolve(sizes)

@@ -12,11 +12,12 @@ from modkit.shapes.domain.arrays import Array, Variadic, show
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.objects import Class, Either, Instance, Site
 from modkit.shapes.domain.report import Finding, Note, ShapeAt
-from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.domain.values import Unknown, Value
 from modkit.shapes.state.display import quote
-from modkit.shapes.state.facts import Facts, Origin
+from modkit.shapes.state.facts import Facts, Origin, parameter_pair, role_of
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.joins import is_vague
+from modkit.shapes.state.layer_calls import LayerCalls
 
 _MOST_SHOWN = 6
 
@@ -40,6 +41,7 @@ class Findings:
         self.path, self.wants_unknown, self.wants_shapes = path, wants_unknown, wants_shapes
         self._shapes: dict[ast.expr, dict[str, tuple[bool, bool]]] = {}
         self.faults: list[str] = []
+        self.calls = LayerCalls()
         self.related: set[frozenset[Dim]] = set()
         """Pairs of sizes that the code compares or broadcasts, and so knows may differ."""
         self.compared: set[frozenset[Dim]] = set()
@@ -51,7 +53,7 @@ class Findings:
         self._failures: list[_Mistake] = []
         self._assumptions: list[tuple[tuple[Sym, Sym], _Mistake]] = []
         self._constructions: dict[Class, list[dict[str, Dim]]] = {}
-        self._suspects: dict[ast.expr | ast.stmt, str] = {}
+        self._suspects: dict[ast.expr | ast.stmt, _Mistake] = {}
         self._revealed: dict[ast.expr | ast.stmt, list[tuple[bool, str]]] = {}
         self._doubts: dict[ast.expr | ast.stmt, str] = {}
         self._lost: dict[ast.expr, bool] = {}
@@ -96,8 +98,11 @@ class Findings:
 
     def suspect(self, chain: tuple[Site, ...], message: str) -> None:
         """An operation runs, and is almost surely wrong."""
-        if chain and chain[-1].path == self.path:
-            self._suspects.setdefault(chain[-1].node, message)
+        own = [position for position, site in enumerate(chain) if site.path == self.path]
+        if own:
+            self._suspects.setdefault(
+                chain[-1].node, _Mistake(chain[own[-1] :], message, (), 0, None)
+            )
 
     def reveal(self, node: ast.expr | ast.stmt, value: Value) -> None:
         """``reveal_shape`` is given this value."""
@@ -112,7 +117,11 @@ class Findings:
         """An operation gives a result. It loses a shape if it never keeps one that it was given."""
         given = list(_leaves(operands))
         if any(type(value) is Array for value in given) and all(map(_is_known, given)):
-            arrays = [leaf for leaf in _leaves([result]) if leaf is UNKNOWN or type(leaf) is Array]
+            arrays = [
+                leaf
+                for leaf in _leaves([result])
+                if isinstance(leaf, Unknown) or type(leaf) is Array
+            ]
             self._lost[node] = self._lost.get(node, True) and not _is_known(arrays)
 
     def saw(self, node: ast.expr, value: Value) -> None:
@@ -140,7 +149,7 @@ class Findings:
     def collect(self) -> tuple[Finding, ...]:
         """Everything found, in the order of the lines."""
         found = {*self._mistakes()}
-        found |= {_at(node, "shape-suspect", text) for node, text in self._suspects.items()}
+        found |= {self._finding(s, "shape-suspect", s.message, 0) for s in self._suspects.values()}
         found |= {_at(node, "shape", doubt) for node, doubt in self._doubts.items() if doubt}
         for node, seen in self._revealed.items():
             best = [text for known, text in seen if known] or [seen[0][1]]
@@ -148,6 +157,10 @@ class Findings:
             found.add(_at(node, "shape", f"Revealed shape is {text}")._replace(severity="note"))
         for node, lost in self._lost.items():
             if lost and node not in self.unused:
+                found.add(_at(node, "shape-unknown", f"the shape of {quote(node)} is not known"))
+        lines = {finding.line for finding in found}
+        for path, node in self.calls.lost_sources() if self.wants_unknown else ():
+            if path == self.path and node.lineno not in lines:
                 found.add(_at(node, "shape-unknown", f"the shape of {quote(node)} is not known"))
         return tuple(sorted(found))
 
@@ -177,13 +190,17 @@ class Findings:
         """Whether the file constructs the class, and never with these two known to differ."""
         origin = dims.origin_of(a)
         assert isinstance(origin, Origin)
-        assert isinstance(origin.owner, Class)
-        constructions = self._constructions.get(origin.owner, [])
-        return bool(constructions) and not any(
-            str(a) in sizes
-            and str(b) in sizes
-            and dims.equal(sizes[str(a)], sizes[str(b)]) is False
+        constructions = (
+            self._constructions.get(origin.owner, []) if type(origin.owner) is Class else []
+        )
+        pairs = [
+            (sizes[str(a)], sizes[str(b)])
             for sizes in constructions
+            if {str(a), str(b)} <= sizes.keys()
+        ]
+        # Constructing it says nothing of a layer that it was given, unless that layer was known.
+        return bool(pairs if "." in str(a) else constructions) and not any(
+            dims.equal(*pair) is False or _are_two_settings(*pair) for pair in pairs
         )
 
 
@@ -203,7 +220,7 @@ def _leaves(values: Iterable[Value], depth: int = 0) -> Iterable[Value]:
 
 def _is_known(value: Value) -> bool:
     return not any(
-        leaf is UNKNOWN
+        isinstance(leaf, Unknown)
         or type(leaf) is Either
         or (type(leaf) is Variadic and not leaf.name)
         or (type(leaf) is Sym and (is_vague(leaf) or "?" in str(leaf)))
@@ -223,3 +240,7 @@ def _described(value: Value, depth: int = 0) -> str:
 
 def _end(node: ast.expr | ast.stmt) -> tuple[int, int]:
     return node.end_lineno or node.lineno, node.end_col_offset or 0
+
+
+def _are_two_settings(a: Dim, b: Dim) -> bool:
+    return parameter_pair(a, b) is not None and role_of(a) == role_of(b) == "setting"

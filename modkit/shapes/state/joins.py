@@ -27,7 +27,7 @@ from modkit.shapes.domain.objects import (
     Text,
     row,
 )
-from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Value
+from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Unknown, Value
 from modkit.shapes.state.display import display
 
 _MOST_OPTIONS, _DEEPEST = 8, 8
@@ -42,14 +42,17 @@ class Joiner:
 
     def __init__(self) -> None:
         self.changed = False
+        self.since = "~"
+        """Symbols made after this moment belong to one round of a loop, so nothing is given up."""
+        self._sizes: dict[tuple[Dim, Dim], Dim] = {}
         self.born: set[int] | None = None
         """If given, the only mutable objects that no other name can refer to."""
 
     def join(self, a: Value, b: Value, depth: int = 0) -> Value:
         """A value that covers both."""
-        if a is b or a is UNKNOWN:
-            return a
-        if b is UNKNOWN or depth > _DEEPEST:
+        if a is b or isinstance(a, Unknown):
+            return a if a is b else UNKNOWN
+        if isinstance(b, Unknown) or depth > _DEEPEST:
             return self._wider(UNKNOWN)
         if type(a) is Either or type(b) is Either:
             return self._options(a, b, depth)
@@ -151,14 +154,19 @@ class Joiner:
     def _size(self, a: Dim, b: Dim) -> Dim:
         if a == b:
             return a
-        self.changed |= not is_vague(a)
-        return dims.unknown_int()
+        self.changed |= not (is_vague(a) or dims.is_newer(a, self.since))
+        # Sizes that are equal on each path stay equal, as those of a batch's arrays do.
+        return self._sizes.get((a, b)) or self._sizes.setdefault((a, b), dims.unknown_int())
 
     def _array(self, a: Array, b: Array) -> Array:
         dtype = dtypes.either(a.dtype, b.dtype)
         library = libraries.common(a.library, b.library)
         same = a.shape == b.shape and dtype is a.dtype and library is a.library
-        if same and a.heads == b.heads and (a.deliberate or not b.deliberate):
+        if (
+            same
+            and (a.heads, a.meaning) == (b.heads, b.meaning)
+            and (a.deliberate or not b.deliberate)
+        ):
             return a
         self.changed |= dtype is not a.dtype
         return Array(
@@ -200,7 +208,7 @@ def element_of(item: Value) -> Value:
     """Any one of the items that a run stands for; an ordinary item is itself."""
     if type(item) is Variadic:
         return dims.unknown_size()
-    return _renewed(item.element) if type(item) is Many else item
+    return _renewed(item.element, {}) if type(item) is Many else item
 
 
 @lru_cache(maxsize=4096)
@@ -261,17 +269,28 @@ def _parts(value: Value) -> Sequence[Value] | None:
     return None
 
 
-def _renewed(value: Value) -> Value:
+def _renewed(value: Value, fresh: dict[Sym, Dim]) -> Value:
     """Two items of a run share a description, and must not seem to share their unknown sizes."""
     kind = type(value)
     if kind is Sym:
-        return dims.unknown_int() if is_vague(value) else value
+        for symbol in dims.symbols(value):
+            origin = dims.origin_of(symbol)
+            role = getattr(origin, "role", None)
+            if symbol not in fresh and role in (None, "axis", "varying", "length"):
+                low = dims.lower_bound(symbol)
+                fresh[symbol] = dims.symbol(str(symbol), origin, low)
+        return dims.substitute(value, fresh)
     if kind is tuple:
-        return tuple(map(_renewed, value))
+        return tuple(_renewed(item, fresh) for item in value)
+    if kind is dict and any(type(item) is Array for item in value.values()):
+        renewed = {key: _renewed(item, fresh) for key, item in value.items()}
+        return value if renewed == value else renewed
     if kind is Array:
-        return value.replace(_renewed(value.shape))
+        return value.replace(_renewed(value.shape, fresh))
     if kind is Variadic and not value.name:
         return Variadic()
+    if isinstance(value, Unknown):
+        return UNKNOWN
     return Maybe() if kind is Maybe else value
 
 

@@ -27,12 +27,13 @@ from modkit.shapes.domain.objects import (
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.state import trees
 from modkit.shapes.state.coverage import Coverage
-from modkit.shapes.state.facts import Facts, parameter_pair
+from modkit.shapes.state.facts import Facts, depends_on_data, parameter_pair
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.findings import Findings
 from modkit.shapes.state.heap import WHOLE, Heap, State
 from modkit.shapes.state.joins import Joiner, is_vague, join_all
 from modkit.shapes.state.modules import Modules
+from modkit.shapes.state.settings import Settings
 
 RETURN: Final = Marker("return")
 BREAK: Final = Marker("break")
@@ -57,10 +58,13 @@ class Landing:
 
 
 class Loop:
-    """A loop that is running. ``doubt`` is its frame's when it began."""
+    """A loop that is running. ``doubt`` and ``routine`` are its frame's when it began."""
 
-    def __init__(self, mark: int, doubt: int) -> None:
+    def __init__(self, mark: int, doubt: int, routine: int) -> None:
+        self.serious_doubt = doubt - routine
         self.breaks, self.continues, self.doubt = Landing(mark), Landing(mark), doubt
+        self.unsure = False
+        """Whether an item may have been skipped for a reason that the checker cannot see."""
 
 
 class Frame:
@@ -84,6 +88,10 @@ class Frame:
         self.root = False
         self.doubt = 0
         """How many undecided branches are open in this frame."""
+        self.routine = 0
+        """How many of those are taken sooner or later, such as ``if step % 100 == 0``."""
+        self.unsure = False
+        """Whether a path has returned from a branch that is not routine."""
         self.summarising = 0
         """How many loops of unknown length are open in it."""
         self.catching = 0
@@ -109,10 +117,19 @@ class Frame:
 class Machine:
     """The state of one check. It is also the `Context` that rules are given."""
 
-    def __init__(self, modules: Modules, findings: Findings, call: Callable[..., Value]) -> None:
+    def __init__(
+        self, modules: Modules, findings: Findings, settings: Settings, call: Callable[..., Value]
+    ) -> None:
         subject = modules.subject
         self.modules, self.findings, self.subject, self._call = modules, findings, subject, call
+        self.settings = settings
         self.heap = Heap()
+        self.summarising = 0
+        """How many loops of unknown length are open, in all frames."""
+        self.deferred: list[Failure] = []
+        """Failures in some rounds of a loop. A fixed point keeps only those of its last round."""
+        self.views: dict[int, tuple[Value, Instance]] = {}
+        """For each dict that ``vars`` gave, the object that a write to it changes."""
         self.facts = Facts(self.heap, self._on_equal)
         self.frame = Frame(subject.scope, 0)
         self.stack = [self.frame]
@@ -155,6 +172,44 @@ class Machine:
         failure = Failure(self, Error(None, message), reportable)
         failure.operands = operands
         raise failure
+
+    def is_routine(self) -> bool:
+        """Whether some round of a script's loops is sure to get here, with nothing to catch it."""
+        in_loop = False
+        for frame in reversed(self.stack):
+            in_loop = in_loop or bool(frame.loops)
+            if frame.catching or frame.is_library or frame.layer is not None:
+                return False
+            expected = frame.loops[0].serious_doubt if frame.root and frame.loops else 0
+            if any(loop.unsure for loop in frame.loops) or (frame.unsure and not frame.root):
+                return False
+            if frame.doubt - frame.routine > expected and (frame.loops or not frame.root):
+                return False
+            if frame.root:
+                return in_loop
+        return False
+
+    @contextmanager
+    def routinely(self, active: bool) -> Iterator[None]:
+        """Open a fork whose paths are all taken in some round of a loop."""
+        frame = self.frame
+        frame.routine += active
+        try:
+            yield
+        finally:
+            frame.routine -= active
+
+    @contextmanager
+    def summary(self) -> Iterator[None]:
+        """Run code once, in place of any number of rounds."""
+        frame = self.frame
+        frame.summarising += 1
+        self.summarising += 1
+        try:
+            yield
+        finally:
+            frame.summarising -= 1
+            self.summarising -= 1
 
     def push(self, frame: Frame) -> None:
         """Enter a frame."""
@@ -257,9 +312,15 @@ class Machine:
         """Leave the present path waiting where its jump lands."""
         frame = self.frame
         if signal is RETURN:
+            frame.unsure |= frame.doubt > frame.routine
             self.wait(frame.returns, frame.result)
         elif signal is not GONE:
-            self.wait(frame.loops[-1].breaks if signal is BREAK else frame.loops[-1].continues)
+            # Any one of many like items gets past a filter, but a particular item may not.
+            loop = frame.loops[-1]
+            loop.unsure |= (
+                frame.doubt - frame.routine > loop.serious_doubt and not frame.summarising
+            )
+            self.wait(loop.breaks if signal is BREAK else loop.continues)
 
     def wait(self, landing: Landing, value: Value = None) -> None:
         """Add the present path to those that meet at a landing."""
@@ -331,7 +392,9 @@ class Machine:
         equal = self.facts.equal(a, b)
         if equal is True:
             return a
-        fixed = [size for size in (a, b) if self.facts.equal(size, 1) is False]
+        fixed = [
+            size for size in (a, b) if self.facts.equal(size, 1) is False or depends_on_data(size)
+        ]
         if equal is False and len(fixed) == 2:
             raise Mismatch(message)
         if parameter_pair(a, b):
@@ -340,6 +403,12 @@ class Machine:
         if a == 1 or b == 1:
             return a * b
         return min(fixed, key=lambda size: not isinstance(size, int), default=dims.unknown_size())
+
+    def name_axes(self, axes: Value, count: int) -> tuple[Dim, ...]:
+        """Learn that a run of unknown axes has this many, and give their sizes."""
+        sizes = self.facts.new_sizes("?" * count)
+        self.facts.learn(axes, sizes)
+        return sizes
 
     def suspect(self, message: str) -> None:
         """Report an operation that runs, and is almost surely wrong."""

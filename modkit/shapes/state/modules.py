@@ -22,6 +22,8 @@ class Modules:
     def __init__(self, subject: Namespace, provider: SourceProvider) -> None:
         self.subject, self.provider = subject, provider
         self.found: dict[str, Namespace | None] = {subject.name: subject}
+        self.broken: dict[str, tuple[str, Exception]] = {}
+        """The user's modules that cannot be parsed, with their paths and errors."""
         self.native_classes: dict[str, Class] = {}
 
     def read(self, name: str) -> Namespace | None:
@@ -29,11 +31,14 @@ class Modules:
         if name not in self.found:
             dialect = dialect_of(name)
             is_library = f"{name}.".startswith(dialect.source)
+            path = None
             try:
                 find = (dialect.locate or self.provider.find) if is_library else self._user_path
                 path = find(name)
                 source = self.provider.parse(path) if path else None
-            except UNREADABLE:
+            except UNREADABLE as error:
+                if path and _INSTALLED.isdisjoint(path.split(os.sep)):
+                    self.broken[name] = (path, error)
                 source = None
             self.found[name] = Namespace(name, source, is_library) if source else None
         return self.found[name]
@@ -73,14 +78,15 @@ def likely_arrays(module: Namespace) -> ArrayLibrary:
 
 
 def _imported_names(module: Namespace) -> set[str]:
-    names = set()
-    for node in module.source.imports:
-        if isinstance(node, ast.Import):
-            names |= {alias.name for alias in node.names}
-        else:
-            home = absolute(module, node)
-            names |= {home, *(f"{home}.{alias.name}" for alias in node.names if alias.name != "*")}
-    return names
+    return {name for node in module.source.imports for name in modules_in(module, node)}
+
+
+def modules_in(module: Namespace, node: ast.Import | ast.ImportFrom) -> list[str]:
+    """The modules that an import statement may load."""
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    home = absolute(module, node)
+    return [home, *(f"{home}.{alias.name}" for alias in node.names if alias.name != "*")]
 
 
 def absolute(module: Namespace, node: ast.ImportFrom) -> str:

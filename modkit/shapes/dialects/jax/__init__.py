@@ -36,6 +36,5 @@ DIALECT = Dialect(
     constants={f"jax.numpy.{name}": value for name, value in CONSTANTS.items()},
     read_only=("jax.",),
     callers=("jax.tree",),
-    contexts=("jax.",),
     objects=("jax.",),
 )

@@ -8,7 +8,7 @@ from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array, Shape, Variadic, unknown_array
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.dtypes import BOOL, FLOAT32, INT32, KEY, UINT32, DType
-from modkit.shapes.domain.values import UNKNOWN, External, Native, Value
+from modkit.shapes.domain.values import UNKNOWN, External, Native, Unknown, Value
 from modkit.shapes.rules.dispatch import run
 from modkit.shapes.rules.layout import joined
 from modkit.shapes.rules.op import GiveUp, Op, count
@@ -183,6 +183,6 @@ _INITIALIZERS = """
 @rule(nn=" ".join(f"initializers.{name}" for name in _INITIALIZERS.split()))
 def initializer(op: Op, *options: Value, **named: Value) -> Value:
     # A dtype may stand anywhere among the positional options.
-    typed = any(isinstance(option, External | DType) or option is UNKNOWN for option in options)
+    typed = any(isinstance(option, External | DType | Unknown) for option in options)
     default = named.get("dtype", UNKNOWN if typed else None)
     return Native(partial(run, "jax.nn.initializers.zeros", default=default))

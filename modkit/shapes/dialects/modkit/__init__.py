@@ -4,6 +4,7 @@ import os
 
 from modkit import errors
 from modkit.shapes.dialects.modkit import assertions, cells, functions, holder, module, trainer
+from modkit.shapes.dialects.modkit.suspects import WATCHERS
 from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.libraries import JAX
 
@@ -35,9 +36,9 @@ DIALECT = Dialect(
     source=("modkit.nn.", "modkit.kernels."),
     locate=_locate,
     is_guard=_GUARDS.__contains__,
+    watchers=WATCHERS,
     errors=errors,
     read_only=("modkit.",),
-    contexts=("modkit.",),
     objects=("modkit.",),
     generic_types=("modkit.",),
 )

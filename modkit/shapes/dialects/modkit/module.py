@@ -22,7 +22,7 @@ from modkit.shapes.domain.objects import (
     Text,
     is_module,
 )
-from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
 from modkit.shapes.eval import attributes, calls, sequences, type_tests
 from modkit.shapes.eval.native import CLASSES, NativeClass, identity, ignore, opaque
 from modkit.shapes.rules.op import read_dtype
@@ -87,7 +87,11 @@ def _is_exact(module: Instance) -> bool:
     """Whether it is known which children a module has."""
     pending = list(module.attrs.values())
     for value in pending:
-        if value is UNKNOWN or type(value) in RUNS or (type(value) is dict and OPEN in value):
+        if (
+            isinstance(value, Unknown)
+            or type(value) in RUNS
+            or (type(value) is dict and OPEN in value)
+        ):
             return False
         if type(value) is Either and any(type(option) is Instance for option in value.options):
             return False

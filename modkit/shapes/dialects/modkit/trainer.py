@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from modkit.shapes.dialects.modkit import holder as holders
 from modkit.shapes.dialects.modkit import module as modules
-from modkit.shapes.dialects.python import builtins as python
 from modkit.shapes.domain import dtypes
 from modkit.shapes.domain.arrays import Array, show
-from modkit.shapes.domain.objects import Either, Function, Instance, Partial
-from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.domain.objects import Either, Function, Instance, Many, Partial
+from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
 from modkit.shapes.eval import attributes, calls, sequences, symbolic_args
 from modkit.shapes.eval.native import CLASSES, NativeClass, ignore
 from modkit.shapes.state.failures import Failure
+from modkit.shapes.state.unknowns import named
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -70,11 +70,13 @@ def _evaluate(m: Machine, self: Instance, batches: Value) -> Value:
 
 
 def _each_batch(m: Machine, self: Instance, batches: Value) -> None:
-    distinct = {repr(item): item for item in sequences.items_of(m, batches)}
+    items = sequences.items_of(m, batches)
+    distinct = {repr(item.element if type(item) is Many else item): item for item in items}
     for item in list(distinct.values())[:8]:
         batch = sequences.any_item([item])
-        if batch is not UNKNOWN and type(batch) is not Either and not python.is_optional(item):
-            _loss(m, self, *(batch if isinstance(batch, tuple | list) else [batch]))
+        if not isinstance(batch, Unknown | Either):
+            batch = named(m, "batch", tuple(batch) if isinstance(batch, tuple | list) else (batch,))
+            _loss(m, self, *batch)
 
 
 CLASSES["modkit.Trainer"] = NativeClass(

@@ -9,6 +9,7 @@ from functools import partial, reduce
 from typing import TYPE_CHECKING
 
 from modkit.shapes import rules
+from modkit.shapes.dialects.python.files import Path
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array, show
 from modkit.shapes.domain.dims import Sym
@@ -32,7 +33,7 @@ from modkit.shapes.domain.objects import (
     Text,
     has_run,
 )
-from modkit.shapes.domain.values import UNKNOWN, External, Native, Scalar, Value
+from modkit.shapes.domain.values import UNKNOWN, External, Native, Scalar, Unknown, Value
 from modkit.shapes.eval import (
     attributes,
     comparisons,
@@ -42,6 +43,7 @@ from modkit.shapes.eval import (
     operators,
     sequences,
     type_tests,
+    unknown_values,
 )
 from modkit.shapes.eval.native import ignore, implements
 from modkit.shapes.state.display import display, is_literal
@@ -88,7 +90,8 @@ def mapped(m: Machine, items: list[Value], function: Callable[[Value], Value]) -
     for item in items:
         m.spend()
         if type(item) in RUNS:
-            made = m.fork([lambda: ABSENT, partial(function, element_of(item))])
+            with m.summary():
+                made = m.fork([lambda: ABSENT, partial(function, element_of(item))])
             options = (
                 [o for o in made.options if o is not ABSENT] if type(made) is Either else [made]
             )
@@ -119,7 +122,7 @@ def folded(
     return state["value"]
 
 
-@builtin("exec eval globals locals vars", spread=True)
+@builtin("exec eval globals locals", spread=True)
 def _reflect(m: Machine, *args: Value) -> Value:
     scope = m.frame.scope
     forget(m, *args)
@@ -128,6 +131,11 @@ def _reflect(m: Machine, *args: Value) -> Value:
             forget(m, value)
             m.heap.set(scope, name, UNKNOWN)
     return UNKNOWN
+
+
+@builtin("vars")
+def _vars(m: Machine, value: Value = ABSENT, /) -> Value:
+    return _reflect(m) if value is ABSENT else attributes.variables_of(m, value)
 
 
 @builtin("exit quit")
@@ -159,7 +167,7 @@ def _hasattr(m: Machine, owner: Value, name: Value, /) -> Value:
     found = attributes.find(m, owner, name) if type(name) is str else UNKNOWN
     if type(found) is Either:
         return comparisons.for_options(found, lambda option: option is not ABSENT)
-    return Maybe() if found is UNKNOWN or type(found) is External else found is not ABSENT
+    return Maybe() if isinstance(found, Unknown | External) else found is not ABSENT
 
 
 @builtin("callable")
@@ -181,6 +189,8 @@ def _convert(kind: type, m: Machine, value: Value = 0, /) -> Value:
         m.fail(f"{kind.__name__} needs an array of shape (), got {show(value.shape)}", value)
     if kind is float:
         return Scalar(float)
+    if isinstance(value, Unknown):
+        return unknown_values.to_int(value)
     return value if type(value) is Sym else dims.unknown_int()
 
 
@@ -189,6 +199,8 @@ builtin("float")(partial(_convert, float))
 
 
 def _show(as_repr: bool, m: Machine, value: Value = "", /) -> Value:
+    if type(value) is Path and not as_repr:
+        return str(value)
     return display(value, as_repr) if is_literal(value) else Text(display(value, as_repr))
 
 
@@ -273,6 +285,8 @@ def _next(m: Machine, source: Value, default: Value = ABSENT, /) -> Value:
     if type(source) is not Iterator:
         step = attributes.special(m, source, "__next__")
         return UNKNOWN if step is ABSENT or default is not ABSENT else m.call(step)
+    if source.failure is not None and source.before_first:
+        raise source.failure
     items = source.items
     if not items:
         return UNKNOWN if default is ABSENT else default

@@ -24,12 +24,15 @@ from modkit.shapes.domain.objects import (
     Scope,
     has_run,
 )
-from modkit.shapes.domain.values import UNKNOWN, Scalar, Value
+from modkit.shapes.domain.sources import writes_of
+from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Value
 from modkit.shapes.eval import attributes, classes, container_methods, operators, sequences
+from modkit.shapes.eval.exceptions import GeneratorContext
 from modkit.shapes.eval.native import Builtin, identity, implements
+from modkit.shapes.rules.dispatch import Record
 from modkit.shapes.state import trees
 from modkit.shapes.state.display import is_literal
-from modkit.shapes.state.escape import forget
+from modkit.shapes.state.escape import escape, forget
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -45,7 +48,9 @@ implements("abc", "abstractmethod")(identity)
 implements("functools", "total_ordering")(identity)
 implements("beartype", "beartype")(transparent)
 implements("typeguard", "typechecked")(transparent)
-implements("tqdm", "tqdm auto.tqdm")(identity)
+implements("tqdm", "tqdm auto.tqdm notebook.tqdm")(
+    lambda m, iterable=UNKNOWN, *args, **options: iterable
+)
 implements("rich.progress", "track")(identity)
 implements("functools", "wraps")(lambda m, wrapped: Builtin(identity))
 implements("functools", "partial")(lambda m, f, /, *args, **kwargs: Partial(f, *args, **kwargs))
@@ -222,3 +227,59 @@ def _namespace(m: Machine, /, **values: Value) -> Value:
     instance = classes.blank(m, Class("SimpleNamespace", scope, [], set()))
     instance.attrs.update(values)
     return instance
+
+
+@implements("dataclasses", "fields")
+def _fields(m: Machine, value: Value, /) -> Value:
+    cls = value if type(value) is Class else getattr(value, "cls", None)
+    fields = classes.fields_of(cls) if type(cls) is Class else None
+    if fields is None:
+        return UNKNOWN
+    defaults = {name: UNKNOWN if f.default is ABSENT else f.default for name, f in fields.items()}
+    return tuple(Record(name=name, default=default) for name, default in defaults.items())
+
+
+@implements("itertools", "cycle")
+def _cycle(m: Machine, source: Value, /) -> Value:
+    return python.iterator(m, [Many(sequences.any_item(sequences.items_of(m, source)))])
+
+
+@implements("tqdm", "trange auto.trange")
+def _progress_range(m: Machine, *bounds: Value, **options: Value) -> Value:
+    return m.call(External("builtins.range"), *bounds)
+
+
+@implements("random", "shuffle")
+def _shuffle(m: Machine, items: Value, /) -> None:
+    if type(items) is list and not has_run(items):
+        m.heap.edit(items)
+        items[:] = [sequences.any_item(items)] * len(items)
+    elif type(items) is list:
+        m.call(attributes.get(m, items, "sort"))
+
+
+@implements("random", "choice")
+def _choice(m: Machine, items: Value, /) -> Value:
+    return sequences.any_item(sequences.items_of(m, items))
+
+
+@implements("random", "sample choices")
+def _sample(m: Machine, items: Value, k: Value = 1) -> Value:
+    return operators.binary(m, ast.Mult, [_choice(m, items)], k)
+
+
+implements("random", "randint randrange")(lambda m, *bounds: dims.unknown_int())
+implements("random", "random uniform gauss")(lambda m, *bounds: Scalar(float))
+implements("time", "time perf_counter monotonic")(lambda m: Scalar(float))
+
+
+@implements("contextlib", "contextmanager")
+def _context_manager(m: Machine, function: Value, /) -> Value:
+    def enter(m: Machine, /, *args: Value, **kwargs: Value) -> Value:
+        # Running it to its end would undo what it changes for the block, so that is forgotten.
+        if writes_of(function.node).attributes or writes_of(function.node).rebound:
+            return GeneratorContext(function.node, escape(m, function, *args, *kwargs.values()))
+        items = sequences.items_of(m, m.call(function, *args, **kwargs))
+        return GeneratorContext(function.node, sequences.any_item(items))
+
+    return Descriptor("method", Builtin(enter)) if type(function) is Function else UNKNOWN

@@ -1,0 +1,194 @@
+"""The two passes: the module's own code with its real values, then each definition in general."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from modkit.shapes.domain.objects import Class, Descriptor, Function, Instance, Maybe
+from modkit.shapes.domain.sources import bound_names
+from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.eval import attributes, calls, classes, statements, symbolic_args
+from modkit.shapes.state.escape import forget, written_by
+from modkit.shapes.state.facts import Origin
+from modkit.shapes.state.failures import Failure
+from modkit.shapes.state.machine import Frame, Machine, OutOfFuel
+from modkit.shapes.state.submodules import named_modules
+
+_CONCRETE_FUEL, _SYMBOLIC_FUEL = 1_000_000, 100_000
+_FILE_FUEL, _LEAST_FUEL = 2_000_000, 3_000
+"""Once a file has used up its share, each further entry point gets only a little."""
+
+_CONSTRUCTORS = ("__init__", "__post_init__")
+
+
+class Passes:
+    """Runs a module's top level with its real values, and then each definition with symbols."""
+
+    def __init__(self, m: Machine) -> None:
+        self.m, self.left = m, _FILE_FUEL
+        self.subclasses: dict[Class, list[Class]] = {}
+
+    def run(self, definitions_too: bool) -> None:
+        """Check the module. Without ``definitions_too``, only what its top level runs."""
+        m = self.m
+        frame = Frame(m.subject.scope, 0)
+        frame.root = True
+        m.push(frame)
+        for statement in m.subject.source.tree.body:
+            if not self._attempt(partial(statements.run_block, m, [statement]), _CONCRETE_FUEL):
+                self._attempt(partial(statements.give_up, m, statement), _LEAST_FUEL)
+        m.pop()
+        self._note_assumptions()
+        if not definitions_too:
+            return
+        self._forget_changing_globals()
+        definitions = list(dict.fromkeys(m.definitions))
+        functions = [each for each in definitions if isinstance(each, Function) and not each.owner]
+        for function in functions:
+            if not function.node.args.args and not m.coverage.has_run(function):
+                self._trial(partial(self._check_function, function, []), _CONCRETE_FUEL)
+        m.coverage.is_open = False
+        # Decided now, because the symbolic pass constructs classes too.
+        unproven = {cls: self._unproven(cls) for cls in definitions if isinstance(cls, Class)}
+        for cls in unproven:
+            for ancestor in cls.mro[1:]:
+                self.subclasses.setdefault(ancestor, []).append(cls)
+        for function in functions:
+            if function.node.args.args and not m.coverage.is_complete(function):
+                self._trial(partial(self._check_function, function, []), _SYMBOLIC_FUEL)
+        for cls, members in unproven.items():
+            if members:
+                self._trial(partial(self._check_class, cls, members), _SYMBOLIC_FUEL)
+
+    def _attempt(self, run: Callable[[], object], fuel: int) -> bool:
+        """Run with a limit, and say whether it got to the end."""
+        m = self.m
+        outer, given = m.fuel, max(min(fuel, self.left), _LEAST_FUEL)
+        m.fuel, m.recursions = given, 0
+        try:
+            run()
+        except (Failure, OutOfFuel):
+            return False
+        except Exception as fault:  # A fault of the checker must not stop mypy.
+            m.findings.fault(fault)
+            return False
+        finally:
+            self.left -= given - m.fuel
+            m.fuel = outer
+            for failure in m.deferred:
+                if failure.reportable:
+                    m.findings.failed(failure)
+            m.deferred.clear()
+        return True
+
+    def _trial(self, run: Callable[[], object], fuel: int) -> None:
+        """Run an entry point, and leave no trace of it but its findings."""
+        mark = self.m.heap.branch()
+        self.m.findings.makers.clear()
+        self._attempt(run, fuel)
+        self.m.heap.rewind(mark)
+
+    def _forget_changing_globals(self) -> None:
+        """A function may be called at any time, so it cannot count on a global that changes."""
+        m, source = self.m, self.m.subject.source
+        counts = Counter(name for node in source.tree.body for name in _assigned(node))
+        writes = source.writes
+        rebound = writes.rebound | {name for name, count in counts.items() if count > 1}
+        forget(m, *written_by(m, writes._replace(rebound=rebound), m.subject.scope))
+
+    def _check_function(self, function: Function, given: list[Value]) -> None:
+        m = self.m
+        arguments = symbolic_args.general_arguments(m, function, given)
+        calls.call(m, function, [*given, *arguments.args], arguments.kwargs)
+        self._note_assumptions()
+
+    def _note_assumptions(self) -> None:
+        for pair, otherwise in self.m.facts.assumptions().items():
+            self.m.findings.assumed(pair, otherwise)
+
+    def _unproven(self, cls: Class) -> dict[str, Value]:
+        """The members of a class that the concrete pass has left something to find in."""
+        m = self.m
+        members: dict[str, Value] = {}
+        for owner in reversed([cls] if cls.opaque else cls.mro):
+            members |= owner.scope
+        instances = m.findings.instances(cls)
+        return {
+            name: member
+            for name, member in members.items()
+            if type(function := _function_of(member)) is Function
+            and function.module is m.subject
+            and not (instances and m.coverage.is_complete(function, instances))
+        }
+
+    def _check_class(self, cls: Class, members: dict[str, Value]) -> None:
+        plain = not cls.opaque and cls.outside.isdisjoint({"typing.NamedTuple", "enum.Enum"})
+        instance = self._specimen(cls) if plain and not cls.is_holder else UNKNOWN
+        for name, member in members.items():
+            if name not in _CONSTRUCTORS or instance is UNKNOWN:
+                kind = member.kind if type(member) is Descriptor else "method"
+                given = {"staticmethod": [], "classmethod": [UNKNOWN]}.get(kind, [instance])
+                check = partial(self._check_function, _function_of(member), given)
+                self._trial(check, _SYMBOLIC_FUEL)
+
+    def _specimen(self, cls: Class) -> Value:
+        """An instance that stands for any of its class, at any time after its construction."""
+        m = self.m
+        instance = m.specimen = classes.blank(m, cls)
+        for other in self.subclasses.get(cls, ()):
+            instance.attrs.update(
+                {name: UNKNOWN for name in other.scope if _is_overridable(cls, name)}
+            )
+        initialise = cls.find("__init__")
+        if type(initialise) is Function:
+            given = symbolic_args.general_arguments(
+                m, initialise, [instance], initialise.owner or cls
+            )
+        else:
+            owner = next((each for each in cls.mro if each.fields is not None), cls)
+            given = symbolic_args.Arguments(
+                [], symbolic_args.general_fields(m, cls, Origin("parameter", owner))
+            )
+        if type(initialise) is Function and initialise.module.is_library:
+            return UNKNOWN
+        bound = attributes.get(m, instance, "__init__")
+        if not self._attempt(partial(calls.call, m, bound, *given), _SYMBOLIC_FUEL):
+            return UNKNOWN
+        self._note_assumptions()
+        self._age(instance)
+        return instance
+
+    def _age(self, instance: Instance) -> None:
+        """Forget the attributes that code other than a constructor may have changed since."""
+        m = self.m
+        parts = [module for _, module in named_modules(instance)]
+        parts += [v for part in parts for v in part.attrs.values() if type(v) is Instance]
+        for part in dict.fromkeys(parts):
+            protocol = part.cls.protocol
+            if protocol and protocol.mode_flag:
+                m.heap.set(part.attrs, protocol.mode_flag, Maybe())
+            sources = {m.subject, *(c.scope.module for c in part.cls.mro)}
+            changing = set().union(*(s.source.set_later for s in sources if not s.is_library))
+            for name in sorted(changing):
+                if name in part.attrs or name in part.cls.scope:
+                    forget(m, part.attrs.get(name))
+                    m.heap.set(part.attrs, name, UNKNOWN)
+
+
+def _function_of(member: Value) -> Value:
+    return member.function if type(member) is Descriptor else member
+
+
+def _assigned(statement: ast.stmt) -> set[str]:
+    is_data = not isinstance(
+        statement, ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom
+    )
+    return bound_names(statement) if is_data else set()
+
+
+def _is_overridable(cls: Class, name: str) -> bool:
+    """Whether this is a class attribute or a helper, for which the class may have a placeholder."""
+    return not name.startswith("__") and not (cls.protocol and name == cls.protocol.entry)

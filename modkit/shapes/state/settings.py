@@ -1,0 +1,40 @@
+"""What a check has read from outside the program: options, config files and ``--sizes``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from modkit.shapes.domain.objects import ABSENT
+from modkit.shapes.domain.report import Note
+from modkit.shapes.domain.values import Value
+
+
+class Settings:
+    """With ``use_values``, defaults and config files give values. Without, all are symbols."""
+
+    def __init__(self, sizes: dict[str, Any], sizes_path: str, use_values: bool) -> None:
+        self.sizes, self.sizes_path, self.use_values = sizes, sizes_path, use_values
+        self.files: dict[str, None] = {}
+        self.problems: dict[str, Note] = {}
+        """Why a config file could not be used, by its path."""
+        self.sources: dict[str, Note] = {}
+        """Where values were taken from, as notes for the findings."""
+        self.has_switches = False
+        """Whether a default may have turned off some of the program."""
+        self.has_none = False
+        """Whether an option was left as None, although its user may always give it."""
+        self.roots: dict[str, Value] = {}
+        """Values that must be the same each time they are read, by their source."""
+
+    def used(self, source: str, path: str, line: int, text: str) -> None:
+        """Record that values were taken from somewhere."""
+        self.sources.setdefault(source, Note(path, line, text))
+
+    def given(self, key: str) -> Value:
+        """The value in ``--sizes`` for a dotted key or for an ending of it, or ``ABSENT``."""
+        while self.sizes and key:
+            if key in self.sizes:
+                self.used("sizes", self.sizes_path, 1, "sizes are taken from this file")
+                return self.sizes[key]
+            key = key.partition(".")[2]
+        return ABSENT
