@@ -5,15 +5,19 @@ from __future__ import annotations
 from modkit.shapes.dialects.jax import CONSTANTS
 from modkit.shapes.dialects.jax.random import population
 from modkit.shapes.domain import dims, dtypes
-from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.arrays import Array, Shape
 from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.dtypes import ANY_FLOAT, ANY_INT, DType
 from modkit.shapes.domain.libraries import NUMPY
-from modkit.shapes.domain.values import Value
+from modkit.shapes.domain.objects import has_run
+from modkit.shapes.domain.values import UNKNOWN, Scalar, Value
+from modkit.shapes.eval import unknown_values
+from modkit.shapes.eval.native import implements
 from modkit.shapes.rules.dispatch import Receiver
-from modkit.shapes.rules.op import GiveUp, Op
+from modkit.shapes.rules.op import GiveUp, Op, read_dtype, sizes
 from modkit.shapes.rules.table import RULES, Rule, rule
+from modkit.shapes.state.machine import Machine
 
 _SHARED = """
     zeros ones empty full zeros_like ones_like empty_like full_like array asarray arange linspace
@@ -23,9 +27,16 @@ _SHARED = """
     vstack split tile repeat pad outer matmul dot where maximum minimum sum mean std var max min
     argmax argmin cumsum cumprod sin cos tanh exp log log1p sqrt abs floor ceil square power sign
     clip sinc flip argsort squeeze isfinite isnan all any log2 log10 deg2rad take
+    column_stack dstack array_split append roll fliplr flipud rot90 sort diff einsum nan_to_num isin
+    median percentile quantile nanmean nanstd nansum logical_and logical_or logical_not add subtract
+    multiply divide arctan2 take_along_axis atleast_1d atleast_2d linalg.norm fft.fft
+    fft.rfft searchsorted
 """
 for _name in _SHARED.split():
     rule(np=_name)(RULES[f"jax.numpy.{_name}"])
+
+
+rule(np="ascontiguousarray asanyarray copy")(RULES["jax.numpy.asarray"])
 
 
 @rule(np="prod")
@@ -37,18 +48,18 @@ def product(op: Op, a: Value, *args: Value, **named: Value) -> Value:
     return RULES["jax.numpy.prod"](op, a, *args, **named)
 
 
-@rule(np="random.default_rng")
+@rule(np="random.default_rng random.RandomState")
 def generator(op: Op, seed: Value = None) -> Value:
-    return Receiver("numpy.random.Generator")
+    # The older generator has the functions of numpy.random as its methods.
+    return Receiver("numpy.random" if op.name == "RandomState" else "numpy.random.Generator")
 
 
-def _drawn(op: Op, size: Value, parameters: list[Value], dtype: DType) -> Array:
+def _drawn(op: Op, size: Value, parameters: list[Value], dtype: DType) -> Value:
     shape = op.broadcast(*(op.array(value).shape for value in parameters))
     if size is not None:
         op.broadcast_to(shape, shape := op.new_shape(size))
     elif not shape:
-        # One draw is a Python number.
-        raise GiveUp
+        return dims.unknown_int() if dtype.kind in "iu" else Scalar(float)
     return Array(shape, dtype)
 
 
@@ -69,9 +80,37 @@ rule(generator="random standard_normal", np="random.random random.standard_norma
 )
 
 
+rule(generator="binomial", np="random.binomial")(_sampler(ANY_INT, "n", "p", "size"))
+rule(generator="poisson", np="random.poisson")(_sampler(ANY_INT, "lam", "size"))
+rule(generator="exponential", np="random.exponential")(_sampler(ANY_FLOAT, "scale", "size"))
+rule(generator="beta", np="random.beta")(_sampler(ANY_FLOAT, "a", "b", "size"))
+
+
+@rule(generator="choice", np="random.choice")
+def choice(op: Op, a: Value, size: Value = None, replace: Value = True, p: Value = None) -> Value:
+    items = population(op, a)
+    if size is None or (items.rank is None and not isinstance(a, Array)):
+        raise GiveUp
+    return Array((*op.new_shape(size), *op.axis(items, 0)[2]), items.dtype)
+
+
+@rule(np="lib.stride_tricks.sliding_window_view")
+def windows(op: Op, x: Value, window_shape: Value, axis: Value = None) -> Array:
+    array, window = op.array(x), sizes(op.new_shape(window_shape))
+    shape, positions = op.axes(array, range(len(window)) if axis is None else axis)
+    op.require(len(positions) == len(window), "an axis for each size of the window")
+    if axis is None:
+        shape = op.ranked(array, len(window))
+    result = list(sizes(shape))
+    for position, length in zip(positions, window, strict=True):
+        op.require(dims.less_equal(length, result[position]), f"room for a window of {length}")
+        result[position] -= length - 1
+    return Array((*result, *window), array.dtype)
+
+
 @rule(np="random.rand random.randn")
-def by_sizes(op: Op, *sizes: Value) -> Value:
-    return _drawn(op, sizes or None, [], ANY_FLOAT)
+def by_sizes(op: Op, *shape: Value) -> Value:
+    return _drawn(op, shape or None, [], ANY_FLOAT)
 
 
 @rule(generator="permuted")
@@ -82,6 +121,57 @@ def permuted(op: Op, x: Value, *, axis: Value = None) -> Array:
 @rule(generator="permutation", np="random.permutation")
 def permutation(op: Op, x: Value) -> Array:
     return population(op, x)
+
+
+# Files are never opened. Their arrays take on what their uses demand.
+implements("numpy", "load")(lambda m, *args, **options: unknown_values.read_only(m, "load"))
+
+
+@implements("numpy", "loadtxt genfromtxt")
+def _read_table(m: Machine, file: Value, dtype: Value = "float64", **options: Value) -> Value:
+    kind, columns = read_dtype(dtype), options.get("usecols", ())
+    if kind is dtypes.ANY or options.keys() & {"unpack", "names"}:
+        return UNKNOWN
+    rows = m.facts.new_length("rows")
+    if type(columns) in (tuple, list, range) and not has_run(columns) and len(columns) > 1:
+        return Array((rows, len(columns)), kind, library=NUMPY)
+    if options.get("ndmin") == 2:
+        return Array((rows, *m.facts.new_sizes("?")), kind, library=NUMPY)
+    # A file of one row or one column gives a vector.
+    return Array((m.facts.new_axes(most=2),), kind, library=NUMPY)
+
+
+@implements("numpy", "fromfile frombuffer fromiter")
+def _read_vector(
+    m: Machine, source: Value, dtype: Value = "float64", count: Value = -1, **options: Value
+) -> Value:
+    length = count if type(count) is int and count >= 0 else m.facts.new_length("length")
+    return _of_numbers((length,), dtype)
+
+
+@implements("numpy", "memmap")
+def _map_file(
+    m: Machine,
+    file: Value,
+    dtype: Value = "uint8",
+    mode: Value = None,
+    offset: Value = 0,
+    shape: Value = None,
+) -> Value:
+    return _of_numbers(
+        (m.facts.new_length("length"),) if shape is None else Op(m, "memmap").shape(shape), dtype
+    )
+
+
+def _of_numbers(shape: Shape, dtype: Value) -> Value:
+    """A dtype that is not known may be a record's, which adds axes."""
+    kind = read_dtype(dtype)
+    return UNKNOWN if kind is dtypes.ANY else Array(shape, kind, library=NUMPY)
+
+
+@implements("numpy", "unique bincount")
+def _distinct(m: Machine, array: Value, /, *, minlength: Value = 0) -> Array:
+    return Array((m.facts.new_length("classes"),), library=NUMPY)
 
 
 DIALECT = Dialect(

@@ -29,6 +29,10 @@ class ArrayLibrary:
     """Attributes about which nothing is known, although there is a rule of that name."""
     reshaping: frozenset[str] = frozenset()
     """Methods that change the array's shape in place. The variable then holds their result."""
+    telltales: frozenset[str] = frozenset({"shape", "ndim", "reshape"})
+    """Attributes whose use shows that an unannotated parameter is an array."""
+    shaping: frozenset[str] = frozenset({"reshape"})
+    """Methods whose arguments give the shape of the result, whatever the array is."""
     like_numpy = False
     """Whether lists count as arrays, indices are checked, and items can be assigned."""
     holds_objects = False

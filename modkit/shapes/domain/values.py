@@ -36,6 +36,9 @@ class Custom:
     def store(self, m: Any, key: Value, value: Value) -> None:
         """``value[key] = ...``."""
 
+    def leave(self, m: Any) -> None:
+        """The end of a ``with`` block that the value manages."""
+
     def as_function(self, m: Any) -> Value:
         """What runs when the value is called."""
         return UNKNOWN

@@ -35,6 +35,7 @@ from modkit.shapes.eval.native import Builtin
 from modkit.shapes.state.escape import escape, forget
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.joins import join_all, options_of
+from modkit.shapes.state.modules import likely_arrays
 from modkit.shapes.state.unknowns import NamedUnknown
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def get(m: Machine, value: Value, name: str) -> Value:
     """``value.name``. One that seems to be missing is unknown: mypy knows better."""
     found = find(m, value, name)
     if found is ABSENT:
-        if isinstance(value, tuple | list) and rules.attribute(m, _ANY_ARRAY, name) is not UNKNOWN:
+        if isinstance(value, tuple | list) and _is_for_arrays(m, name):
             kind = "tuple" if isinstance(value, tuple) else "list"
             m.fail(f"needs an array for .{name}, got a {kind} of {len(value)}")
         if m.frame.catching:
@@ -56,7 +57,10 @@ def get(m: Machine, value: Value, name: str) -> Value:
     return found
 
 
-_ANY_ARRAY = Array((1, 1))
+def _is_for_arrays(m: Machine, name: str) -> bool:
+    any_array = Array((1, 1), library=likely_arrays(m.frame.scope.module))
+    # A shape is a tuple to the checker, and PyTorch's has this method.
+    return name != "numel" and rules.attribute(m, any_array, name) is not UNKNOWN
 
 
 def find(m: Machine, value: Value, name: str) -> Value:

@@ -285,13 +285,14 @@ def _run(m: Machine, function: Function) -> Value:
 
 
 def _run_generator(m: Machine, function: Function) -> Value:
-    """A generator runs to its end at once. It may be left early, so only its first item can fail."""
+    """A generator runs to its end at once. It may be left early, so only its start can fail."""
     yielded: list[Value] = m.heap.new([])
     m.frame.scope[expressions.YIELDED] = yielded
     try:
         _run(m, function)
     except Failure as failure:
         before_first_item = failure.reportable and not yielded and not m.frame.is_library
+        m.undefer(failure)
         if failure.error.kind is not RecursionError:
             m.heap.edit(yielded)
             yielded.append(Many(UNKNOWN, optional=True))

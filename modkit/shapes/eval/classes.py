@@ -58,7 +58,11 @@ def define(m: Machine, node: ast.ClassDef) -> Class:
     cls.node, scope.owner = node, cls
     with m.inside(scope):
         statements.run_block(m, node.body)
-    metaclasses = [expressions.evaluate(m, keyword.value) for keyword in node.keywords]
+    metaclasses = [
+        expressions.evaluate(m, each.value)
+        for each in node.keywords
+        if each.arg in (None, "metaclass")
+    ]
     cls.opaque |= (
         ancestors is None
         or not foreign <= _INERT_BASES
@@ -136,8 +140,8 @@ def _collect_fields(m: Machine, cls: Class, keyword_only: bool) -> None:
         if marker == "KW_ONLY" or "ClassVar" in marker:
             continue
         default = cls.find(name)
-        field = default if type(default) is Field else Field(default)
-        if type(default) is Field:
+        field = default if isinstance(default, Field) else Field(default)
+        if isinstance(default, Field):
             m.heap.set(cls.scope, name, field.default)
         field.keyword_only |= keyword_only
         field.annotation = (annotation, cls.scope)

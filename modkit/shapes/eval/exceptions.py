@@ -20,14 +20,14 @@ from modkit.shapes.state.display import display, quote
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.machine import GONE, Machine
 
-_ORDINARY = (TypeError, ValueError, IndexError)
-"""What JAX raises for a bad shape."""
+_ORDINARY = (TypeError, ValueError, IndexError, RuntimeError)
+"""What array libraries raise for a bad shape."""
 _REPORTED = (*_ORDINARY, AssertionError)
 _SWALLOWING = re.compile(
     "raise|suppress|ignor|catch(?!_warn)|expect|swallow|fail|error|exception|subtest|attempt", re.I
 )
 _JUMPS = (ast.Break, ast.Continue, ast.Return)
-_ABOUT_ARRAYS = re.compile(r"\.(shape|ndim|dtype)\b")
+_ABOUT_ARRAYS = re.compile(r"\.(shape|ndim|dtype|size|dim)\b")
 
 
 def execute_raise(m: Machine, node: ast.Raise) -> NoReturn:
@@ -70,7 +70,7 @@ def _values(m: Machine, node: ast.Assert) -> str:
 def _is_rule(m: Machine, error: Error, node: ast.stmt) -> bool:
     """Whether a guard that has fired is about shapes, and was not simply meant to."""
     frame, kind = m.frame, error.kind or Exception
-    about_sizes = frame.measured and issubclass(kind, (*_REPORTED, RuntimeError))
+    about_sizes = frame.measured and issubclass(kind, _REPORTED)
     about_sizes &= not issubclass(kind, NotImplementedError)
     if frame.is_library:
         is_guard = dialect_of(frame.scope.module.name).is_guard
@@ -162,23 +162,28 @@ def _caught_by(m: Machine, handler: ast.ExceptHandler) -> tuple[type[BaseExcepti
 
 def execute_with(m: Machine, node: ast.With) -> Marker | None:
     """``with``. A failure inside is no mistake if the context manager may swallow it."""
-    swallows = False
+    swallows, managers = False, []
     for item in node.items:
         manager = expressions.evaluate(m, item.context_expr)
         swallows = swallows or _may_swallow(m, item.context_expr, manager)
         enter = attributes.special(m, manager, "__enter__")
         if enter is ABSENT and isinstance(manager, Custom):
             enter = manager.attribute(m, "__enter__")
+        managers.append(manager)
         value: Value = UNKNOWN if enter is ABSENT else m.call(enter)
         if item.optional_vars is not None:
             statements.assign(m, item.optional_vars, value)
-    if not swallows:
-        return statements.run_block(m, node.body)
     try:
-        with m.catching(True):
+        with m.catching(swallows):
             return statements.run_block(m, node.body)
     except Failure:
+        if not swallows:
+            raise
         return statements.give_up(m, node)
+    finally:
+        for manager in managers:
+            if isinstance(manager, Custom):
+                manager.leave(m)
 
 
 def _may_swallow(m: Machine, node: ast.expr, manager: Value) -> bool:

@@ -260,10 +260,10 @@ def _note_layer_call(m: Machine, node: ast.Call, callee: Value, owner: Value, fi
     """Count a call if it is of a layer, or of a layer's attribute that is not known."""
     is_layer = type(callee) is Instance and callee.cls.protocol is not None
     if is_layer or (isinstance(callee, Unknown) and is_module(owner)):
-        model = next((frame.layer for frame in m.stack if frame.layer is not None), None)
-        model = model or (callee if is_layer else owner)
-        if model.cls.is_holder and is_module(held := model.attrs.get("_module")):
-            model = held
+        model: Value = next((f.layer for f in m.stack if f.layer), callee if is_layer else owner)
+        model = (
+            next(filter(is_module, model.attrs.values()), model) if model.cls.is_holder else model
+        )
         site = Site(m.frame.scope.module.source.path, node)
         m.findings.calls.reached(site, model.cls.name, first, is_layer)
 
@@ -329,6 +329,7 @@ def _generator(m: Machine, node: ast.GeneratorExp) -> Value:
     try:
         return Iterator(_comprehension(m, node))
     except Failure as failure:
+        m.undefer(failure)
         return Iterator(m.heap.new([Many(UNKNOWN, optional=True)]), failure)
 
 

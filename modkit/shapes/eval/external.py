@@ -132,7 +132,11 @@ def call_native(m: Machine, native: Native, args: list[Value], kwargs: dict[Any,
         if plain is UNKNOWN or OPEN in kwargs:
             return UNKNOWN
         named = {name: _plain(m, value) for name, value in kwargs.items()}
-        return _guarded(m, native.function, plain, named)
+        m.open_rules += 1
+        try:
+            return _guarded(m, native.function, plain, named)
+        finally:
+            m.open_rules -= 1
     if not native.spread and (OPEN in kwargs or has_run(args)):
         return escape(m, *args, *kwargs.values())
     return _guarded(m, native.function, args, kwargs)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from modkit.shapes.domain import dims, specs
 from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.libraries import ArrayLibrary
 from modkit.shapes.domain.objects import ABSENT, OPEN, Class, Either, Function, Many, Maybe, Text
 from modkit.shapes.domain.sources import bound_names, own_nodes
 from modkit.shapes.domain.values import UNKNOWN, Scalar, Value
@@ -37,17 +38,17 @@ def general_arguments(
     """
     origin = Origin("parameter", constructs) if constructs else Origin("argument")
     names = contracts.names_for(given[0], function.owner) if given else {}
-    arguments, guesses = function.node.args, _kinds_by_use(m, function)
+    protocol = function.owner.protocol if function.owner else None
+    library = protocol.arrays if protocol else likely_arrays(function.module)
+    arguments, guesses = function.node.args, _kinds_by_use(m, function, library)
     positional = len(arguments.posonlyargs) + len(arguments.args)
-    result, protocol = Arguments([], {}), function.owner.protocol if function.owner else None
+    result = Arguments([], {})
     for position, (name, declaration) in enumerate(contracts.parameters(m, function)):
         if position < len(given):
             continue
         default = function.defaults.get(name, ABSENT)
         if name in guesses:
-            declaration = contracts.Declared(
-                guesses[name], library=protocol.arrays if protocol else None
-            )
+            declaration = contracts.Declared(guesses[name], library=library)
         value = _general(m, declaration, name, default, origin, names)
         if position < positional:
             result.args.append(value)
@@ -115,8 +116,8 @@ def _general(
 
 def _general_layer(m: Machine, cls: Class, name: str, origin: Origin) -> Value:
     """A library's layer that is defined by its sizes alone, such as a ``Linear`` to be wrapped."""
-    build = cls.find("__init__")
-    if type(build) is not Function:
+    build = _source_constructor(cls)
+    if build is None:
         return UNKNOWN
     kinds = {key: declared.kind for key, declared in list(contracts.parameters(m, build))[1:]}
     required = [key for key in kinds if key not in build.defaults]
@@ -148,7 +149,7 @@ def _array(m: Machine, declaration: Declared, names: dict[str, Value]) -> Array:
     return Array(shape, declaration.dtype, library=declaration.library or likely_arrays(m.subject))
 
 
-def _kinds_by_use(m: Machine, function: Function) -> dict[str, str]:
+def _kinds_by_use(m: Machine, function: Function, library: ArrayLibrary) -> dict[str, str]:
     """Which parameters with no annotation are used as only an array, or only a size, can be."""
     arguments = function.node.args
     bare = {arg.arg for arg in (*arguments.args, *arguments.kwonlyargs) if arg.annotation is None}
@@ -156,7 +157,7 @@ def _kinds_by_use(m: Machine, function: Function) -> dict[str, str]:
     operands, inputs, rebound = set(), set(), set()
     for node in own_nodes(function.node) if bare - {"self"} else ():
         match node:
-            case ast.Attribute(value=ast.Name(id=name), attr="shape" | "ndim" | "reshape"):
+            case ast.Attribute(value=ast.Name(id=name), attr=attr) if attr in library.telltales:
                 kinds[name] = "array"
             case ast.BinOp():
                 operands |= {getattr(node.left, "id", ""), getattr(node.right, "id", "")}
@@ -189,5 +190,10 @@ def _constructor(m: Machine, function: Function, callee: ast.expr) -> Function |
         return None
     with m.inside(function.scope):
         cls = expressions.evaluate(m, callee)
-    found = cls.find("__init__") if type(cls) is Class else None
-    return found if type(found) is Function else None
+    return _source_constructor(cls) if type(cls) is Class else None
+
+
+def _source_constructor(cls: Class) -> Function | None:
+    """The first ``__init__`` whose source is read. A dialect may put its own before it."""
+    found = (ancestor.scope.get("__init__") for ancestor in cls.mro)
+    return next((each for each in found if type(each) is Function), None)

@@ -42,7 +42,7 @@ _TYPES: dict[type, set[str]] = {
     tuple: {"tuple", *_SEQUENCE},
     list: {"list", *_SEQUENCE},
     range: {"range", *_SEQUENCE},
-    dict: {"dict", "Mapping", "Iterable", "Sized"},
+    dict: {"dict", "Mapping", "MutableMapping", "Iterable", "Sized"},
     Members: {"set", "Iterable", "Sized"},
     slice: {"slice"},
     Iterator: {"Iterator", "Iterable"},
@@ -86,6 +86,8 @@ def is_instance(m: Machine, value: Value, target: Value) -> Truth:
         return type(value) is Array and _is_of_library(value, dialect.array_types[target.name])
     if target.name in dialect.box_types:
         return isinstance(value, Box) and value.is_a(name)
+    if target.name == "collections.OrderedDict":  # The checker makes it a plain dict.
+        return type(value) in (dict, Instance) and Maybe()
     is_known = target.name.startswith(_PYTHON_HOMES) or (
         name in _ARRAY_TYPES and dialect.array_types
     )

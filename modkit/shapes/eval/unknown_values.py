@@ -42,9 +42,10 @@ def entries_of(value: Value) -> dict[Value, Value]:
 
 def attribute(m: Machine, value: Unknown, name: str) -> Value:
     """``value.name``."""
-    if name == "reshape":
+    library = likely_arrays(m.frame.scope.module)
+    if name in library.shaping:
         # Whatever it is, the result has the shape that is asked for.
-        array = value.as_array().replace(library=likely_arrays(m.frame.scope.module))
+        array = value.as_array().replace(library=library)
         return external.run(m, rules.attribute, array, name)
     if type(value) is not NamedUnknown:
         return UNKNOWN

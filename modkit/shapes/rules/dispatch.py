@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from functools import partial
 
 from modkit.shapes.domain import dtypes
-from modkit.shapes.domain.arrays import Array, unknown_array
+from modkit.shapes.domain.arrays import Array, Shape, unknown_array
 from modkit.shapes.domain.context import Context, Mismatch
 from modkit.shapes.domain.dialect import dialect_of
-from modkit.shapes.domain.dims import unknown_size
+from modkit.shapes.domain.dims import unknown_int, unknown_size
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.libraries import JAX, UNSURE, ArrayLibrary
 from modkit.shapes.domain.values import UNKNOWN, Custom, Native, Scalar, Value
@@ -60,7 +60,11 @@ class Receiver(Custom):
         self.kind = kind
 
     def attribute(self, m: Context, name: str) -> Value:
-        return function(f"{self.kind}.{name}") or UNKNOWN
+        return function(f"{self.kind}.{name}") or Native(_changes_no_shape)
+
+
+def _changes_no_shape(context: Context, /, *args: Value, **kwargs: Value) -> Value:
+    return UNKNOWN
 
 
 class Record(Custom):
@@ -183,9 +187,24 @@ def _array_attribute(context: Context, array: Array, name: str) -> Value:
             return array.dtype.strong
         case "ndim":
             return len(array.shape) - 1 + unknown_size() if array.rank is None else array.rank
+        case "tolist" if array.rank is not None and library.methods == JAX.methods:
+            return Native(lambda context: _as_lists(array.shape, array.dtype))
         case "at" if library.methods == JAX.methods:
             return At(array)
     return _method(f"{library.methods}.{name}", library, array)
+
+
+def _as_lists(shape: Shape, dtype: DType) -> Value:
+    """``tolist()``. The rows of a matrix are left unknown, since they would be one object here."""
+    if not shape:
+        return (
+            {"f": Scalar(float), "b": Scalar(bool)}.get(dtype.kind, UNKNOWN)
+            if dtype.kind not in "iu"
+            else unknown_int()
+        )
+    if type(shape[0]) is not int or shape[0] > 256:
+        return UNKNOWN
+    return [_as_lists((), dtype) if len(shape) == 1 else UNKNOWN for _ in range(shape[0])]
 
 
 def _method(name: str, library: ArrayLibrary, *receiver: Value) -> Value:

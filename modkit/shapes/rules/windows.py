@@ -8,7 +8,7 @@ from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.values import Value
-from modkit.shapes.rules.op import GiveUp, Op, promoted, sequence, sizes
+from modkit.shapes.rules.op import GiveUp, Op, flag, integers, promoted, sequence, sizes
 from modkit.shapes.rules.suspects import derived
 from modkit.shapes.rules.table import rule
 
@@ -46,6 +46,8 @@ def _layouts(op: Op, numbers: Value, rank: int | None) -> list[list[int]]:
         if rank is None:
             raise GiveUp
         return [list(range(rank))] * 3
+    if all(type(spec) is tuple for spec in sequence(numbers)):  # a ConvDimensionNumbers
+        return [list(integers(spec)) for spec in numbers]
     if len(sequence(numbers)) != 3 or not all(isinstance(spec, str) for spec in numbers):
         raise GiveUp
     space = [letter for letter in numbers[1] if letter not in "OI"]
@@ -83,6 +85,7 @@ def convolution(
     *,
     precision: Value = None,
     preferred_element_type: Value = None,
+    out_sharding: Value = None,
 ) -> Array:
     left, right, groups = op.array(lhs), op.array(rhs), op.size(feature_group_count)
     op.require(dims.less(0, groups), "at least one group", groups)
@@ -112,8 +115,11 @@ def transposed_convolution(
     strides: Value,
     padding: Value,
     *,
+    rhs_dilation: Value = None,
     dimension_numbers: Value = None,
+    transpose_kernel: Value = False,
     precision: Value = None,
+    preferred_element_type: Value = None,
 ) -> Array:
     left, right = op.array(lhs), op.array(rhs)
     rank = len(sequence(strides))
@@ -121,6 +127,8 @@ def transposed_convolution(
         letters = "HWD"[:rank]
         dimension_numbers = (f"N{letters}C", f"{letters}IO", f"N{letters}C")
     x, w, layout = _operands(op, left, right, dimension_numbers)
+    w[:2] = w[1::-1] if flag(transpose_kernel) else w[:2]
+    w[2:] = map(_dilated, w[2:], _each(op, rhs_dilation, len(x) - 2, "dilation"))
     op.same(x[1], w[1], "as many input channels as the kernel takes")
     steps = _each(op, strides, len(x) - 2, "strides")
     if padding in ("SAME", "VALID"):
@@ -130,7 +138,8 @@ def transposed_convolution(
         ]
     else:
         space = _slide(op, list(map(_dilated, x[2:], steps)), w[2:], [1] * rank, sequence(padding))
-    return Array(_placed([x[0], w[0], *space], layout), op.same_dtype(left, right))
+    dtype = op.dtype(preferred_element_type, op.same_dtype(left, right))
+    return Array(_placed([x[0], w[0], *space], layout), dtype)
 
 
 @rule(lax="reduce_window")

@@ -29,6 +29,8 @@ class LayerCalls:
         self.known: set[Position] = set()
         self.sources: dict[Value, Site | None] = {}
         """For each unknown size or run of axes, the line at which it first appeared."""
+        self.outside: set[Site | None] = set()
+        """Those lines that gave a value from code that is not followed."""
         self._losses: dict[Position, _Loss] = {}
 
     def reached(self, call: Site, model: str, first: Value, is_layer_known: bool = True) -> None:
@@ -39,6 +41,7 @@ class LayerCalls:
         elif position not in self._losses:
             sizes = first.shape if type(first) is Array else ()
             sources = [getattr(first, "site", None), *map(self.sources.get, sizes)]
+            self.outside.add(sources[0])
             source = next(filter(None, sources), None)
             self._losses[position] = _Loss(model, call, source, is_layer_known)
 
@@ -54,7 +57,7 @@ class LayerCalls:
     def lost_sources(self) -> list[Site]:
         """The lines that made an array whose shape a layer then did not know."""
         losses = (loss for at, loss in self._losses.items() if at not in self.known)
-        return [loss.source for loss in losses if loss.source and loss.is_layer_known]
+        return [loss.source for loss in losses if loss.source and loss.source in self.outside]
 
     def first_losses(self) -> tuple[Note, ...]:
         """A note for each model, at the first call whose input was never known."""

@@ -124,6 +124,8 @@ class Machine:
         self.modules, self.findings, self.subject, self._call = modules, findings, subject, call
         self.settings = settings
         self.heap = Heap()
+        self.open_rules = 0
+        """How many rules are running. One that calls back, as ``vmap`` does, may hide an axis."""
         self.summarising = 0
         """How many loops of unknown length are open, in all frames."""
         self.deferred: list[Failure] = []
@@ -188,6 +190,10 @@ class Machine:
             if frame.root:
                 return in_loop
         return False
+
+    def undefer(self, failure: Failure) -> None:
+        """Withdraw a failure in a generator, which may never be read that far."""
+        self.deferred[:] = [other for other in self.deferred if other is not failure]
 
     @contextmanager
     def routinely(self, active: bool) -> Iterator[None]:

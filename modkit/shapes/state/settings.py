@@ -16,7 +16,7 @@ class Settings:
         self.sizes, self.sizes_path, self.use_values = sizes, sizes_path, use_values
         self.files: dict[str, None] = {}
         self.problems: dict[str, Note] = {}
-        """Why a config file could not be used, by its path."""
+        """Why a config file or a library could not be followed, by its name."""
         self.sources: dict[str, Note] = {}
         """Where values were taken from, as notes for the findings."""
         self.has_switches = False

@@ -36,7 +36,7 @@ def map_leaves(
     if tree is None:
         return None
     if type(tree) is Instance and (tree.cls.is_module or tree.cls.is_holder) and not rest:
-        return copy(m, tree, lambda cell: _mapped_cell(function, cell))
+        return copy(m, tree, lambda leaf: _mapped_leaf(function, leaf))
     if type(tree) not in _CONTAINERS:
         leaves = [leaf if _is_leaf(leaf) else UNKNOWN for leaf in (tree, *rest)]
         result = function(*map(m.facts.resolve, leaves))
@@ -52,7 +52,7 @@ def map_leaves(
     ]
     if type(tree) is dict:
         return m.heap.new(dict(zip(keys, children, strict=True)))
-    return _rebuilt(m, tree, children)
+    return rebuilt(m, tree, children)
 
 
 def _is_leaf(value: Value) -> bool:
@@ -67,19 +67,22 @@ def _same_node(tree: Value, other: Value) -> bool:
     return len(tree) == len(other) and not has_run(other)
 
 
-def _mapped_cell(function: Callable[..., Value], cell: Box) -> Box:
-    array = function(cell.array)
-    return cell.holding(array if type(array) is Array else unknown_array())
+def _mapped_leaf(function: Callable[..., Value], leaf: Box | Array) -> Value:
+    if isinstance(leaf, Array):  # Equinox's layers hold bare arrays.
+        return function(leaf)
+    array = function(leaf.array)
+    return leaf.holding(array if type(array) is Array else unknown_array())
 
 
-def _rebuilt(m: Machine, like: Value, items: list[Value]) -> Value:
+def rebuilt(m: Machine, like: Value, items: list[Value]) -> Value:
+    """A sequence of the same type as ``like``, with these items."""
     if type(like) is Row:
         return row(like.cls, items)
     return tuple(items) if type(like) is tuple else m.heap.new(type(like)(items))
 
 
-def copy(m: Machine, root: Value, change: Callable[[Box], Box] = lambda cell: cell) -> Value:
-    """``copy.deepcopy``, with a change to every parameter and buffer."""
+def copy(m: Machine, root: Value, change: Callable[[Box | Array], Value] = lambda x: x) -> Value:
+    """``copy.deepcopy``, with a change to every parameter, buffer and array."""
     copies: dict[int, Value] = {}
 
     def visit(value: Value) -> Value:
@@ -96,14 +99,14 @@ def copy(m: Machine, root: Value, change: Callable[[Box], Box] = lambda cell: ce
                 copies[id(value)].update({key: visit(item) for key, item in value.items()})
                 return copies[id(value)]
             case list() | tuple():
-                return copies.setdefault(id(value), _rebuilt(m, value, list(map(visit, value))))
+                return copies.setdefault(id(value), rebuilt(m, value, list(map(visit, value))))
             case Many():
                 return Many(visit(value.element), value.optional)
             case Either():
                 return Either(tuple(map(visit, value.options)))
             case Partial():
                 return Partial(value.function, *map(visit, value.args), **value.kwargs)
-        return change(value) if isinstance(value, Box) else value
+        return change(value) if isinstance(value, Box | Array) else value
 
     return visit(root)
 

@@ -72,6 +72,7 @@ class NamedUnknown(Unknown):
             axes = self.m.facts.new_axes()
             self.array = Array((axes,), library=UNSURE)
             self.m.findings.calls.sources[axes] = self.site
+            self.m.findings.calls.outside.add(self.site)
         array: Array = self.m.facts.resolve(self.array)
         return array
 

@@ -4,7 +4,23 @@ from tests.shapes.rules import generate_algebra, generate_elementwise, generate_
 from tests.shapes.rules.cases import GENERATORS, RULES, call, generate
 
 generate(lambda g: call(g.one(g.shape(1), g.floats())), np="prod")
-generate(lambda g: call(0), exact=False, np="random.default_rng")
+generate(lambda g: call(0), exact=False, np="random.default_rng random.RandomState")
+generate(lambda g: call(g.floats(g.shape(1))), np="ascontiguousarray asanyarray copy")
+generate(
+    lambda g: call(3, 0.5, g.shape(1)), np="random.binomial random.beta", generator="binomial beta"
+)
+generate(
+    lambda g: call(2.0, g.shape(1)),
+    np="random.poisson random.exponential",
+    generator="poisson exponential",
+)
+generate(
+    lambda g: call(g.one(4, g.floats((5,))), g.shape(1)), np="random.choice", generator="choice"
+)
+generate(
+    lambda g: call(g.floats(g.shape(1)), g.randint(1, 3), g.randint(-2, 1)),
+    np="lib.stride_tricks.sliding_window_view",
+)
 generate(
     lambda g: call(0, g.floats(g.stretching(s := g.shape(1))), size=s),
     np="random.normal random.uniform",

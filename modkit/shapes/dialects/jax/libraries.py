@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from modkit.shapes.domain.objects import ABSENT, is_module
+from modkit.shapes.domain.report import Note
 from modkit.shapes.domain.values import Value
 from modkit.shapes.state.submodules import named_modules
 
@@ -24,6 +25,9 @@ def installed(name: str) -> str | None:
 
 def note_missing_source(package: str, m: Machine, name: str) -> Value:
     """A dialect's ``lookup``, which says so if the layers that it reads are not installed."""
+    if f"{name}.".startswith(f"{package}.") and installed(package) is None:
+        text = f"{package} is not installed here, so its layers are not followed"
+        m.settings.problems[package] = Note(m.subject.source.path, 1, text)
     return ABSENT
 
 

@@ -8,9 +8,10 @@ from modkit.shapes.domain import dtypes
 from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.context import Mismatch
 from modkit.shapes.domain.libraries import JAX
-from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.domain.objects import Function
+from modkit.shapes.domain.values import UNKNOWN, External, Native, Value
 from modkit.shapes.rules.op import GiveUp, Op, describe, scalar_dtype
-from modkit.shapes.rules.table import rule
+from modkit.shapes.rules.table import find_rule, rule
 
 _CONTAINERS = (tuple, list, dict)
 
@@ -78,6 +79,13 @@ def _is_leaf(value: Value) -> bool:
     return isinstance(value, Array) or scalar_dtype(value) is not None
 
 
+def is_function(value: Value) -> bool:
+    """Whether this is surely a plain function, which is a leaf of a tree."""
+    if isinstance(value, External):
+        return value.name.startswith("jax.") and find_rule(value.name) is not None
+    return isinstance(value, Function | Native)
+
+
 def _traced(leaf: Value) -> Array:
     if isinstance(leaf, Array):
         return JAX.adopt(leaf)
@@ -87,7 +95,7 @@ def _traced(leaf: Value) -> Array:
 @rule(jax="tree.map tree_util.tree_map")
 def tree_map(op: Op, f: Value, tree: Value, *rest: Value) -> Value:
     def apply(leaf: Value, *others: Value) -> Value:
-        return op.context.call(f, leaf, *others) if _is_leaf(leaf) else UNKNOWN
+        return op.context.call(f, leaf, *others) if _is_leaf(leaf) or is_function(leaf) else UNKNOWN
 
     return op.context.map_leaves(apply, tree, *rest)
 

@@ -3,12 +3,31 @@
 import os
 
 from modkit import errors
-from modkit.shapes.dialects.modkit import assertions, cells, functions, holder, module, trainer
+from modkit.shapes.dialects.modkit import (
+    assertions,
+    cells,
+    functions,
+    holder,
+    intercepting,
+    module,
+    trainer,
+)
 from modkit.shapes.dialects.modkit.suspects import WATCHERS
 from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.libraries import JAX
+from modkit.shapes.eval.native import Builtin
+from modkit.shapes.rules.dispatch import Record
 
-__all__ = ["DIALECT", "assertions", "cells", "functions", "holder", "module", "trainer"]
+__all__ = [
+    "DIALECT",
+    "assertions",
+    "cells",
+    "functions",
+    "holder",
+    "intercepting",
+    "module",
+    "trainer",
+]
 
 _GUARDS = (
     errors.ShapeError,
@@ -32,6 +51,7 @@ def _locate(name: str) -> str | None:
 DIALECT = Dialect(
     arrays=JAX,
     box_types=frozenset({"modkit.Cell", "modkit.Parameter", "modkit.Buffer"}),
+    constants={"modkit.ABSTRACT": Record(get=Builtin(lambda m: False))},
     canonical=_canonical,
     source=("modkit.nn.", "modkit.kernels."),
     locate=_locate,

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from modkit.shapes.domain.arrays import Array, show, unknown_array
 from modkit.shapes.domain.libraries import JAX
-from modkit.shapes.domain.objects import Box, Either, Error, Truth
+from modkit.shapes.domain.objects import Box, Either, Error, Many, Row, Truth
 from modkit.shapes.domain.values import UNKNOWN, Value
-from modkit.shapes.eval import attributes, external
+from modkit.shapes.eval import attributes, calls, external
 from modkit.shapes.eval.native import implements
 from modkit.shapes.rules.op import Op
+from modkit.shapes.state import trees
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -23,7 +24,7 @@ class Cell(Box):
     def attribute(self, m: Machine, name: str) -> Value:
         if name in ("shape", "dtype", "ndim", "size"):
             return attributes.get(m, self.array, name)
-        return self.array if name == "value" else UNKNOWN
+        return {"value": self.array, "is_abstract": False}.get(name, UNKNOWN)
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
         if name == "value" and type(value) is Array:
@@ -68,3 +69,25 @@ def _new_cell(kind: str, m: Machine, value: Value, /, *args: Value, **kwargs: Va
 
 for _name in ("Parameter", "Buffer"):
     implements("modkit", _name)(partial(_new_cell, _name))
+
+
+def traced(m: Machine, value: Value, depth: int = 0) -> Value:
+    """An argument as compiled code receives it, with every library's arrays converted to JAX's."""
+    if type(value) is Array:
+        return JAX.adopt(value)
+    if type(value) is Many:
+        return Many(traced(m, value.element, depth + 1), value.optional)
+    if type(value) not in (tuple, list, dict, Row) or depth > 8:
+        return value
+    old = list(value.values() if type(value) is dict else value)
+    items = [traced(m, item, depth + 1) for item in old]
+    if all(a is b for a, b in zip(old, items, strict=True)):
+        return value
+    if type(value) is dict:
+        return m.heap.new(dict(zip(value, items, strict=True)))
+    return trees.rebuilt(m, value, items)
+
+
+def call_compiled(m: Machine, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    """Call a function as a holder or a Trainer does."""
+    return calls.call(m, function, list(traced(m, args)), traced(m, kwargs))

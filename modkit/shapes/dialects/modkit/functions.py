@@ -11,11 +11,11 @@ from modkit.shapes.dialects.modkit.cells import as_array
 from modkit.shapes.dialects.python import builtins as python
 from modkit.shapes.domain import dtypes
 from modkit.shapes.domain.arrays import Array, unknown_array
-from modkit.shapes.domain.objects import RUNS, Maybe, Text
+from modkit.shapes.domain.objects import RUNS, Maybe, Store, Text
 from modkit.shapes.domain.values import UNKNOWN, Value
-from modkit.shapes.eval import attributes, external, sequences
+from modkit.shapes.eval import attributes, external, loops, sequences
 from modkit.shapes.eval.native import Builtin, identity, ignore, implements
-from modkit.shapes.rules.dispatch import Receiver
+from modkit.shapes.rules.dispatch import Receiver, Record
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -26,7 +26,8 @@ core = partial(implements, "modkit")
 core("check seed save load update", spread=True)(ignore)
 core("next_key")(lambda m: Array((), dtypes.KEY))
 core("host_generator")(lambda m: Receiver("numpy.random.Generator"))
-core("remat shard")(identity)
+core("remat shard on_device")(identity)
+core("is_caller_evaluating")(lambda m: Maybe())
 # Shapes follow the same rules as for a dense array of known sizes.
 core("is_sparse is_symbolic")(lambda m, value: False)
 
@@ -45,6 +46,8 @@ def _transform(name: str, m: Machine, /, *args: Value, **kwargs: Value) -> Value
 
 for _name in ("grad", "value_and_grad", "vmap"):
     core(_name)(partial(_transform, _name))
+for _name in ("scan", "fori_loop", "while_loop", "cond"):
+    core(_name)(partial(_transform, f"lax.{_name}"))
 
 
 def _inspect(own: set[str], m: Machine, model: Value, /, *args: Value, **kwargs: Value) -> Value:
@@ -112,3 +115,43 @@ def _functional(m: Machine, model: Value) -> Value:
 def _evaluating(m: Machine, model: Value) -> Value:
     modules.train(m, holders.unwrapped(model), Maybe())
     return UNKNOWN
+
+
+@core("scan_stack")
+def _scan_stack(m: Machine, step: Value, layers: Value, x: Value, inputs: Value) -> Value:
+    state = m.heap.new_store(Store(x=x))
+    results: list[Value] = m.heap.new([])
+
+    def body(pair: Value) -> None:
+        layer, given = sequences.unpack(m, pair, ["layer", "given"], None)
+        made = m.call(step, layer, m.facts.resolve(state["x"]), given)
+        x, result = sequences.unpack(m, made, ["x", "result"], None)
+        m.heap.set(state, "x", x)
+        m.call(attributes.get(m, results, "append"), result)
+
+    loops.for_each(m, python.zipped(m, layers, inputs).items, body)
+    return state["x"], results
+
+
+@core("Mean")
+def _mean(m: Machine, total: Value, count: Value) -> Value:
+    return Record(total=total, count=count)
+
+
+# These change how weights are computed, and no shape.
+for _home, _names in {
+    "": "lora merge_lora",
+    ".low_rank": "lora merge_lora",
+    ".parametrizations": "weight_norm spectral_norm orthogonal",
+    ".parametrize": "remove_parametrizations",
+}.items():
+    implements(f"modkit.nn.utils{_home}", _names, spread=True)(identity)
+
+
+@implements("modkit.nn.utils.parametrize", "register_parametrization")
+def _parametrize(
+    m: Machine, module: Value, name: Value, *args: Value, unsafe: Value = False
+) -> Value:
+    if unsafe is not False:
+        attributes.put_directly(m, module, name, UNKNOWN)
+    return module

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from modkit.shapes.dialects.modkit.cells import call_compiled
 from modkit.shapes.domain.dialect import ModuleLibrary
 from modkit.shapes.domain.objects import ABSENT, Error, Instance, Maybe, Partial, is_module
 from modkit.shapes.domain.values import UNKNOWN, Value
@@ -67,11 +68,15 @@ _HOLDER: dict[str, Callable[..., Value]] = {
     "is_empty": opaque,
     "reset": _reset,
     "clone": lambda m, self: trees.copy(m, self),
-    "compiled": lambda m, self, function: Partial(function, unwrapped(self)),
+    "compiled": lambda m, self, function, **options: Partial(
+        Builtin(call_compiled, spread=True), function, unwrapped(self)
+    ),
+    "__call__": lambda m, self, /, *args, **kwargs: call_compiled(
+        m, unwrapped(self), *args, **kwargs
+    ),
     **{
         name: partial(_holder_special, name)
         for name in (
-            "__call__",
             "__contains__",
             "__getitem__",
             "__iter__",

@@ -20,6 +20,7 @@ from modkit.shapes.domain.objects import (
     Many,
     Maybe,
     Text,
+    has_run,
     is_module,
 )
 from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
@@ -27,11 +28,15 @@ from modkit.shapes.eval import attributes, calls, sequences, type_tests
 from modkit.shapes.eval.native import CLASSES, NativeClass, identity, ignore, opaque
 from modkit.shapes.rules.op import read_dtype
 from modkit.shapes.state import trees
-from modkit.shapes.state.escape import escape
+from modkit.shapes.state.escape import escape, forget
 from modkit.shapes.state.submodules import named_children, named_modules
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
+
+
+INTERCEPTS = "<intercepts>"
+"""The attribute that holds a layer's open patches and captures."""
 
 
 def _all_modules(root: Value) -> list[Instance]:
@@ -49,7 +54,35 @@ def train(m: Machine, self: Value, mode: Value = True) -> Value:
 
 
 def _call(m: Machine, self: Value, /, *args: Value, **kwargs: Value) -> Value:
-    return calls.call(m, attributes.get(m, self, "forward"), list(args), kwargs)
+    output = calls.call(m, attributes.get(m, self, "forward"), list(args), kwargs)
+    intercepts = self.attrs.get(INTERCEPTS, ((), ())) if type(self) is Instance else ((), ())
+    if type(intercepts) is not tuple or any(map(has_run, intercepts)):
+        return UNKNOWN
+    for function in (*intercepts[0], *intercepts[1]):
+        output = m.call(function, args, output)
+    return output
+
+
+def _member(m: Machine, self: Value, target: Value) -> Value:
+    """``get_submodule``, ``get_parameter`` and ``get_buffer``."""
+    if type(target) is not str or not is_module(self):
+        return UNKNOWN
+    layers = {name: layer for name, layer in named_modules(self) if "*" not in name}
+    owner, _, last = target.rpartition(".")
+    return layers.get(target) or (
+        attributes.get(m, layers[owner], last) if owner in layers else UNKNOWN
+    )
+
+
+def _set_submodule(
+    m: Machine, self: Value, target: Value, module: Value, strict: Value = False
+) -> None:
+    path, _, name = target.rpartition(".") if type(target) is str else ("", "", "")
+    owner = _member(m, self, path)
+    if name and is_module(owner):
+        attributes.put(m, owner, name, module)
+    else:
+        forget(m, self, module)  # It lies in a list or a dict, or its name is not known.
 
 
 def _to(m: Machine, self: Value, device: Value = None, dtype: Value = None) -> Value:
@@ -127,6 +160,9 @@ METHODS: dict[str, Callable[..., Value]] = {
     "eval": lambda m, self: train(m, self, False),
     "to": _to,
     "apply": _apply,
+    "set_submodule": _set_submodule,
+    "reset_parameters": ignore,
+    **dict.fromkeys(("get_submodule", "get_parameter", "get_buffer"), _member),
     "as_": _downcast,
     "clone": lambda m, self: trees.copy(m, self),
     "register_forward_hook": _hook,

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 
 from modkit.shapes.dialects.modkit import holder as holders
 from modkit.shapes.dialects.modkit import module as modules
+from modkit.shapes.dialects.modkit.cells import call_compiled
 from modkit.shapes.domain import dtypes
 from modkit.shapes.domain.arrays import Array, show
-from modkit.shapes.domain.objects import Either, Function, Instance, Many, Partial
+from modkit.shapes.domain.objects import Descriptor, Either, Function, Instance, Many, Partial
 from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
-from modkit.shapes.eval import attributes, calls, sequences, symbolic_args
-from modkit.shapes.eval.native import CLASSES, NativeClass, ignore
+from modkit.shapes.eval import attributes, sequences, symbolic_args
+from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, ignore
+from modkit.shapes.state import trees
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.unknowns import named
 
@@ -42,7 +44,7 @@ def _start_training(
 
 
 def _loss(m: Machine, self: Instance, /, *batch: Value, **named: Value) -> Value:
-    loss = calls.call(m, attributes.get(m, self, "_loss"), list(batch), named)
+    loss = call_compiled(m, attributes.get(m, self, "_loss"), *batch, **named)
     loss = loss[0] if type(loss) is tuple and loss else loss  # The rest are metrics.
     if type(loss) is Array and loss.shape and loss.rank is not None:
         m.fail(f"a Trainer's loss must have shape (), got {show(loss.shape)}")
@@ -56,7 +58,8 @@ def _gradients(m: Machine, self: Instance, /, *batch: Value, **named: Value) -> 
 
 def _fit(m: Machine, self: Instance, batches: Value, *args: Value, **options: Value) -> Value:
     _each_batch(m, self, batches)
-    return _evaluate(m, self, options.get("validation", ()))
+    validation = options.get("validation")
+    return _evaluate(m, self, () if validation is None else validation)
 
 
 def _evaluate(m: Machine, self: Instance, batches: Value) -> Value:
@@ -79,6 +82,12 @@ def _each_batch(m: Machine, self: Instance, batches: Value) -> None:
             _loss(m, self, *batch)
 
 
+def _averaged_model(m: Machine, self: Instance) -> Value:
+    model = trees.copy(m, attributes.get(m, self, "model"))
+    modules.train(m, holders.unwrapped(model), False)
+    return model
+
+
 CLASSES["modkit.Trainer"] = NativeClass(
     {
         "__init__": _start_training,
@@ -87,5 +96,6 @@ CLASSES["modkit.Trainer"] = NativeClass(
         "fit": _fit,
         "evaluate": _evaluate,
         "check": ignore,
-    }
+    },
+    attributes={"ema_model": Descriptor("property", Builtin(_averaged_model))},
 )

@@ -40,7 +40,8 @@ if TYPE_CHECKING:
 
 def transparent(m: Machine, function: Value = None, /, *args: Value, **options: Value) -> Value:
     """A decorator that leaves what it decorates as it is, with options or without."""
-    return function if type(function) in (Function, Class, Descriptor) else Builtin(identity)
+    is_option = type(function) in (type(None), str)
+    return Builtin(identity) if is_option else function
 
 
 implements("typing", "final no_type_check overload override runtime_checkable")(identity)
@@ -55,6 +56,7 @@ implements("rich.progress", "track")(identity)
 implements("functools", "wraps")(lambda m, wrapped: Builtin(identity))
 implements("functools", "partial")(lambda m, f, /, *args, **kwargs: Partial(f, *args, **kwargs))
 implements("typing", "cast")(lambda m, kind, value: value)
+implements("types", "MappingProxyType")(identity)
 implements("copy", "deepcopy")(lambda m, value: trees.copy(m, value))
 
 
