@@ -91,4 +91,4 @@ def _from_array(m: Machine, array: Value, mode: Value = None) -> Value:
     return Image(NUMPY.adopt(array), "")
 
 
-DIALECT = Dialect(read_only=("PIL.",), contexts=("PIL.",))
+DIALECT = Dialect(read_only=("PIL.",))

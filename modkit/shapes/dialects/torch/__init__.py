@@ -21,6 +21,5 @@ DIALECT = Dialect(
     canonical=lambda name: _INNER_MODULE.sub(r"\1\2", name),
     read_only=("torch.",),
     tools=("torch.optim.", "torch.amp.", "torch.cuda.amp.", "torch.utils.tensorboard."),
-    contexts=("torch.",),
     objects=("torch.nn.",),
 )
