@@ -22,6 +22,15 @@ def _digest(path: str, modified: int, size: int) -> str:
         return sha256(file.read()).hexdigest()
 
 
+data_files: dict[str, str | None] = {}
+"""The digest of each file other than Python's, such as a config, when the checker last read it."""
+
+
+def changed_data_files() -> list[str]:
+    """Those of ``data_files`` that have changed since."""
+    return [path for path, digest in data_files.items() if file_digest(path) != digest]
+
+
 def package_digest() -> str:
     """The digest of all of modkit, since the shape checker reads the layers as its rules."""
     paths = [

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from mypy.errors import CompileError
 from mypy.nodes import MypyFile, TypeInfo
 from mypy.options import Options
 from mypy.plugin import (
@@ -87,3 +88,11 @@ class ModkitPlugin(Plugin):
             return ""
         owner = symbol.node.get_containing_type_info(member)
         return owner.fullname if owner else ""
+
+
+def require_hooks(version: str) -> None:
+    """Stop a mypy that would never call one of the plugin's hooks, and so pass unchecked code."""
+    hooks = (name for name in vars(ModkitPlugin) if not name.startswith("_"))
+    if missing := [name for name in hooks if not hasattr(Plugin, name)]:
+        lack = f"mypy {version} lacks the plugin hook {missing[0]}, so shapes cannot be checked"
+        raise CompileError([f"modkit: error: {lack}. Install a mypy that modkit requires."])

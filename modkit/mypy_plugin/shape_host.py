@@ -1,9 +1,10 @@
 """Runs the shape checker on each of the user's files, and reports its findings as mypy's."""
 
 import os
+from collections.abc import Callable
 
 from mypy.errorcodes import ErrorCode
-from mypy.errors import Errors
+from mypy.errors import CompileError, Errors
 from mypy.nodes import (
     FUNC_NO_INFO,
     Block,
@@ -19,7 +20,10 @@ from mypy.semanal import SemanticAnalyzer
 from mypy.typeanal import TypeAnalyser
 from mypy.types import CallableType, Instance, NoneType, Type
 
-from .digests import file_digest, package_digest
+from modkit.shapes import SizesError
+from modkit.shapes.hosts.settings import sizes_in
+
+from .digests import data_files, file_digest, package_digest
 from .members import checker_of
 from .shape_records import Message, Record, Records
 from .shape_worker import Background, Job
@@ -56,7 +60,13 @@ class ShapeHost:
         self.modules: dict[str, MypyFile] = {}
         self.errors: Errors | None = None
         self._daemon = options.fine_grained_incremental
-        self._version = package_digest()
+        try:
+            self._sizes = sizes_in(options.config_file) if options.config_file else None
+        except ValueError as error:
+            raise CompileError([f"modkit: error: {error}"]) from None
+        self._version = f"{package_digest()} {self._sizes}"
+        if options.config_file:
+            data_files[options.config_file] = file_digest(options.config_file)
         major, minor = options.python_version
         folder = os.path.join(options.cache_dir, f"{major}.{minor}", "@modkit")
         self._folder = None if self._daemon or options.cache_dir == os.devnull else folder
@@ -86,6 +96,8 @@ class ShapeHost:
         """Check a file that mypy has just finished, and return the modules that were read."""
         if self._daemon or not _may_be_checked(file.fullname, file.path):
             return set()
+        if self.errors is None:
+            raise CompileError(["modkit: error: this mypy gave the plugin no way to report shapes"])
         if not self._is_checked(file.fullname, file.path):
             self._records.drop(file.fullname)
             return set()
@@ -107,7 +119,7 @@ class ShapeHost:
         """Check the file whose sentinel mypy has reached."""
         checker = checker_of(ctx.api)
         self.errors, file = checker.errors, checker.tree
-        if self._is_checked(file.fullname, file.path) and len(self._check(file).paths) > 1:
+        if self._is_checked(file.fullname, file.path) and len(self._check(file).digests) > 1:
             # On every update, the daemon checks again each function that has a message.
             self.errors.report(
                 -1, -1, "Shapes depend on other files", severity="note"
@@ -126,7 +138,7 @@ class ShapeHost:
             return False
         if path not in record.digests:
             return False
-        job = Job(module, self._version, record.unknown, self._folder)
+        job = Job(module, self._version, record.unknown, self._folder, self._sizes)
         if record.digests[path] != file_digest(path):
             # The usual edit is to one file, whose shapes can be checked by the time mypy is done.
             if self._may_start_background:
@@ -136,7 +148,7 @@ class ShapeHost:
         if record.sources_unchanged():
             return True
         # Another file was edited. Looking again costs far less than mypy's check of this one.
-        again = job.run(record.paths.get)
+        again = _run(job, record.paths.get)
         if again.messages != record.messages or not again.paths.keys() <= record.paths.keys():
             return False
         self._records.put(module, again)
@@ -156,8 +168,10 @@ class ShapeHost:
             or any(self._find_source(name) != path for name, path in record.paths.items())
             or not record.sources_unchanged()
         ):
-            record = Job(file.fullname, self._version, unknown, self._folder).run(self._find_source)
+            job = Job(file.fullname, self._version, unknown, self._folder, self._sizes)
+            record = _run(job, self._find_source)
             self._records.put(file.fullname, record)
+        data_files.update({p: d for p, d in record.digests.items() if not p.endswith(".py")})
         reported = self.errors.error_info_map.get(file.path, [])
         taken = {info.line for info in reported if info.code and info.code.code in _SAME_MISTAKES}
         for message in record.messages:
@@ -171,6 +185,13 @@ class ShapeHost:
         path = self.modules[module].path
         source = path.removesuffix("i")  # The code may lie beside a stub.
         return source if source.endswith(".py") and os.path.isfile(source) else None
+
+
+def _run(job: Job, find_source: Callable[[str], str | None]) -> Record:
+    try:
+        return job.run(find_source)
+    except SizesError as error:
+        raise CompileError([f"modkit: error: {error}"]) from None
 
 
 def _may_be_checked(module: str, path: str) -> bool:

@@ -32,7 +32,7 @@ class Record(NamedTuple):
     paths: dict[str, str | None]
     """Where each module that the checker asked for was found."""
     digests: dict[str, str | None]
-    """The digest of the file at each of those paths."""
+    """The digest of the file at each of those paths, and of each config file that it looked for."""
     messages: list[Message]
 
     @classmethod

@@ -22,6 +22,8 @@ class Job(NamedTuple):
     """Whether to report lost shapes."""
     cache: str | None
     """The plugin's folder in mypy's cache, if there is one."""
+    sizes: str | None = None
+    """The file of sizes that mypy's configuration names."""
 
     def run(self, find_source: Callable[[str], str | None]) -> Record:
         """Check the module, noting what is read."""
@@ -37,7 +39,12 @@ class Job(NamedTuple):
         with _bytecode_in(self.cache):
             from modkit.shapes import check_module  # Never loaded when nothing has changed.
 
-            report = check_module(self.module, find_and_note, unknown=self.unknown)
+            report = check_module(
+                self.module, find_and_note, unknown=self.unknown, sizes=self.sizes
+            )
+        digests.update({path: file_digest(path) for path in report.files})
+        if self.sizes:
+            digests[self.sizes] = file_digest(self.sizes)
         messages = [
             Message(f.line, f.column, f.code, f.message, f.severity, [*f.notes])
             for f in report.findings

@@ -6,7 +6,10 @@ import subprocess
 import sys
 
 import pytest
+from mypy.errors import CompileError
+from mypy.plugin import Plugin
 
+from modkit.mypy_plugin import plugin
 from modkit.mypy_plugin.shape_worker import Background, Job
 from tests.mypy_plugin.project import MODES, WITHOUT_LIBRARIES, Project
 
@@ -54,6 +57,41 @@ def test_an_edit_that_changes_no_finding_has_no_other_file_checked_again(project
     project.write({"leaf.py": LEAF.format("1 + 2")})
     log = project.call("mypy -v main.py").stderr
     assert [line.split()[4] for line in log.splitlines() if "Scheduling SCC" in line] == ["(leaf)"]
+
+
+CONFIGURED = """\
+import json
+from pathlib import Path
+import jax.numpy as jnp
+config = json.loads({}.read_text())
+jnp.ones(3) + jnp.ones(config["width"])
+"""
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_edit_to_a_config_file_is_noticed(project, mode):
+    project.write({"main.py": CONFIGURED.format('(Path(__file__).parent / "config.json")')})
+    assert project.errors(f"{mode} main.py") == []
+    for width, errors in (4, ["main.py:5 shape"]), (3, []):
+        project.write({"config.json": f'{{"width": {width}}}'})
+        assert project.errors(f"{mode} main.py") == errors
+
+
+def test_the_sizes_in_mypys_configuration_are_tried_and_must_be_readable(project):
+    project.write({"main.py": CONFIGURED.format("Path(input())"), "hub.json": '{"width": 4}'})
+    assert project.errors("mypy main.py") == []
+    project.write({"mypy.ini": f"{WITHOUT_LIBRARIES}[modkit]\nsizes = hub.json\n"})
+    assert project.errors("mypy main.py") == ["main.py:5 shape"]
+    assert project.errors("modkit.shapes main.py") == ["main.py:5 shape"]
+    project.write({"hub.json": '{"width": '})
+    done = project.call("mypy main.py")
+    assert (done.returncode, "hub.json" in done.stdout + done.stderr) == (2, True)
+
+
+def test_a_mypy_that_lacks_a_hook_is_refused(monkeypatch):
+    monkeypatch.delattr(Plugin, "get_additional_indirect_deps")
+    with pytest.raises(CompileError, match="mypy 9 lacks the plugin hook get_additional_indirect"):
+        plugin("9")
 
 
 def test_a_lost_or_damaged_record_costs_only_time(project):
@@ -135,7 +173,7 @@ def test_the_plugin_loads_neither_jax_nor_the_checker():
     loaded = "import sys, modkit.mypy_plugin as p; p.plugin(''); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", loaded], text=True).split()
     assert "modkit.mypy_plugin.routing" in modules
-    assert not {"jax", "numpy", "modkit.shapes"} & set(modules)
+    assert not {"jax", "numpy", "modkit.shapes.check"} & set(modules)
 
 
 def test_a_job_in_the_background_finds_what_one_in_the_foreground_does(tmp_path):

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from modkit.shapes.__main__ import main
+from modkit.shapes.hosts.command import main
 
 
 @pytest.mark.parametrize("package", ["optax", "equinox", "flax", "modkit.nn"])
 def test_a_library_checks_clean(package, capsys):
-    status = main([str(Path(importlib.util.find_spec(package).origin).parent)])
+    status = main(["check", str(Path(importlib.util.find_spec(package).origin).parent)])
     output = capsys.readouterr()
     assert (status, output.err) == (0, ""), output.out
