@@ -8,11 +8,14 @@ from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array, Shape, Variadic
 from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.dims import Dim
-from modkit.shapes.domain.values import Value
+from modkit.shapes.domain.objects import Instance, Partial
+from modkit.shapes.domain.values import UNKNOWN, External, Value
+from modkit.shapes.eval.native import CLASSES, NativeClass
 from modkit.shapes.rules.joining import concatenate, stack
 from modkit.shapes.rules.op import GiveUp, Op, count, sequence, sizes
 from modkit.shapes.rules.products import contract, split_ellipsis
 from modkit.shapes.rules.table import rule
+from modkit.shapes.state.machine import Machine
 
 _AXIS = r"\.\.\.|\w+"
 _SIDE = re.compile(rf"(?:\s|{_AXIS}|\((?:\s|{_AXIS})*+\))*+")
@@ -150,5 +153,23 @@ def parse_shape(op: Op, x: Value, pattern: Value) -> Value:
     names = (name for name in term if name != "...")
     return {name: size for name, size in zip(names, plain, strict=False) if name != "_"}
 
+
+def _layer(name: str) -> NativeClass:
+    """The PyTorch layer that keeps the arguments of the function of this name."""
+
+    def keep(m: Machine, self: Instance, /, *args: Value, **axes_lengths: Value) -> None:
+        m.heap.set(self.attrs, "<call>", Partial(External(name), *args, **axes_lengths))
+
+    def forward(m: Machine, self: Instance, x: Value) -> Value:
+        call = self.attrs.get("<call>")
+        if type(call) is not Partial:
+            return UNKNOWN
+        return m.call(call.function, x, *call.args, **call.kwargs)
+
+    return NativeClass({"__init__": keep, "forward": forward}, ("torch.nn.Module",))
+
+
+for _name in ("Rearrange", "Reduce"):
+    CLASSES[f"einops.layers.torch.{_name}"] = _layer(f"einops.{_name.lower()}")
 
 DIALECT = Dialect(read_only=("einops.",))

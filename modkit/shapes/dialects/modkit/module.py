@@ -107,7 +107,8 @@ def _to(m: Machine, self: Value, device: Value = None, dtype: Value = None) -> V
     return self
 
 
-def _listed(walk: Callable[[Instance], Value], named: bool, m: Machine, self: Value) -> Value:
+def listed(walk: Callable[[Instance], Value], named: bool, m: Machine, self: Value) -> Value:
+    """``children`` and its like: what ``walk`` finds, as far as that is certain."""
     pairs = list(walk(self)) if is_module(self) else []
     exact = is_module(self) and all(_is_exact(module) for module in _all_modules(self))
     items = [(name if exact else Text(), module) if named else module for name, module in pairs]
@@ -168,10 +169,10 @@ METHODS: dict[str, Callable[..., Value]] = {
     "register_forward_hook": _hook,
     **dict.fromkeys(("freeze", "unfreeze"), identity),
     **dict.fromkeys(("state_dict", "load_state_dict", "extra_repr"), opaque),
-    "modules": partial(_listed, named_modules, False),
-    "named_modules": partial(_listed, named_modules, True),
-    "children": partial(_listed, named_children, False),
-    "named_children": partial(_listed, named_children, True),
+    "modules": partial(listed, named_modules, False),
+    "named_modules": partial(listed, named_modules, True),
+    "children": partial(listed, named_children, False),
+    "named_children": partial(listed, named_children, True),
     "parameters": partial(_cells, False, "Parameter"),
     "named_parameters": partial(_cells, True, "Parameter"),
     "buffers": partial(_cells, False, "Buffer"),

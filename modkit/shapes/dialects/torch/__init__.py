@@ -3,7 +3,7 @@
 import re
 
 from modkit.shapes.dialects.jax import CONSTANTS
-from modkit.shapes.dialects.torch import arithmetic, creation, data, layout
+from modkit.shapes.dialects.torch import arithmetic, creation, data, layers, layout
 from modkit.shapes.dialects.torch.tensors import DTYPES, TORCH
 from modkit.shapes.domain.dialect import Dialect
 
@@ -19,6 +19,7 @@ DIALECT = Dialect(
     array_types={"torch.Tensor": TORCH},
     constants={f"torch.{name}": value for name, value in (CONSTANTS | DTYPES).items()},
     canonical=lambda name: _INNER_MODULE.sub(r"\1\2", name),
+    lookup=layers.lookup,
     read_only=("torch.",),
     tools=("torch.optim.", "torch.amp.", "torch.cuda.amp.", "torch.utils.tensorboard."),
     objects=("torch.nn.",),

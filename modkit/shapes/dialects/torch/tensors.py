@@ -122,6 +122,7 @@ _WORDS = {
     "axes": "dims",
     "Use .astype(jnp.float32)": "Use .float()",
     "Use .astype(jnp.int32)": "Use .long()",
+    "jnp.moveaxis": "torch.movedim",
 }
 _WORD = re.compile(rf"\b({'|'.join(map(re.escape, sorted(_WORDS, key=len)[::-1]))})(?!\w)")
 
