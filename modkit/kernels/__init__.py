@@ -28,6 +28,7 @@ from modkit.kernels.dispatching.registry import (
 from modkit.kernels.dispatching.run import dispatch, running_here
 from modkit.kernels.dispatching.xla_options import compiler_options, jit
 from modkit.kernels.ops.attention import Attention, AttentionWeights
+from modkit.kernels.ops.cache import CachedAttention, CacheWrite
 from modkit.kernels.ops.channels import channels_first, channels_last
 from modkit.kernels.ops.convolution import Conv, ConvTranspose, ConvWeightGrad, conv, conv_transpose
 from modkit.kernels.ops.cross_entropy import CrossEntropy
@@ -54,6 +55,8 @@ __all__ = [
     "Attention",
     "AttentionWeights",
     "Attributes",
+    "CacheWrite",
+    "CachedAttention",
     "Conv",
     "ConvTranspose",
     "ConvWeightGrad",

@@ -24,6 +24,11 @@ class MultiheadAttention(Module):
 
     Unlike in PyTorch, ``is_causal`` is no mere hint: it applies the causal mask, on top of any
     other. A query that may see no key has weights of zero, so its output is ``out_proj``'s bias.
+
+    ``embed_dim`` is the width of the query and the output, and by default of the key (``kdim``) and
+    the value (``vdim``). ``dropout`` is the share of the attention weights that training drops.
+    ``add_bias_kv`` appends a trained key and value, and ``add_zero_attn`` one of zeros. The input
+    projections start Xavier-uniform, ``out_proj`` as a ``Linear`` does, and the biases at 0.
     """
 
     def __init__(
@@ -140,7 +145,10 @@ class MultiheadAttention(Module):
         ``key_padding_mask`` is ``(batch, capacity)``.
         """
         q, k, v = self._project(x, x, x)
-        hidden = ~cache.causal_mask(q.shape[-2])
+        if self.bias_k is None and not self.add_zero_attn and not (self.training and self.dropout):
+            heads, cache = multi_head.attend_cached_heads(q, k, v, cache, key_padding_mask)
+            return self.out_proj(multi_head.merge_heads(heads, self.batch_first)), cache
+        hidden = multi_head.hidden_slots(cache, q)
         cache = cache.append(k, v)
         k, v = cache.keys.astype(k.dtype), cache.values.astype(v.dtype)
         output, _ = self._attend(

@@ -7,7 +7,7 @@ from jax import Array
 from modkit.core.module.base import Module
 from modkit.core.state.cells import Operand
 from modkit.nn.arguments import check_number
-from modkit.nn.functional.dropouts import dropout, dropout_nd
+from modkit.nn.functional.dropouts import alpha_dropout, dropout, dropout_nd, feature_alpha_dropout
 
 
 class _Dropout(Module):
@@ -50,3 +50,21 @@ class Dropout3d(_ChannelDropout):
     """`Dropout` of whole channels of ``(N, C, D, H, W)`` or ``(C, D, H, W)``."""
 
     _rank = 3
+
+
+class AlphaDropout(_Dropout):
+    """Dropout for SELU networks: an input of mean 0 and variance 1 keeps both.
+
+    In training, each element is set to SELU's lower limit with probability ``p``, and all are then
+    scaled and shifted. The input may have any shape.
+    """
+
+    def forward(self, x: Operand) -> Array:
+        return alpha_dropout(x, self.p, self.training)
+
+
+class FeatureAlphaDropout(_Dropout):
+    """`AlphaDropout` of whole channels of ``(N, C, ...)``, each with probability ``p``."""
+
+    def forward(self, x: Operand) -> Array:
+        return feature_alpha_dropout(x, self.p, self.training)

@@ -102,7 +102,7 @@ def test_dropout_drops_weights_and_rescales_the_rest():
 
 
 def test_the_function_drops_out_whenever_it_is_asked_to():
-    assert not mk.ModuleHolder(Attend().eval())(None, dropout_p=1.0).any()
+    assert not mk.ModuleHolder(Attend().eval())(None, dropout_p=1.0, training=True).any()
 
 
 def test_a_wholly_padded_example_gives_the_output_bias():

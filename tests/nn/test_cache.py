@@ -4,9 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import modkit as mk
-from modkit import nn
+from modkit import kernels, nn
 from modkit.nn import functional as F
 from tests.nn.sequence import assert_close, compiling_nothing, eager_and_compiled, normal, quickly
 
@@ -157,3 +159,90 @@ def test_a_cached_stack_matches_the_causal_call(part):
     assert_close(*quickly(both)(stack), 1e-4)
     with pytest.raises(mk.ArgumentError, match="a cache for each of its 2 layers"):
         stack.forward_cached(x, *memory, stack.new_cache(2, 5)[:1])
+
+
+def test_rows_that_are_cropped_apart_go_on_as_if_each_were_alone():
+    model, lengths = mk.ModuleHolder(Decode()), (4, 2)
+    padded = X[:, :, :4].copy()
+    padded[1, :, 3:] = np.nan
+    cache = model(padded, new_cache(7))[1].crop(lengths)
+    got, cache = model(X[:, :, 4:], cache)
+    assert cache.length.tolist() == [5, 3]
+    for row, length in enumerate(lengths):
+        alone = X[row : row + 1, :, [*range(length), 4]]
+        assert_close(got[row], model.compiled(Decode.at_once)(alone)[0, :, -1:])
+
+
+@pytest.mark.parametrize("extra", [False, True])
+def test_multihead_attention_takes_a_length_for_each_row(extra):
+    layer, x = nn.MultiheadAttention(4, 2, add_bias_kv=extra, batch_first=True), normal(2, 4, 4)
+
+    def both(layer):
+        cache = layer.forward_cached(x[:, :3], layer.new_cache(2, 5))[1].crop([3, 1])
+        step = layer.forward_cached(x[[0, 1], [3, 1], None], cache)[0]
+        return step[:, 0], layer(x, x, x, is_causal=True)[0][(0, 1), (3, 1)]
+
+    assert_close(*quickly(both)(layer))
+
+
+def test_cropping_never_lengthens_and_a_row_overflows_by_itself():
+    cache = nn.KVCache.empty(2, 2, 5, 6, per_row=True).append(X[:, :2], X[:, 2:])
+    assert cache.crop(9).length.tolist() == [5, 5]
+    assert cache.crop(cache.length - 2).length.tolist() == [3, 3]
+    with pytest.raises(mk.IndexRangeError, match="overflows"):
+        Decode()(X[:, :, :1], cache.crop([5, 1]))
+    step = quickly(lambda lengths: Decode()(X[:, :, :1], cache.crop(lengths))[0])
+    for lengths in ([5, 1], [-1, 1]):
+        full, fits = step(np.array(lengths))
+        assert np.isnan(full).all()
+        assert np.isfinite(fits).all()
+
+
+def test_reordering_takes_rows_with_their_lengths():
+    cache = nn.KVCache(jnp.asarray(X), jnp.asarray(-X), jnp.array([4, 2]))
+    beams = cache.reorder([1, 1, 0])
+    assert_close(beams, nn.KVCache(X[[1, 1, 0]], -X[[1, 1, 0]], np.array([2, 2, 4])), 0)
+    assert new_cache().reorder([1]).length.shape == ()
+    assert np.isnan(quickly(cache.reorder)(np.array([-1, 2])).values).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "words"),
+    [
+        (lambda cache: cache.crop(-1), mk.IndexRangeError, "cache.length - n"),
+        (lambda cache: cache.crop([1, 2, 3]), mk.ShapeError, r"lengths of shape \(2,\)"),
+        (lambda cache: cache.crop(np.float32(1)), mk.ShapeError, "integer lengths"),
+        (lambda cache: cache.reorder([0, 2]), mk.IndexRangeError, "rows from 0 to 1, got 2"),
+        (lambda cache: cache.reorder(0), mk.ShapeError, "rows of shape"),
+        (lambda _: nn.KVCache.empty(None, 2, 5, 6).reorder([0]), mk.ShapeError, "a batch axis"),
+        (lambda _: nn.KVCache.empty(None, 2, 5, 6, per_row=True), mk.ArgumentError, "batch_size"),
+    ],
+)
+def test_bad_lengths_and_rows_are_refused(change, error, words):
+    with pytest.raises(error, match=words):
+        change(new_cache())
+
+
+@quickly
+def in_blocks_and_whole(x, cache, mask):
+    def attend(x):
+        return F.cached_attention(x, x[:, :2], x[:, 2:], cache, mask, enable_gqa=True)[0]
+
+    results = []
+    for name in ("filled", "reference"):
+        with kernels.forcing(name, kernels.CachedAttention):
+            results.append((attend(x), jax.grad(lambda x: attend(x).sum())(x)))
+    return results
+
+
+@pytest.mark.parametrize("boolean", [True, False])
+@settings(max_examples=20)
+@given(st.lists(st.integers(0, 295), min_size=2, max_size=2), st.integers(0, 300))
+def test_reading_only_the_filled_blocks_changes_no_result(boolean, lengths, padding):
+    spare = np.arange(300)[:, None] >= np.reshape(lengths, (2, 1, 1, 1))
+    keys, values = normal(2, 2, 2, 300, 6)
+    cache = nn.KVCache(3 * keys, np.where(spare, np.nan, values), np.array(lengths))
+    mask = np.arange(300) >= padding
+    with jax.numpy_rank_promotion("raise"):
+        mask = mask if boolean else np.where(mask, normal(2, 1, 1, 300), -np.inf)
+        assert_close(*in_blocks_and_whole(X, cache, mask))

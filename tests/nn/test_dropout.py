@@ -7,6 +7,7 @@ import pytest
 
 import modkit as mk
 from modkit import nn
+from modkit.nn import functional as F
 from tests.nn.spatial import row
 from tests.nn.ways import every_way
 
@@ -88,3 +89,62 @@ def test_three_axes_are_too_ambiguous_to_drop_image_channels_from():
 def test_a_bad_probability_is_refused_by_the_constructor(p):
     with pytest.raises(mk.ModkitError, match=r"^Dropout needs .*p\b"):
         nn.Dropout(p)
+
+
+class Calls(mk.Module):
+    def __init__(self, function, **options):
+        self.function, self.options = function, options
+
+    def forward(self, x):
+        return self.function(x, **self.options)
+
+
+def attention(x, p=0.5, **options):
+    return F.scaled_dot_product_attention(x, x, x, dropout_p=p, **options)
+
+
+def multi_head(x, p=0.5, **options):
+    x, packed, out = x[0], np.ones((12, 4), np.float32), np.ones((4, 4), np.float32)
+    arguments = (4, 1, packed, None, None, None, False, p, out, None)
+    return F.multi_head_attention_forward(x, x, x, *arguments, **options)[0]
+
+
+IMAGES = np.ones((2, 8, 4, 4), np.float32)
+DROPPING = [F.dropout, F.dropout2d, F.dropout3d, F.alpha_dropout, F.feature_alpha_dropout]
+
+
+@pytest.mark.parametrize("function", [*DROPPING, attention, multi_head])
+def test_a_function_that_is_not_told_the_mode_refuses_to_drop_in_evaluation(function):
+    for wrap in (lambda model: model, mk.ModuleHolder):
+        with pytest.raises(mk.ArgumentError, match=r"evaluation mode\. Pass training=self\.train"):
+            wrap(Calls(function).eval())(IMAGES)
+    kept = Calls(function, p=0).eval()(IMAGES)
+    np.testing.assert_array_equal(Calls(function, training=False)(IMAGES), kept)
+    assert (Calls(function, training=True).eval()(IMAGES) != kept).any()
+
+
+def test_the_innermost_module_decides_and_a_holder_notices_a_change_of_mode():
+    model = mk.ModuleHolder(nn.Sequential(Calls(F.dropout)).eval())
+    model[0].train()
+    assert not model(IMAGES).all()
+    with pytest.raises(mk.ArgumentError, match="evaluation mode"):
+        model.eval()(IMAGES)
+
+
+def test_alpha_dropout_is_never_skipped_in_training_without_a_word():
+    with pytest.raises(mk.ArgumentError, match="drops nothing by default"):
+        Calls(F.alpha_dropout)(IMAGES)
+    np.testing.assert_array_equal(F.alpha_dropout(IMAGES), IMAGES)
+
+
+def test_alpha_dropout_keeps_a_mean_of_0_and_a_variance_of_1():
+    x = np.random.default_rng(0).standard_normal(20_000).astype(np.float32)
+    y = np.asarray(nn.AlphaDropout(0.3)(x))
+    assert (y.mean(), y.var()) == pytest.approx((0, 1), abs=0.04)
+    assert np.unique(y, return_counts=True)[1].max() / len(y) == pytest.approx(0.3, abs=0.02)
+
+
+def test_feature_alpha_dropout_gives_each_channel_one_of_pytorchs_two_values():
+    y = np.asarray(nn.FeatureAlphaDropout()(IMAGES))
+    assert not np.ptp(y, axis=(2, 3)).any()
+    np.testing.assert_allclose(np.unique(y), [-0.7792, 1.6656], atol=1e-4)

@@ -6,7 +6,7 @@ from jax import Array
 
 from modkit.kernels.cpu import cross_entropy, gelu, linear, normalization, pooling, resampling
 from modkit.kernels.cpu.arrays import stored
-from modkit.kernels.cpu.attention import blocked
+from modkit.kernels.cpu.attention import blocked, cached
 from modkit.kernels.cpu.conv import implementations
 from modkit.kernels.cpu.recurrent import sweep
 from modkit.kernels.dispatching.registry import Implementation
@@ -19,6 +19,7 @@ def _keep_layout(op: KeepLayout, x: Array) -> Array:
 
 IMPLEMENTATIONS: list[Implementation[Any]] = [
     *blocked.IMPLEMENTATIONS,
+    *cached.IMPLEMENTATIONS,
     *implementations.IMPLEMENTATIONS,
     *cross_entropy.IMPLEMENTATIONS,
     *gelu.IMPLEMENTATIONS,

@@ -56,10 +56,12 @@ from .distances import margin_ranking_loss as margin_ranking_loss
 from .distances import normalize as normalize
 from .distances import pairwise_distance as pairwise_distance
 from .distances import triplet_margin_loss as triplet_margin_loss
+from .dropouts import alpha_dropout as alpha_dropout
 from .dropouts import dropout as dropout
 from .dropouts import dropout1d as dropout1d
 from .dropouts import dropout2d as dropout2d
 from .dropouts import dropout3d as dropout3d
+from .dropouts import feature_alpha_dropout as feature_alpha_dropout
 from .lookup import embedding as embedding
 from .lookup import embedding_bag as embedding_bag
 from .lookup import one_hot as one_hot

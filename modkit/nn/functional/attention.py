@@ -11,6 +11,7 @@ from modkit.core.state.cells import Operand, as_array
 from modkit.core.state.random import next_key
 from modkit.errors import ShapeError
 from modkit.nn.arguments import check_number
+from modkit.nn.functional.dropouts import dropout_rate
 from modkit.nn.inputs import floating, widened
 
 
@@ -24,6 +25,7 @@ def scaled_dot_product_attention(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
+    training: bool | None = None,
 ) -> Array:
     """``softmax(query @ key.T * scale + mask) @ value``; ``scale`` defaults to ``1 / sqrt(E)``.
 
@@ -31,17 +33,18 @@ def scaled_dot_product_attention(
     broadcasts to ``(..., L, S)``: a boolean one is true where a query **may** attend, and a
     floating-point one is added to the scores. ``is_causal`` lets query ``i`` see keys 0 to ``i``,
     on top of any mask. A query that may see no key gives zeros. With ``enable_gqa``, each head of
-    the keys and values (axis −3) serves a run of query heads. ``dropout_p`` always applies: pass 0
-    in evaluation.
+    the keys and values (axis −3) serves a run of query heads.
+
+    ``dropout_p`` applies unless ``training`` is false. If ``training`` is left out while the
+    calling module is in evaluation mode, a rate above 0 raises ``ArgumentError``.
     """
     op = "scaled_dot_product_attention"
     query, key = floating(query, "query", op=op), floating(key, "key", op=op)
     value = floating(value, "value", op=op)
     shape = scores_shape(query, key, value, enable_gqa, op=op)
     masks = [] if attn_mask is None else [broadcastable_mask(attn_mask, shape, op=op)]
-    return attend(
-        query, key, value, masks, dropout_p, scale, enable_gqa, is_causal=is_causal, op=op
-    )[0]
+    rate = dropout_rate(dropout_p, training, "dropout_p", op=op)
+    return attend(query, key, value, masks, rate, scale, enable_gqa, is_causal=is_causal, op=op)[0]
 
 
 def scores_shape(
@@ -105,6 +108,32 @@ def attend(
     op: str,
 ) -> tuple[Array, Array | None]:
     """The output, and the weights if needed, for arrays and masks that are known to fit."""
+    descriptor, query = describe(
+        query, key, value, masks, scale, grouped, dropout_p, is_causal, op=op
+    )
+    rng = next_key() if dropout_p else None
+    output: Array = kernels.dispatch(descriptor, query, key, value, tuple(masks), rng)
+    if not need_weights:
+        return output, None
+    # Weights are the default and are mostly ignored. Computed apart, they are then compiled away.
+    return output, kernels.dispatch(
+        kernels.AttentionWeights(descriptor), query, key, tuple(masks), rng
+    )
+
+
+def describe(
+    query: Array,
+    key: Array,
+    value: Array,
+    masks: Sequence[Array],
+    scale: float | None,
+    grouped: bool,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    op: str,
+) -> tuple[kernels.Attention, Array]:
+    """The kernel's descriptor, and the query to give it, which has a traced scale folded in."""
     check_number("dropout_p", dropout_p, 0, 1, op=op)
     dtype = jnp.result_type(query, key, value)
     if scale is None:
@@ -124,11 +153,4 @@ def attend(
         float(dropout_p),
         bool(grouped),
     )
-    rng = next_key() if dropout_p else None
-    output: Array = kernels.dispatch(descriptor, query, key, value, tuple(masks), rng)
-    if not need_weights:
-        return output, None
-    # Weights are the default and are mostly ignored. Computed apart, they are then compiled away.
-    return output, kernels.dispatch(
-        kernels.AttentionWeights(descriptor), query, key, tuple(masks), rng
-    )
+    return descriptor, query

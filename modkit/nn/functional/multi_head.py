@@ -10,7 +10,9 @@ from modkit.errors import ArgumentError, ShapeError
 from modkit.nn.arguments import check_int
 from modkit.nn.functional.affine import linear
 from modkit.nn.functional.attention import attend, read_mask, scores_shape
-from modkit.nn.inputs import check_shape, floating
+from modkit.nn.functional.cache import KVCache, cached_attention
+from modkit.nn.functional.dropouts import dropout_rate
+from modkit.nn.inputs import check_shape, floating, widened
 
 _OP = "multi_head_attention"
 
@@ -29,7 +31,7 @@ def multi_head_attention_forward(
     dropout_p: float,
     out_proj_weight: Operand,
     out_proj_bias: Operand | None,
-    training: bool = True,
+    training: bool | None = None,
     key_padding_mask: Operand | None = None,
     need_weights: bool = True,
     attn_mask: Operand | None = None,
@@ -45,7 +47,7 @@ def multi_head_attention_forward(
     """:class:`~modkit.nn.MultiheadAttention` on ``(time, batch, features)``, as in PyTorch.
 
     ``static_k`` and ``static_v``, each ``(batch * num_heads, S, head_dim)``, replace the projected
-    keys and values.
+    keys and values. ``training`` is as in :func:`dropout`.
     """
     check_heads(embed_dim_to_check, num_heads, op=_OP)
     if bias_k is not None and (static_k is not None or static_v is not None):
@@ -69,7 +71,7 @@ def multi_head_attention_forward(
         key_padding_mask=key_padding_mask,
         attn_mask=attn_mask,
         is_causal=is_causal,
-        dropout_p=dropout_p if training else 0.0,
+        dropout_p=dropout_rate(dropout_p, training, "dropout_p", op=_OP),
         need_weights=need_weights,
     )
     output = linear(merge_heads(heads, batch_first=False), out_proj_weight, out_proj_bias)
@@ -182,8 +184,24 @@ def attend_heads(
         k, v = _pad_end(k, -2, 1), _pad_end(v, -2, 1)
     # Every query may see the added tokens: both kinds of mask say so with a zero.
     masks = [_pad_end(mask, -1, k.shape[-2] - shape[-1]) for mask in masks]
-    masks = [~mask if mask.dtype == jnp.bool_ else mask for mask in masks]
+    masks = [_allowing(mask) for mask in masks]
     return attend(q, k, v, masks, dropout_p, is_causal=is_causal, need_weights=need_weights, op=_OP)
+
+
+def attend_cached_heads(
+    q: Array, k: Array, v: Array, cache: KVCache, key_padding_mask: Operand | None
+) -> tuple[Array, KVCache]:
+    """Each head's output for new tokens, with no dropout and no added keys; and the new cache."""
+    masks = _read_masks(key_padding_mask, None, (*q.shape[:-1], cache.capacity))
+    return cached_attention(q, k, v, cache, _allowing(masks[0]) if masks else None)
+
+
+def hidden_slots(cache: KVCache, q: Array) -> Array:
+    """A layer's ``attn_mask`` that hides from each new query the slots after its own."""
+    hidden = ~cache.causal_mask(q.shape[-2])
+    if hidden.ndim == 2:
+        return hidden
+    return jnp.repeat(hidden[:, 0], q.shape[-3], axis=0)
 
 
 def reported_weights(weights: Array | None, average: bool) -> Array | None:
@@ -191,6 +209,11 @@ def reported_weights(weights: Array | None, average: bool) -> Array | None:
     if weights is None:
         return None
     return jnp.mean(weights, axis=-3) if average else weights
+
+
+def _allowing(mask: Array) -> Array:
+    """A layer's mask as the kernel takes it: a boolean one is true where attention is allowed."""
+    return ~mask if mask.dtype == jnp.bool_ else mask
 
 
 def _time_axis(batched: bool, batch_first: bool) -> int:
@@ -225,7 +248,9 @@ def _with_learnt_token(heads: Array, token: Operand, name: str) -> Array:
     check_shape(name, token, (1, 1, count * width), op=_OP)
     # Concatenation would refuse a batch that is split over devices beside a token that is not.
     last = jnp.arange(heads.shape[-2] + 1)[:, None] == heads.shape[-2]
-    return jnp.where(last, token.reshape((count, 1, width)), _pad_end(heads, -2, 1))
+    # The token's gradient is a sum over the batch, so it is broadcast in float32.
+    joined = jnp.where(last, widened(token).reshape((count, 1, width)), _pad_end(heads, -2, 1))
+    return joined.astype(jnp.promote_types(heads.dtype, token.dtype))
 
 
 def _pad_end(x: Array, axis: int, count: int) -> Array:

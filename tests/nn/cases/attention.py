@@ -159,6 +159,8 @@ def rotary(draw, name):
         draw(st.sampled_from([10000.0, 50.0])),
         interleaved=draw(st.booleans()),
         rotary_dim=rotary_dim if unturned else None,
+        frequencies=draw(st.sampled_from([None, [0.5] * draw(mostly(rotary_dim // 2))])),
+        scale=draw(st.sampled_from([1.0, 1.2])),
     )
     inputs = [Floats(*leading, steps, draw(mostly(rotary_dim + unturned)))]
     if draw(st.booleans()):
