@@ -3,24 +3,20 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
-from jax.experimental.xla_metadata import set_xla_metadata
 
+from modkit.kernels.dispatching.barrier import stored as stored
 from modkit.kernels.dispatching.operation import DType, widened
 from modkit.kernels.ops.windows import pad_axes
 
-Arrays = TypeVar("Arrays")
-
 VECTOR = 8
 """The fewest channels that XLA handles at full speed."""
-
-_barrier = jax.jit(lax.optimization_barrier)
 
 
 def enter(x: Array) -> Array:
@@ -31,14 +27,6 @@ def enter(x: Array) -> Array:
 def leave(x: Array, dtype: DType) -> Array:
     """Undoes `enter`."""
     return jnp.moveaxis(x.astype(dtype), -1, 1)
-
-
-def stored(x: Arrays) -> Arrays:
-    """Has XLA write ``x`` to memory, in this order of axes, and fuse nothing across it."""
-    # The oldest compiler drops a bare barrier before it fuses, but keeps a call that is so marked.
-    with set_xla_metadata(inlineable="false"):
-        result: Arrays = _barrier(x)
-    return result
 
 
 @jax.custom_jvp

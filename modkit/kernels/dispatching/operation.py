@@ -105,6 +105,8 @@ class PrimitiveOperation(Operation):
 
     per_example: ClassVar[tuple[bool, ...]]
     """For each operand and then the result, whether its first axis is the batch."""
+    multiplies_by_weight: ClassVar[bool] = False
+    """Whether an implementation may make its second operand the right side of a product."""
 
     @property
     @abstractmethod

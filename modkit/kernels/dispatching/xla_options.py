@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from modkit.kernels.dispatching.corrections import corrected
+
 OPTIONS: Mapping[str, str | int] = {
     "xla_cpu_experimental_ynn_fusion_type": (
         "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
@@ -19,9 +21,16 @@ OPTIONS: Mapping[str, str | int] = {
 def jit(
     fn: Callable[..., Any], donate_argnums: int | Sequence[int] = (), **jit_options: Any
 ) -> jax.stages.Wrapped:
-    """``jax.jit`` with the tuned compiler options, which JAX takes on an outermost jit only."""
+    """``jax.jit`` with the tuned compiler options, which JAX takes on an outermost jit only.
+
+    It also sums half-precision gradients in float32, and avoids fusions that XLA gets wrong. The
+    arguments are those of ``jax.jit``.
+    """
     return jax.jit(
-        fn, donate_argnums=donate_argnums, compiler_options=compiler_options(), **jit_options
+        corrected(fn),
+        donate_argnums=donate_argnums,
+        compiler_options=compiler_options(),
+        **jit_options,
     )
 
 

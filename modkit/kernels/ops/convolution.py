@@ -36,6 +36,7 @@ class Conv(PrimitiveOperation):
     groups: int = 1
 
     per_example = (True, False, True)
+    multiplies_by_weight = True
 
     @property
     def out_shape(self) -> Shape:
@@ -98,6 +99,7 @@ class ConvTranspose(PrimitiveOperation):
     groups: int = 1
 
     per_example = (True, False, True)
+    multiplies_by_weight = True
 
     @property
     def out_shape(self) -> Shape:

@@ -34,6 +34,7 @@ class Product(PrimitiveOperation):
     rounding: DType
 
     per_example = (False, False, False)
+    multiplies_by_weight = True
 
     @property
     def sizes(self) -> dict[str, int]:
