@@ -5,9 +5,8 @@ import weakref
 from modkit.checkpoints.contents import Resumable
 from modkit.core.holder import ModuleHolder, module_of
 from modkit.core.module.base import Module
-from modkit.core.state.host_reports import DEFERRING
 
-TRAINERS: weakref.WeakSet[Resumable] = DEFERRING
+TRAINERS: weakref.WeakSet[Resumable] = weakref.WeakSet()
 """Every live Trainer. A step's error waits in its Trainer until ``check()`` raises it."""
 
 

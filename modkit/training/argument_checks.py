@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -10,14 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from modkit.core.graph.walk import Structure
-from modkit.core.holder import module_of
 from modkit.core.module.base import Module
 from modkit.core.objects import ARRAYS
-from modkit.core.state.cells import Cell
+from modkit.core.state.host_reports import check
+from modkit.core.state.means import Mean
 from modkit.errors import ArgumentError, ArgumentTypeError, ShapeError
 
 _CRITERIA = ("modkit.nn.", "optax.", "torch.")
 """Where losses of a prediction and a target come from."""
+_NUMBERS = (*ARRAYS, int, float, np.number, np.bool_)
 
 
 def check_optimizer(optimizer: object) -> None:
@@ -40,6 +41,16 @@ def check_loss_fn(loss_fn: object) -> None:
             "loss_fn is given the model and the batch: pass `lambda model, x, y: "
             f"criterion(model(x), y)`, where criterion is {criterion}"
         )
+
+
+def check_options(accumulate: object, ema: Any, on_nonfinite: object) -> None:
+    if type(accumulate) is bool or not isinstance(accumulate, int | np.integer) or accumulate < 1:
+        raise ArgumentError(f"accumulate is a count of batches, 1 or more, got {accumulate!r:.40}")
+    is_number = isinstance(ema, int | float | np.floating) and type(ema) is not bool
+    if ema is not None and not (is_number and 0 <= ema <= 1):
+        raise ArgumentError(f"ema is a decay from 0 to 1, such as 0.999, got {ema!r:.40}")
+    if on_nonfinite not in ("raise", "skip"):
+        raise ArgumentError(f"on_nonfinite is 'raise' or 'skip', got {on_nonfinite!r}")
 
 
 def blame_batch(
@@ -86,28 +97,8 @@ def check_differentiable(loss: jax.Array) -> None:
         )
 
 
-def warn_of_drift(model: Any, written: Collection[Cell], warned: set[str]) -> None:
-    """Warn, once for each layer, if a step changes the running statistics of a frozen one."""
-    drifting = [
-        f"{name} ({type(layer).__name__})"
-        for name, layer in module_of(model).named_modules()
-        if {parameter.frozen for parameter in layer.parameters()} == {True}
-        and any(buffer.averaged and buffer in written for buffer in layer.buffers(recurse=False))
-    ]
-    if fresh := [layer for layer in drifting if layer not in warned]:
-        warned.update(fresh)
-        others = f", like {len(fresh) - 1} more," if len(fresh) > 1 else ""
-        warnings.warn(
-            f"{fresh[0]}{others} is frozen but in training mode, so steps still change its running "
-            "statistics. To keep them, call .eval() on the frozen part, after any .train().",
-            stacklevel=2,
-        )
-
-
-def loss_of(result: Any) -> jax.Array:
-    """Check what a loss function returned: a loss, or a loss and a dict of metrics."""
-    paired = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)
-    loss, metrics = result if paired else (result, {})
+def check_scores(loss: object, metrics: Mapping[str, Any]) -> None:
+    """Check the loss and the metrics that a loss function returned."""
     if not isinstance(loss, jax.Array):
         raise ShapeError(
             "the loss function must return an array, or an array and a dict of metrics, got "
@@ -119,12 +110,19 @@ def loss_of(result: Any) -> jax.Array:
             + (". Take its .mean()." if loss.shape else "")
         )
     for name, metric in metrics.items():
-        if name == "loss" or np.shape(metric) != ():
+        if name == "loss" or not isinstance(metric, (*_NUMBERS, Mean)):
             raise ShapeError(
-                f"a metric is one number, not named 'loss'; got {name!r} of shape "
-                f"{np.shape(metric)}"
+                "a metric is a number, an array or an mk.Mean, not named 'loss'; got "
+                f"{type(metric).__name__} for {name!r}"
             )
-    return loss
+
+
+def check_mean(mean: Mean, what: str) -> None:
+    for name, part in ("total", mean.total), ("count", mean.count):
+        if not isinstance(part, _NUMBERS) or np.shape(part):
+            got = f"shape {np.shape(part)}" if isinstance(part, ARRAYS) else type(part).__name__
+            raise ShapeError(f"the {name} of an mk.Mean is one number, got {got} for {what}")
+    check(~(jnp.asarray(mean.count) < 0), ArgumentError(f"the count of {what} is negative"))
 
 
 def check_batches(batches: Iterable[Any], passes: int = 1) -> Iterable[Any]:

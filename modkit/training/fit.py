@@ -1,6 +1,5 @@
 """The loop over epochs and batches, with its validations, callbacks and checkpoints."""
 
-import math
 import warnings
 import weakref
 from collections import deque
@@ -25,8 +24,6 @@ from modkit.training.hooks import Hooks as Hooks
 from modkit.training.metrics import Means, StepResult, as_arguments, examples_in
 from modkit.training.progress import Owed, Progress
 from modkit.training.progress_bar import ProgressBar
-from modkit.training.unswitched import Position as Position
-from modkit.training.unswitched import Run as Run
 
 
 class Steppable(Resumable, Protocol):
@@ -242,7 +239,7 @@ class _Loop:
         self._count(self._run.step)
 
     def _means(self) -> dict[str, float]:
-        return {"loss": math.nan} | self._progress.position.means.values()
+        return self._progress.position.means.values()
 
     def _validated(self) -> dict[str, float]:
         assert self._options.validation is not None

@@ -1,13 +1,17 @@
-"""Means of a loss and its metrics over batches of different sizes."""
+"""Weighted means of a loss and its metrics over batches."""
 
+from __future__ import annotations
+
+import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from modkit.core.objects import ARRAYS
 from modkit.core.state.arguments import tensors_in
+from modkit.training.status import Status, Tally
 
 
 def as_arguments(batch: Any) -> tuple[Any, ...]:
@@ -16,7 +20,7 @@ def as_arguments(batch: Any) -> tuple[Any, ...]:
 
 
 def examples_in(batch: Any) -> int:
-    """The length of a batch's first tensor. A sparse one's is not that of its stored values."""
+    """The length of a batch's first tensor, which may be sparse."""
     for item in as_arguments(batch):
         if isinstance(item, ARRAYS) and item.ndim:
             return len(item)
@@ -26,42 +30,77 @@ def examples_in(batch: Any) -> int:
     return 1
 
 
-class StepResult(NamedTuple):
-    """A step's loss and its one-number metrics, which may still be on the device."""
+class Scores(NamedTuple):
+    """What a loss function returned, with each ``Mean`` replaced by its value."""
 
-    number: int
-    values: Mapping[str, Any]
-
-
-@dataclass
-class Means:
-    sums: dict[str, float] = field(default_factory=dict)
-    weight: int = 0
-    missed: dict[str, int] = field(default_factory=dict)
-    """For a metric that only some batches had, the weight of the others."""
-
-    def add(self, values: Mapping[str, Any], weight: int) -> None:
-        for name in self.sums.keys() - values.keys():
-            self.missed[name] = self.missed.get(name, 0) + weight
-        for name, value in values.items():
-            if name not in self.sums and self.weight:
-                self.missed[name] = self.weight
-            self.sums[name] = self.sums.get(name, 0.0) + weight * np.asarray(value).item()
-        self.weight += weight
-
-    def plus(self, result: StepResult, examples: int) -> "Means":
-        means = Means.from_json(self.as_json())
-        if np.isfinite(result.values["loss"]):
-            means.add(result.values, examples)
-        return means
-
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+    loss: Any
+    metrics: Mapping[str, Any]
+    counts: Mapping[str, Any]
+    """The count of each metric that was a ``Mean``."""
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Means":
-        return cls(**saved)
+    def of(cls, result: Any) -> Scores:
+        """From a program's result: the three fields, or the loss alone."""
+        return cls(*result) if type(result) is tuple else cls(result, {}, {})
+
+    def numbers(self) -> dict[str, Any]:
+        """The loss, and the metrics that are one number."""
+        single = {name: value for name, value in self.metrics.items() if not np.shape(value)}
+        return {"loss": self.loss, **single}
+
+
+class StepResult(NamedTuple):
+    """The results of a step, which the device may still be computing."""
+
+    number: int
+    result: Any
+    tally: Any
+
+    @property
+    def values(self) -> Mapping[str, Any]:
+        """The loss, and the metrics that are one number."""
+        return Scores.of(self.result).numbers()
+
+
+@dataclass(frozen=True)
+class Means:
+    """For each name, the weighted sum of its values and the sum of the weights."""
+
+    sums: dict[str, float] = field(default_factory=dict)
+    weights: dict[str, float] = field(default_factory=dict)
+
+    def plus(self, step: StepResult, examples: int) -> Means:
+        """These means with a step added, unless it was skipped. It waits for the step."""
+        tally = Tally.read(step.tally)
+        if tally.status != Status.OK:
+            return self
+        return self.plus_batch(Scores.of(step.result), tally.weight, examples)
+
+    def plus_batch(self, scores: Scores, loss_weight: Any, examples: int) -> Means:
+        """These means with a batch added. A metric with no count is weighed by ``examples``."""
+        sums, weights = dict(self.sums), dict(self.weights)
+        counts = {**scores.counts, "loss": loss_weight}
+        for name, array in scores.numbers().items():
+            value, weight = np.asarray(array).item(), np.asarray(counts.get(name, examples)).item()
+            # Where no label counts, an accuracy is 0 / 0.
+            if weight and not (math.isnan(value) and loss_weight == 0):
+                sums[name] = sums.get(name, 0.0) + weight * value
+                weights[name] = weights.get(name, 0.0) + weight
+        return Means(sums, weights)
 
     def values(self) -> dict[str, float]:
-        weights = {name: self.weight - self.missed.get(name, 0) for name in self.sums}
-        return {name: total / weights[name] for name, total in self.sums.items() if weights[name]}
+        """The mean of each name that has had any weight. Without any, the loss is NaN."""
+        means = {name: total / self.weights[name] for name, total in self.sums.items()}
+        return {"loss": math.nan} | means
+
+    def as_json(self) -> dict[str, Any]:
+        return {"sums": self.sums, "weights": self.weights}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Means:
+        sums, weights = saved["sums"], saved.get("weights")
+        if weights is None:  # earlier files have one weight, less what each metric missed
+            weights = {
+                name: saved["weight"] - saved.get("missed", {}).get(name, 0) for name in sums
+            }
+        return cls({name: total for name, total in sums.items() if weights[name]}, dict(weights))

@@ -10,7 +10,6 @@ from optax.contrib import reduce_on_plateau
 import modkit as mk
 from modkit import nn
 from modkit.nn import functional as F
-from modkit.training.step import all_finite
 from tests.core.models import Configured, Counter, Scale, Tied, call
 
 ONE = jnp.float32(1)
@@ -313,13 +312,3 @@ def test_optimizer_state_follows_a_layer_whose_name_changes():
     model.insert(0, new)
     trainer.step()
     assert (new.w.value, old.w.value) == (0, -2.5)
-
-
-@pytest.mark.parametrize("size", [3, 2**16])
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.complex64])
-def test_the_finite_check_is_exact(size, dtype):
-    largest = np.full(size, np.finfo(dtype).max, dtype)
-    check = jax.jit(all_finite)
-    assert check([largest, largest])
-    for flaw in (np.inf, -np.inf, np.nan):
-        assert not check([largest, np.append(largest[1:], dtype(flaw))])

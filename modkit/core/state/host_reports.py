@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,9 +17,6 @@ from modkit.core.state.ownership import SCOPE, is_staging, level
 from modkit.errors import IndexRangeError, ModkitError, Place
 from modkit.types.tensor_array import DEFERRERS
 from modkit.types.tensor_type import is_symbolic
-
-DEFERRING: weakref.WeakSet[Any] = weakref.WeakSet()
-"""The Trainers: each has a ``model``, and a ``check()`` that may have an error still to raise."""
 
 
 @jax.tree_util.register_dataclass

@@ -163,7 +163,7 @@ def kl_div(
     logs = target if log_target else jnp.log(jnp.where(target == 0, 1, target))
     terms = _times_log(shares, logs) - _times_log(shares, input)
     if how == "batchmean":
-        return reduced(terms / (input.shape[0] if input.ndim > 0 else 1), "sum", dtype)
+        return reduced(terms, "mean", dtype, input.shape[0] if input.ndim > 0 else 1)
     return reduced(terms, how, dtype)
 
 
@@ -180,12 +180,12 @@ def _class_axis(scores: Array, *, op: str) -> int:
 
 
 def _class_weights(weight: Operand | None, scores: Array, axis: int, *, op: str) -> Array:
-    """One factor for each class, or one for all."""
+    """One factor for each class, on the last axis, or one for all."""
     if weight is None:
         return jnp.ones((), jnp.float32)
     weight = as_array(weight)
     check_shape("class weights", weight, (scores.shape[axis],), op=op)
-    return widened(weight)
+    return widened(weight).reshape((1,) * (scores.ndim - 1) + (-1,))
 
 
 def _labels(target: Array, scores: Array, axis: int, *, op: str) -> Array:

@@ -7,6 +7,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from modkit.core.state.cells import Operand, as_array
+from modkit.core.state.means import divisor
 from modkit.errors import ShapeError
 from modkit.nn.arguments import check_choice
 from modkit.nn.inputs import floating, widened
@@ -34,13 +35,18 @@ def chosen_reduction(
     return "mean" if size_average is None or size_average else "sum"
 
 
-def reduced(terms: Array, reduction: str, dtype: DTypeLike, total: Array | None = None) -> Array:
-    """The terms, their sum or their mean, as ``dtype``. The mean divides by ``total`` if given."""
+def reduced(
+    terms: Array, reduction: str, dtype: DTypeLike, total: Array | int | None = None
+) -> Array:
+    """The terms, their sum or their mean, as ``dtype``. The mean divides by ``total`` if given.
+
+    Every loss ends here, so that a Trainer learns what it is a mean over.
+    """
     if reduction == "none":
         return terms.astype(dtype)
     if reduction == "sum":
         return terms.sum().astype(dtype)
-    return (terms.mean() if total is None else terms.sum() / total).astype(dtype)
+    return (terms.sum() / divisor(terms.size if total is None else total)).astype(dtype)
 
 
 def paired(input: Operand, target: Operand, *, op: str) -> tuple[Array, Array, DTypeLike]:
@@ -57,9 +63,9 @@ def paired(input: Operand, target: Operand, *, op: str) -> tuple[Array, Array, D
 
 
 def stretched(name: str, weight: Operand, shape: tuple[int, ...], *, op: str) -> Array:
-    """``weight``, refused unless it broadcasts to ``shape`` without enlarging that."""
+    """``weight`` broadcast to ``shape``, and refused if it would enlarge that."""
     weight = as_array(weight)
     pairs = zip(weight.shape[::-1], shape[::-1], strict=False)
     if weight.ndim > len(shape) or any(size != 1 and size != full for size, full in pairs):
         raise ShapeError(f"takes a {name} that broadcasts to {shape}, got {weight.shape}", op=op)
-    return widened(weight)
+    return jnp.broadcast_to(widened(weight), shape)

@@ -1,7 +1,7 @@
-"""Decides which tables a step may update by rows."""
+"""Updates a sparse table by rows: which tables can be, their gradients, and the update."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,87 +11,145 @@ import optax
 
 from modkit.core.state.cells import Cell
 from modkit.core.state.row_lookups import Lookups
-from modkit.training.optimizer.update import OptimizerState, initial_state, map_owned, owner
+from modkit.training import finite_check
+from modkit.training.dataflow import Dataflow
+from modkit.training.optimizer import update
+from modkit.training.optimizer.paths import Path, map_owned, nodes_of, owner
+from modkit.training.optimizer.protocols import Loss, Named
+from modkit.training.optimizer.row_independence import rows_are_independent
+from modkit.training.optimizer.state import OptimizerState
+from modkit.types import SelectedRows
 
 Plan = dict[str, list[tuple[int, ...]]]
 """For each table that is updated by rows, the shapes of the ids of its lookups."""
 
-_NEVER = (
-    optax.MultiStepsState,
-    optax.ApplyEvery,
-    optax.ScaleByZoomLinesearchState,
-    optax.ScaleByBacktrackingLinesearchState,
-)
-"""The states of optimizers that gather several steps, or that run the loss again."""
-_HEIGHT, _USED = 7, 3
+_NEVER = (optax.MultiStepsState, optax.ApplyEvery, optax.contrib.ScheduleFreeState)
+"""The states of optimizers that must move a row in later steps than the one that used it."""
 
 
 def plan(optimization: OptimizerState, lookups: Lookups, warned: set[str]) -> Plan:
     """The tables that can go by rows. Each other one gets a warning, unless it has had one."""
-    chosen: Plan = {}
-    for name, cell in optimization.cells.items():
-        if cell not in lookups.ids:
-            continue
-        if id(cell) in lookups.dense:
-            reason = "it is also used densely, written, or looked up under a transform"
-        elif not _goes_by_rows(optimization, name):
+    cells = {name: cell for name, cell in optimization.cells.items() if cell in lookups.ids}
+    rows = {
+        name: sum(ids.size for ids in lookups.ids[cell])
+        for name, cell in cells.items()
+        if id(cell) not in lookups.dense
+    }
+    chosen = rows
+    if rows and not _go_by_rows(optimization, rows):
+        chosen = {}
+        for name, count in rows.items() if len(rows) > 1 else ():
+            if _go_by_rows(optimization, chosen | {name: count}):
+                chosen[name] = count
+    for name in [name for name in cells if name not in chosen and name not in warned]:
+        reason = "it is also used densely, written, or looked up under a transform"
+        if name in rows:
             reason = "this optimizer's update of a row depends on other rows or other steps' rows"
-        else:
-            chosen[name] = [ids.shape for ids in lookups.ids[cell]]
-            continue
-        if name not in warned:
-            warned.add(name)
-            warnings.warn(f"{name} is sparse, but gets a dense update: {reason}", stacklevel=2)
-    return chosen
+        warned.add(name)
+        warnings.warn(f"{name} is sparse, but gets a dense update: {reason}", stacklevel=2)
+    return {name: [ids.shape for ids in lookups.ids[cells[name]]] for name in chosen}
 
 
-def _goes_by_rows(optimization: OptimizerState, name: str) -> bool:
-    def rules_out(node: object) -> bool:
-        return isinstance(node, _NEVER)
-
-    outline, shape = optimization.outline, optimization.cells[name].shape
-    if any(map(rules_out, jax.tree.leaves(outline, is_leaf=rules_out))):
+def _go_by_rows(optimization: OptimizerState, rows: Mapping[str, int]) -> bool:
+    """Whether the optimizer can be given only this many rows of each of these tables."""
+    if nodes_of(optimization.outline, _NEVER):
         return False
-    leaves = jax.tree.leaves_with_path(outline)
-    if any(owner(path, {name}) and leaf.shape not in (shape, ()) for path, leaf in leaves):
+    params = {n: jax.ShapeDtypeStruct(c.shape, c.dtype) for n, c in optimization.cells.items()}
+    tables = {name: params[name] for name in rows}
+
+    def shortened(name: str, leaf: Any) -> Any:
+        # The proof tells a table's arrays by their different height.
+        height = rows[name] + (rows[name] == len(leaf))
+        return jax.ShapeDtypeStruct((height, *leaf.shape[1:]), leaf.dtype)
+
+    def unknown(trial: Named) -> Any:
+        raise NotImplementedError("the loss cannot be computed from some of a table's rows")
+
+    def function(sparse: Named, grads: Named, params: Named, state: Any, value: Any) -> Any:
+        loss = Loss(value, unknown, unknown, unknown)
+        return update.updated(optimization, params, grads | sparse, state, loss)
+
+    whole = tables, params, params, optimization.outline, np.float32(0)
+    try:
+        part = map_owned(shortened, tables, whole)
+        flows = [Dataflow(jax.make_jaxpr(function)(*args)) for args in (whole, part)]
+        return rows_are_independent(flows[0], flows[1], gradients=len(tables))
+    except Exception:  # it needs the whole table; the dense update will raise any other error
         return False
-    with jax.ensure_compile_time_eval():
-        trial = jax.jit(lambda: _trial(optimization.optimizer, optimization.cells, name)).lower()
-    return bool(np.asarray(trial.compile()()))
 
 
-def _trial(
-    optimizer: optax.GradientTransformationExtraArgs, cells: Mapping[str, Cell], name: str
-) -> jax.Array:
-    """Whether a small table's used rows get the same update alone as among the others.
+def probes(plan: Plan, cells: Mapping[str, Cell]) -> dict[str, list[jax.Array]]:
+    """The zeros that each lookup adds to its rows, and whose gradient is that of the rows."""
+    return {
+        name: [jnp.zeros((*shape, cells[name].shape[1]), cells[name].dtype) for shape in shapes]
+        for name, shapes in plan.items()
+    }
 
-    Optax's optimizers are closures that say nothing about themselves, so this tries one out, early
-    and late in training, and on gradients small and large enough for any clipping.
-    """
-    rng = np.random.default_rng(0)
 
-    def noise(shape: tuple[int, ...]) -> jax.Array:
-        return jnp.asarray(rng.uniform(0.5, 2, shape), np.float32)
+def gradients(
+    ids: Mapping[str, Sequence[jax.Array]],
+    by_row: Mapping[str, Sequence[jax.Array]],
+    cells: Mapping[str, Cell],
+) -> dict[str, SelectedRows]:
+    """Each table's gradient, from the ids of its lookups and the gradients of their probes."""
+    found = {}
+    for name, parts in by_row.items():
+        height, width = cells[name].shape
+        rows = jnp.concatenate([part.ravel() for part in ids[name]])
+        values = jnp.concatenate([part.reshape(-1, width) for part in parts])
+        found[name] = SelectedRows.summed(rows, values, height)
+    return found
 
-    params = {n: noise((_HEIGHT, 2) if n == name else (2,) * c.ndim) for n, c in cells.items()}
-    grads = {n: noise(param.shape) for n, param in params.items()}
-    grads[name] = grads[name].at[_USED:].set(0)
-    table = {name: params[name]}
-    start = map_owned(lambda _, leaf: noise(leaf.shape), initial_state(optimizer, params), table)
 
-    def used(tree: Any) -> Any:
-        return map_owned(lambda _, leaf: leaf[:_USED], tree, table)
+def unpadded(grad: jax.Array | SelectedRows) -> jax.Array | SelectedRows:
+    """A gradient without the rows that compiled code added to keep its shapes fixed."""
+    if not isinstance(grad, SelectedRows):
+        return grad
+    used = int(np.sum(np.asarray(grad.rows) < grad.height))
+    return SelectedRows(grad.rows[:used], grad.values[:used], grad.height)
 
-    def agrees(case: tuple[jax.Array, jax.Array]) -> jax.Array:
-        count, scale = case
-        state = jax.tree.map(lambda a: a + count if a.dtype == np.int32 else a, start)
-        slopes = jax.tree.map(lambda grad: grad * scale, grads)
-        whole = optimizer.update(slopes, state.optimizer, params, value=scale)[0]
-        alone = optimizer.update(used(slopes), used(state).optimizer, used(params), value=scale)[0]
-        same = jax.tree.map(lambda a, b: jnp.allclose(a, b, 1e-4, 0, True), used(whole), alone)
-        return jnp.stack(jax.tree.leaves(same)).all()
 
-    counts, scales = jnp.meshgrid(
-        jnp.array([0, 10, 1000], np.int32), jnp.array([1e-3, 1, 1e4], np.float32)
-    )
-    return jnp.all(jax.lax.map(agrees, (counts.ravel(), scales.ravel())))
+def tables_in(grads: Mapping[str, Any]) -> dict[str, SelectedRows]:
+    """The sparse ones among the gradients."""
+    return {name: grad for name, grad in grads.items() if isinstance(grad, SelectedRows)}
+
+
+def propose(
+    optimization: OptimizerState,
+    params: Named,
+    grads: dict[str, Any],
+    arrays: Sequence[jax.Array],
+    loss: Loss,
+) -> update.Proposal:
+    """An update that changes only the selected rows of each sparse table, and of its state."""
+    sparse = tables_in(grads)
+    if not sparse:
+        return update.propose(optimization, params, grads, arrays, loss, {})
+
+    def take(name: str, table: jax.Array) -> jax.Array:
+        return table.at[sparse[name].rows].get(mode="fill", fill_value=0)
+
+    def put(path: Path, whole: jax.Array, part: jax.Array) -> jax.Array:
+        name = owner(path, sparse)
+        if not name or whole.shape != sparse[name].shape:
+            return part
+        return whole.at[sparse[name].rows].set(part, mode="drop")
+
+    def on_rows(slopes: Named, params: Named, state: Any) -> Any:
+        moved, new = update.updated(optimization, params, slopes, state, loss)
+        bad = update.spoiled(params, state, moved, new)
+        bad |= {name: bad[name] & (g.rows < g.height)[:, None] for name, g in sparse.items()}
+        return [finite_check.terms(slopes[name], bad[name]) for name in params], (moved, new)
+
+    state = optimization.unstack(arrays)
+    start, part = map_owned(take, sparse, (params, state))
+    slopes = grads | {name: grad.values for name, grad in sparse.items()}
+    twice = update.Twice(on_rows, optimization.on_cpu, slopes, start, part)
+
+    def apply(moves: jax.Array, unmoved: Named) -> Any:
+        old = unmoved | {name: start[name] for name in sparse}, part
+        new = optimization.either(moves, lambda: twice.again(1), lambda: old)
+        moved, whole = jax.tree.map_with_path(put, (unmoved, state), new)
+        return optimization.sharded(moved), optimization.stack(whole)
+
+    return update.Proposal(twice.first[0], lambda: twice.again(0), apply, twice.leaves_xla)

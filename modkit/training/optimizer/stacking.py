@@ -10,6 +10,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from modkit.training.optimizer.paths import label
+
 _SMALL = 2**14
 _MOST = 8
 """XLA's CPU code for a concatenation tests every piece for every element: keep stacks low."""
@@ -30,6 +32,12 @@ class Stacking:
             for indices in alike.values()
             for start in range(0, len(indices), _MOST)
         ]
+        self.places: dict[str, tuple[int, Any]] = {
+            label(leaves[index][0]): (number, row if len(indices) > 1 else ...)
+            for number, indices in enumerate(self._stacks)
+            for row, index in enumerate(indices)
+        }
+        """For each leaf's label, the number of its stack and its index in that."""
 
     def stack(self, tree: Any) -> list[jax.Array]:
         leaves = self._structure.flatten_up_to(tree)

@@ -1,0 +1,117 @@
+"""A traced function as a flat list of operations, which can be searched and partly run again."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from jax.extend import source_info_util
+from jax.extend.core import JaxprEqn, jaxprs_in_params
+
+from modkit.kernels.cpu.passes.inline import Inliner
+
+_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
+ELEMENTWISE = frozenset(
+    {"add", "add_any", "sub", "mul", "div", "rem", "neg", "abs", "sign", "max", "min", "clamp"}
+    | {"square", "sqrt", "rsqrt", "cbrt", "pow", "integer_pow", "exp", "exp2", "expm1", "log"}
+    | {"log1p", "tanh", "logistic", "atan2", "floor", "ceil", "round", "is_finite", "select_n"}
+    | {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "xor", "real", "imag", "conj"}
+    | {"complex", "convert_element_type", "bitcast_convert_type", "copy", "stop_gradient"}
+)
+"""The primitives that compute each element of their result from that element of each operand."""
+
+
+@dataclass(eq=False)
+class Value:
+    """An argument, a constant, or a result of ``source``."""
+
+    form: Any
+    constant: Any = None
+    source: Operation | None = None
+
+
+@dataclass(eq=False)
+class Operation:
+    equation: JaxprEqn
+    inputs: list[Value]
+    names: Any
+    outputs: list[Value] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """The name of its primitive."""
+        return self.equation.primitive.name
+
+    def equations(self) -> Iterator[JaxprEqn]:
+        """Its own equation, and all those in its loops and branches."""
+        stack = [self.equation]
+        while stack:
+            yield (equation := stack.pop())
+            stack += (each for inner in jaxprs_in_params(equation.params) for each in inner.eqns)
+
+
+class Dataflow(Inliner[Value]):
+    """The operations of a closed jaxpr in order, with calls opened up."""
+
+    def __init__(self, closed: Any) -> None:
+        self.operations: list[Operation] = []
+        self.arguments = [Value(form) for form in closed.in_avals]
+        self.results = self.run(closed, self.arguments)
+
+    def constant(self, constant: Any, form: Any) -> Value:
+        return Value(form, constant)
+
+    def body(self, equation: JaxprEqn, inputs: list[Value]) -> Any:
+        params = equation.params
+        opens = equation.primitive.name in _CALLS
+        return params.get("jaxpr", params.get("call_jaxpr")) if opens else None
+
+    def apply(self, equation: JaxprEqn, inputs: list[Value], names: Any) -> list[Value]:
+        operation = Operation(equation, inputs, names)
+        operation.outputs = [Value(each.aval, source=operation) for each in equation.outvars]
+        self.operations.append(operation)
+        return operation.outputs
+
+    def upstream(self, values: Iterable[Value], known: Container[Value] = ()) -> list[Operation]:
+        """In order, the operations that compute ``values`` when those in ``known`` are given."""
+        wanted = {value.source for value in values if value not in known}
+        for operation in reversed(self.operations):
+            if operation in wanted:
+                wanted.update(value.source for value in operation.inputs if value not in known)
+        return [operation for operation in self.operations if operation in wanted]
+
+    def downstream(self, value: Value) -> Iterator[Operation]:
+        """In order, the operations that depend on ``value``."""
+        reached = {value}
+        for operation in self.operations:
+            if not reached.isdisjoint(operation.inputs):
+                reached.update(operation.outputs)
+                yield operation
+
+    def leaves_xla(self) -> bool:
+        """Whether it calls Python or foreign code, which may raise while the program runs."""
+        return any(
+            name == "ffi_call" or "callback" in name or name == "debug_print"
+            for operation in self.operations
+            for name in (equation.primitive.name for equation in operation.equations())
+        )
+
+
+def evaluate(operations: Iterable[Operation], known: Mapping[Value, Any]) -> dict[Value, Any]:
+    """Run the operations. The result has the ``known`` arrays and the new ones."""
+    arrays = dict(known)
+    for operation in operations:
+        equation, primitive = operation.equation, operation.equation.primitive
+        place = equation.source_info.traceback
+        with source_info_util.user_context(place, name_stack=operation.names), equation.ctx.manager:
+            params = primitive.get_bind_params(equation.params)
+            results = primitive.bind(*read(operation.inputs, arrays), **params)
+        results = results if primitive.multiple_results else [results]
+        arrays.update(zip(operation.outputs, results, strict=True))
+    return arrays
+
+
+def read(values: Sequence[Value], arrays: Mapping[Value, Any]) -> list[Any]:
+    """The array of each value, from ``arrays`` unless it is a constant."""
+    return [arrays[value] if value.constant is None else value.constant for value in values]

@@ -1,0 +1,246 @@
+"""The compiled training step."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from modkit import kernels
+from modkit.core.jit.compiler import Outcome, Retrace
+from modkit.core.state.arguments import ARRAY
+from modkit.core.state.cells import Cell
+from modkit.core.state.row_lookups import Lookups
+from modkit.errors import ArgumentError
+from modkit.kernels.cpu.passes import scratch
+from modkit.training import finite_check
+from modkit.training.optimizer import accumulation, sparse_rows
+from modkit.training.optimizer.protocols import Loss, Named
+from modkit.training.optimizer.update import Proposal, propose
+from modkit.training.sharding import is_spread
+from modkit.training.status import Status, Tally, worst
+from modkit.training.step import loss_scaling
+from modkit.training.step.objective import Arrays, Derivative, Inputs, Objective, uphill
+
+
+class Step:
+    """The two compiled forms of a step. Each takes spare arrays first and gives them back first.
+
+    A step changes nothing if the one before it ended in ``failing`` or worse.
+    """
+
+    def __init__(self, objective: Objective, failing: Status) -> None:
+        self.sizes: dict[Hashable, scratch.Sizes] = {}
+        """The sizes of the spare arrays, by the shapes of the batch."""
+        tracer = self._tracer = _StepTracer(objective, failing)
+        traced = self.traced = jax.jit(lambda *inputs: tracer.step(*inputs))
+
+        def step_keeping(spare: Arrays, *inputs: Any) -> Any:
+            params, *rest = traced(*inputs)
+            return scratch.overwritten(spare, params[-1]), params, *rest
+
+        def step(spare: Arrays, *inputs: Any) -> Any:
+            results = step_keeping(spare, *inputs)
+            if tracer.can_raise:
+                raise Retrace
+            return results
+
+        self.in_place = kernels.jit(step, donate_argnums=(0, 1, 2, 3))
+        """It reuses the memory of the old weights, so nothing may stop it halfway."""
+        self.keeping = kernels.jit(step_keeping, donate_argnums=0)
+        """It leaves the old weights as they are."""
+
+    @property
+    def can_raise(self) -> bool:
+        """Whether a trace has found Python code that runs with the step: a callback or a hook."""
+        return self._tracer.can_raise
+
+
+class _StepTracer:
+    def __init__(self, objective: Objective, failing: Status) -> None:
+        self._objective, self._failing = objective, np.float32(failing)
+        self.can_raise = False
+
+    def step(
+        self,
+        params: Arrays,
+        state: Arrays,
+        averages: Arrays,
+        others: Arrays,
+        random_state: jax.Array,
+        packed: jax.Array,
+        variant: object,
+        batch: Arrays,
+    ) -> Any:
+        objective, tally = self._objective, Tally(*packed)
+        binding = objective.compiler.binding
+        roles, optimization = binding.payload, binding.payload.optimization
+        point = optimization.gradient_point(params, state)
+        inputs = Inputs(point, [*others, *averages], random_state, batch)
+        derivative = objective.differentiate(inputs, tally.loss_scale)
+        outcome, manifest = derivative.outcome, derivative.outcome.manifest
+
+        cells = (binding.cells[index] for index in manifest.written)
+        written = dict(zip(cells, outcome.written, strict=True))
+        objective.findings.depends_on_mode = bool(written or manifest.draws)
+        start = {}  # the update applies to what the loss left in a weight
+        for (name, cell), old, seen in zip(optimization.cells.items(), params, point, strict=True):
+            new = written.pop(cell, None)
+            start[name] = old if new is None else new if seen is old else old + (new - seen)
+        before = dict(zip([*roles.others, *roles.averages], inputs.others, strict=True))
+        buffer_terms = [
+            finite_check.terms(None, finite_check.spoiled(before[cell], new))
+            for cell, new in written.items()
+            if jnp.issubdtype(cell.dtype, jnp.inexact)
+        ]
+
+        update = self._update if optimization.accumulate == 1 else self._accumulate
+        proposal, moves, tally = update(derivative, inputs, start, state, tally, buffer_terms)
+        counts = (tally.status == Status.OK.value) & (derivative.weight != 0)
+        unmoved = {
+            name: old if start[name] is old else jax.lax.select(counts, start[name], old)
+            for name, old in zip(start, params, strict=True)
+        }
+        moved, state = proposal.apply(moves, unmoved)
+        params = [moved[name] for name in optimization.cells]
+
+        kept = {
+            cell: _like(cell, jax.lax.select(counts, new, before[cell]))
+            for cell, new in written.items()
+        }
+        averages = [kept.pop(cell, old) for cell, old in zip(roles.averages, averages, strict=True)]
+        if roles.average is not None:
+            now = before | kept | dict(zip(roles.trained, params, strict=True))
+            followed = roles.average.updated(moves, averages, now)
+            averages = list(map(_like, roles.averages, followed))
+
+        hooked = not all(report.is_check for report in outcome.reports)
+        self.can_raise |= derivative.leaves_xla or proposal.leaves_xla or hooked
+        if derivative.scale is not None:
+            tally = loss_scaling.adjusted(tally, tally.status)
+        skipped = (tally.status > Status.OK.value) & (tally.status < self._failing)
+        tally = tally._replace(weight=derivative.weight, skipped=tally.skipped + skipped)
+        unchanged = Tally(*packed)._replace(status=tally.status).packed()
+        packed = jnp.where(tally.status < self._failing, tally.packed(), unchanged)
+        indices = [index for index in manifest.written if binding.cells[index] in kept]
+        return params, state, averages, packed, _result(outcome, indices, kept)
+
+    def _update(
+        self,
+        derivative: Derivative,
+        inputs: Inputs,
+        start: Named,
+        state: Arrays,
+        tally: Tally,
+        buffer_terms: list[jax.Array],
+    ) -> tuple[Proposal, jax.Array, Tally]:
+        """The update for this batch, whether to make it, and the tally with the step's status."""
+        optimization = self._objective.compiler.binding.payload.optimization
+        grads = dict(zip(start, derivative.grads, strict=True))
+        loss = self._loss(derivative.outcome.arrays[0], inputs, derivative.scale)
+        proposal = sparse_rows.propose(optimization, start, grads, state, loss)
+        verdict = finite_check.verdict([*proposal.terms, *buffer_terms], optimization.joins_checks)
+        status = self._status(derivative, verdict, tally)
+        moves = (status == Status.OK.value) & (derivative.weight != 0)
+        return proposal, moves, tally._replace(status=status, gradient_norm=verdict.gradient_norm)
+
+    def _accumulate(
+        self,
+        derivative: Derivative,
+        inputs: Inputs,
+        start: Named,
+        state: Arrays,
+        tally: Tally,
+        buffer_terms: list[jax.Array],
+    ) -> tuple[Proposal, jax.Array, Tally]:
+        """``_update`` for a Trainer that gathers the gradients of several batches."""
+        optimization = self._objective.compiler.binding.payload.optimization
+        grads, join = dict(zip(start, derivative.grads, strict=True)), optimization.joins_checks
+        old = accumulation.Gathered.of(optimization.unstack(state), tally)
+        added = old.plus(grads, derivative.outcome.arrays[0], derivative.weight)
+        gradient_terms = list(map(finite_check.terms, added.gradients().values()))
+        verdict = finite_check.verdict([*gradient_terms, *buffer_terms], join)
+        status = self._status(derivative, verdict, tally)
+        # A batch that is skipped adds nothing, but keeps its turn.
+        now = accumulation.select(status == Status.OK.value, added, old)._replace(
+            batches=old.batches + 1
+        )
+        full = now.batches >= optimization.accumulate
+        due = full & (now.weight != 0) & (status < self._failing)
+
+        loss = Loss(now.mean_loss(), _needs_one_batch, _needs_one_batch, _needs_one_batch)
+        touched = {name: now.touched[name] for name in sparse_rows.tables_in(grads)}
+        proposal = propose(optimization, start, now.gradients(), state, loss, touched)
+        bad = optimization.either(
+            due,
+            lambda: finite_check.verdict(proposal.terms_again(), join).bad_update,
+            lambda: jnp.zeros((), bool),
+        )
+        status = jnp.where(bad, np.float32(Status.NONFINITE_UPDATE), status)
+        now = accumulation.select(full, jax.tree.map(jnp.zeros_like, now), now)
+        now = accumulation.select(status < self._failing, now, old)
+
+        def apply(moves: jax.Array, unmoved: Named) -> tuple[Named, list[jax.Array]]:
+            moved, arrays = proposal.apply(moves, unmoved)
+            return moved, optimization.stack(now.stored_in(optimization.unstack(arrays)))
+
+        tally = now.counted_in(tally)._replace(status=status, gradient_norm=verdict.gradient_norm)
+        return proposal._replace(apply=apply), due & ~bad, tally
+
+    def _status(
+        self, derivative: Derivative, verdict: finite_check.Verdict, before: Tally
+    ) -> jax.Array:
+        outcome, scale = derivative.outcome, derivative.scale
+        can_shrink = scale is not None and scale > loss_scaling.LEAST_SCALE
+        checks = [report.arrays[0].all() for report in outcome.reports if report.is_check]
+        return worst(
+            (verdict.bad_update & (derivative.weight != 0), Status.NONFINITE_UPDATE),
+            (verdict.bad_gradient, Status.NONFINITE_GRADIENT),
+            (verdict.bad_gradient & can_shrink, Status.OVERFLOW),
+            (~jnp.isfinite(outcome.arrays[0]), Status.NONFINITE_LOSS),
+            *((~passed, Status.FAILED_CHECK) for passed in checks),
+            (before.status >= self._failing, Status.BLOCKED),
+        )
+
+    def _loss(self, value: jax.Array, inputs: Inputs, scale: jax.Array | None) -> Loss:
+        cells = self._objective.compiler.binding.payload.optimization.cells
+
+        def loss_at(derivatives: kernels.Derivatives) -> Callable[[Named], jax.Array]:
+            def at(trial: Named) -> jax.Array:
+                cast = [trial[name].astype(cell.dtype) for name, cell in cells.items()]
+                return self._objective.run(inputs._replace(params=cast), derivatives, Lookups())[0]
+
+            return at
+
+        def gradient_at(trial: Named) -> Named:
+            factor = 1.0 if scale is None else scale
+            grads = jax.grad(lambda trial: loss_at("reverse")(trial) * factor)(trial)
+            return {name: uphill(grad) / factor for name, grad in grads.items()}
+
+        return Loss(value, loss_at("reverse"), loss_at("any"), gradient_at)
+
+
+def _needs_one_batch(trial: Named) -> Any:
+    raise ArgumentError(
+        "this optimizer runs the loss again, as a line search, SAM and Sophia do, so it cannot be "
+        "used with accumulate: the earlier batches are gone by then"
+    )
+
+
+def _like(cell: Cell, array: jax.Array) -> jax.Array:
+    """Keep a cell's new value sharded as the old one is."""
+    if is_spread(cell.peek()):
+        array = jax.lax.with_sharding_constraint(array, cell.peek().sharding)
+    return array
+
+
+def _result(outcome: Outcome, indices: list[int], buffers: dict[Cell, jax.Array]) -> Any:
+    """The loss alone if there is nothing else, or the outcome with only these writes."""
+    manifest = dataclasses.replace(outcome.manifest, written=indices)
+    outcome = dataclasses.replace(outcome, written=list(buffers.values()), manifest=manifest)
+    bare = manifest.layout is ARRAY and not outcome.has_effects()
+    return outcome.arrays[0] if bare else outcome.sealed()

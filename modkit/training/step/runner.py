@@ -1,0 +1,234 @@
+"""Runs a Trainer's steps: donation, storing the results, Ctrl-C, and errors that come late."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from itertools import starmap
+from typing import Any, NoReturn
+
+import jax
+import numpy as np
+
+from modkit.core.jit.compiler import Binding, Outcome
+from modkit.core.module.hooks import refusing_reads
+from modkit.core.state.cells import Cell
+from modkit.core.state.random import Stream
+from modkit.kernels.cpu.passes.scratch import Sizes, Workspace
+from modkit.training.metrics import Scores, StepResult
+from modkit.training.optimizer.state import OptimizerState
+from modkit.training.optimizer.trainable import Roles
+from modkit.training.status import Status, Tally
+from modkit.training.step.pending_steps import Pending, StepLog, name_step
+from modkit.training.step.program import Step
+
+_QUEUE = 32
+"""On an accelerator the host reads one status in this many, and only of a step this far back."""
+
+Undo = Callable[[], None]
+
+
+def _queue_length(optimization: OptimizerState) -> int:
+    return 1 if optimization.on_cpu else _QUEUE
+
+
+class Runner:
+    """Starts steps without waiting for them, and keeps their count. Use it under ``LOCK``."""
+
+    def __init__(self, stream: Stream, failing: Status) -> None:
+        self.stream, self._failing = stream, failing
+        self.log = StepLog(0, np.array(Tally(), np.float32))
+        self._queue = 1
+        self._home: object = None
+        self._workspace = Workspace()
+        _RUNNERS.add(self)
+
+    @property
+    def steps(self) -> int:
+        """How many steps were taken or skipped. It waits for the device."""
+        return self.log.wait(self._failing).steps
+
+    @property
+    def tally(self) -> Tally:
+        """The tally of the last step that was started. It waits for the device."""
+        return Tally.read(self.log.tally)
+
+    @staticmethod
+    def lag(optimization: OptimizerState) -> int:
+        """The most steps whose status is still unread when ``step`` returns."""
+        return 2 * _queue_length(optimization) - 1
+
+    def restart(self, steps: int, tally: Tally, last: StepResult | None = None) -> None:
+        """Forget the pending steps, and go on from this count and tally."""
+        self.log = StepLog(steps, np.array(tally._replace(status=0), np.float32), (), last)
+
+    def attempt(self, step: Step, binding: Binding[Roles], arrays: Sequence[Any]) -> jax.Array:
+        """Start a step, store its results, and return the loss."""
+        roles = binding.payload
+        optimization = roles.optimization
+        debugging = jax.debug_nans.value or jax.debug_infs.value
+        if debugging or step.can_raise:
+            self.check()
+        if type(self.log.tally) is np.ndarray or optimization is not self._home:
+            self._move_beside(roles)
+        if roles.average is not None:
+            roles.average.before_step()
+        log, random_state = self.log, self.stream.state
+        params = Cell.take_for_donation(roles.trained)
+        averages = Cell.take_for_donation(roles.averages)
+        others = [cell.peek() for cell in roles.others]
+        state, variant = optimization.arrays, roles.variant
+        inputs = params, state, averages, others, random_state, log.tally, variant, arrays
+        # To find a NaN, JAX runs the step again on the same arguments, so none can be donated.
+        sizes = () if debugging else self._spare_sizes(step, roles, inputs)
+        spare = self._workspace.lend(sizes, params[0]) if sizes else []
+        results: list[Any] = []
+        undo = None
+        try:
+            if debugging or step.can_raise:
+                undo = self._undoing(binding, params, averages)
+                results.append(self._run_to_the_end(step, spare, inputs))
+            else:
+                # The call consumes the old weights. No bytecode runs between its return and
+                # the storing of its result, so Ctrl-C cannot lose the new ones.
+                results.extend(starmap(step.in_place, [(spare, *inputs)]))
+            outcome = self._commit(binding, log, random_state, *results[0][1:])
+            self._workspace.take_back(sizes, results[0][0])
+        except KeyboardInterrupt:
+            if results:
+                self._commit(binding, log, random_state, *results[0][1:])
+            raise
+        assert self.log.last is not None
+        loss: jax.Array = Scores.of(self.log.last.result).loss
+        if undo and outcome and outcome.reports:
+            self._run_hooks(outcome, binding, undo)
+        return loss
+
+    def _run_hooks(self, outcome: Outcome, binding: Binding[Roles], undo: Undo) -> None:
+        try:
+            with refusing_reads(binding.survey.watches):
+                outcome.run_hooks()
+        except Exception as error:
+            self.check()  # a hook may only have tripped over the values of a failed step
+            undo()
+            name_step(error, self.log.steps + 1)
+            raise
+
+    def _move_beside(self, roles: Roles) -> None:
+        """Put the tally on the weights' devices, as a step's own output would be."""
+        home = roles.trained[0].peek()
+        place: Any = home.sharding if home.committed else None
+        if isinstance(place, jax.NamedSharding):
+            place = jax.NamedSharding(place.mesh, jax.P())
+        self.log = self.log._replace(tally=jax.device_put(np.array(self.log.tally), place))
+        self._home = roles.optimization
+        self._queue = _queue_length(roles.optimization)
+
+    def _spare_sizes(self, step: Step, roles: Roles, inputs: tuple[Any, ...]) -> Sizes:
+        if not roles.optimization.on_cpu or roles.optimization.spread:
+            return ()
+        shapes = tuple([getattr(array, "shape", ()) for array in inputs[-1]])
+        if shapes not in step.sizes:
+            step.sizes[shapes] = self._workspace.reserve(step.traced, *inputs)
+        return step.sizes[shapes]
+
+    def _run_to_the_end(self, step: Step, spare: Any, inputs: tuple[Any, ...]) -> Any:
+        """Run a step that leaves the old weights alone, and wait for all that it may raise."""
+        self.check()
+        try:
+            results = jax.block_until_ready(step.keeping(spare, *inputs))
+            if type(results[-1]) is dict:
+                Outcome.unsealed(results[-1]).empty_inbox()
+        except Exception as error:
+            name_step(error, self.log.steps + 1)
+            raise
+        return results
+
+    def _undoing(self, binding: Binding[Roles], params: Any, averages: Any) -> Undo:
+        roles, log, random_state = binding.payload, self.log, self.stream.state
+        state, others = roles.optimization.arrays, [cell.peek() for cell in roles.others]
+        started = bool(roles.average and roles.average.started)
+
+        def undo() -> None:
+            cells = [*roles.trained, *roles.averages, *roles.others]
+            for cell, array in zip(cells, [*params, *averages, *others], strict=True):
+                cell.replace(array)
+            roles.optimization.arrays, self.stream.state = state, random_state
+            self.log = log.wait(self._failing)
+            if roles.average is not None:
+                roles.average.started = started
+                roles.average.share()
+
+        return undo
+
+    def _commit(
+        self,
+        binding: Binding[Roles],
+        log: StepLog,
+        random_state: Any,
+        params: list[jax.Array],
+        state: list[jax.Array],
+        averages: list[jax.Array],
+        tally: jax.Array,
+        result: Any,
+    ) -> Outcome | None:
+        """Store a step's results. Doing it twice does no harm."""
+        roles, outcome, checks = binding.payload, None, []
+        Cell.commit(roles.trained, params)
+        roles.optimization.arrays = state
+        if type(result) is dict:
+            outcome = Outcome.unsealed(result)
+            self.stream.state = random_state
+            self.stream.advance(outcome.manifest.draws)
+            binding.write(outcome)
+            result, checks = binding.result(outcome), [r for r in outcome.reports if r.is_check]
+        if roles.average is not None:
+            roles.average.after_step(averages)
+        pending = (*log.pending, Pending(tally, checks, random_state))
+        last = StepResult(log.steps + len(pending), result, tally)
+        self.log = StepLog(log.steps, tally, pending, last)
+        return outcome
+
+    def keep_up(self) -> None:
+        """Read a status if one is due, while the later steps keep the device busy."""
+        pending, queue = self.log.pending, self._queue
+        if len(pending) >= 2 * queue:
+            self.check(keep=queue)
+        if queue > 1 and len(self.log.pending) == queue:
+            pending[-1].tally.copy_to_host_async()
+
+    def check(self, keep: int = 0) -> None:
+        """Wait for all but the last ``keep`` steps, and raise the first error among them."""
+        log = self.log = self.log.wait(self._failing, keep)
+        if len(log.pending) > keep:
+            self._fail(log.pending[0])
+
+    def _fail(self, failed: Pending) -> NoReturn:
+        """Forget the step that failed, and those that it blocked."""
+        error = name_step(failed.error(), self.log.steps + 1)
+        self.stream.state = failed.random_state
+        self.restart(self.log.steps, Tally.read(failed.tally), self.log.last)
+        raise error
+
+    def print_failure(self) -> None:
+        """Print the error of a step that failed, since nobody can ask for it any more."""
+        try:
+            self.check()
+        except Exception as error:
+            kind = type(error).__name__
+            print(f"modkit: a training step failed unnoticed. {kind}: {error}", file=sys.stderr)
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            self.print_failure()
+
+
+_RUNNERS: weakref.WeakSet[Runner] = weakref.WeakSet()
+
+
+@atexit.register
+def _print_failures() -> None:
+    for runner in list(_RUNNERS):
+        runner.print_failure()
