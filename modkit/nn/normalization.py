@@ -67,6 +67,10 @@ class _ChannelNorm(Module):
             if buffer is not None:
                 init.constant_(buffer, start)
 
+    def _learns_statistics(self) -> bool:
+        """Whether it is in training mode, and ``freeze()`` does not hold its statistics."""
+        return self.training and (self.running_mean is None or not self.running_mean.held)
+
 
 class _BatchNorm(_ChannelNorm):
     def forward(self, x: Operand) -> Array:
@@ -78,7 +82,7 @@ class _BatchNorm(_ChannelNorm):
             raise ShapeError(f"takes {flat}{axes}, got {x.shape}{cure}", op=op)
         check_channels(x, 1, self.num_features, op=op)
         mean, variance, counter = self.running_mean, self.running_var, self.num_batches_tracked
-        if not self.training:
+        if not self._learns_statistics():
             return batch_norm(x, mean, variance, self.weight, self.bias, mean is None, 0, self.eps)
         if not self.track_running_stats or counter is None:
             return batch_norm(x, None, None, self.weight, self.bias, True, 0, self.eps)
@@ -138,7 +142,7 @@ class _InstanceNorm(_ChannelNorm):
             self.running_var,
             self.weight,
             self.bias,
-            self.training or not self.track_running_stats,
+            self._learns_statistics() or not self.track_running_stats,
             0.0 if self.momentum is None else self.momentum,
             self.eps,
         )
