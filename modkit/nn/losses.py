@@ -16,7 +16,9 @@ from modkit.nn.functional.reduction import Reduction, chosen_reduction
 from modkit.nn.inputs import Lengths
 
 
-class _Loss(Module):
+class Loss(Module):
+    """The base of the losses, which holds their ``reduction``."""
+
     def __init__(
         self,
         size_average: bool | None = None,
@@ -27,7 +29,9 @@ class _Loss(Module):
         self.reduction = cast(Reduction, how)
 
 
-class _WeightedLoss(_Loss):
+class WeightedLoss(Loss):
+    """The base of the losses that keep a ``weight``, as a buffer."""
+
     def __init__(
         self,
         weight: Operand | None = None,
@@ -39,20 +43,7 @@ class _WeightedLoss(_Loss):
         self.weight = None if weight is None else Buffer(as_array(weight))
 
 
-class _MarginLoss(_Loss):
-    def __init__(
-        self,
-        margin: float = 0.0,
-        size_average: bool | None = None,
-        reduce: bool | None = None,
-        reduction: Reduction = "mean",
-    ) -> None:
-        super().__init__(size_average, reduce, reduction)
-        check_number("margin", margin, op=type(self).__name__)
-        self.margin = margin
-
-
-class _LabelLoss(_WeightedLoss):
+class _LabelLoss(WeightedLoss):
     def __init__(
         self,
         weight: Operand | None = None,
@@ -106,14 +97,14 @@ class NLLLoss(_LabelLoss):
         )
 
 
-class BCELoss(_WeightedLoss):
+class BCELoss(WeightedLoss):
     """``-(target * log(input) + (1 - target) * log(1 - input))``, for probabilities."""
 
     def forward(self, input: Operand, target: Operand) -> Array:
         return functional.binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
 
 
-class BCEWithLogitsLoss(_WeightedLoss):
+class BCEWithLogitsLoss(WeightedLoss):
     """Binary cross-entropy of ``sigmoid(input)``. ``pos_weight`` scales the positive term."""
 
     def __init__(
@@ -156,21 +147,21 @@ class KLDivLoss(Module):
         )
 
 
-class MSELoss(_Loss):
+class MSELoss(Loss):
     """``(input - target)**2``, for an input and a target of the same shape."""
 
     def forward(self, input: Operand, target: Operand) -> Array:
         return functional.mse_loss(input, target, reduction=self.reduction)
 
 
-class L1Loss(_Loss):
+class L1Loss(Loss):
     """``|input - target|``, for an input and a target of the same shape."""
 
     def forward(self, input: Operand, target: Operand) -> Array:
         return functional.l1_loss(input, target, reduction=self.reduction)
 
 
-class SmoothL1Loss(_Loss):
+class SmoothL1Loss(Loss):
     """``d**2 / (2 * beta)`` for a distance ``d`` under ``beta``, and ``d - beta / 2`` beyond."""
 
     def __init__(
@@ -188,7 +179,7 @@ class SmoothL1Loss(_Loss):
         return functional.smooth_l1_loss(input, target, reduction=self.reduction, beta=self.beta)
 
 
-class HuberLoss(_Loss):
+class HuberLoss(Loss):
     """``d**2 / 2`` for a distance ``d`` under ``delta``, and ``delta * (d - delta / 2)`` beyond."""
 
     def __init__(self, reduction: Reduction = "mean", delta: float = 1.0) -> None:
@@ -200,51 +191,51 @@ class HuberLoss(_Loss):
         return functional.huber_loss(input, target, self.reduction, self.delta)
 
 
-class CosineEmbeddingLoss(_MarginLoss):
-    """``1 - cos`` where the target is 1, and ``max(0, cos - margin)`` where it is -1."""
+class PoissonNLLLoss(Loss):
+    """``rate - target * log(rate)``, for a target of counts shaped like the input.
 
-    def forward(self, input1: Operand, input2: Operand, target: Operand) -> Array:
-        return functional.cosine_embedding_loss(
-            input1, input2, target, self.margin, reduction=self.reduction
-        )
-
-
-class MarginRankingLoss(_MarginLoss):
-    """``max(0, margin - target * (input1 - input2))``. All three have one shape."""
-
-    def forward(self, input1: Operand, input2: Operand, target: Operand) -> Array:
-        return functional.margin_ranking_loss(
-            input1, input2, target, self.margin, reduction=self.reduction
-        )
-
-
-class TripletMarginLoss(_MarginLoss):
-    """``max(0, margin + d(anchor, positive) - d(anchor, negative))``, in the ``p``-norm."""
+    The input is ``log(rate)``. With ``log_input=False`` it is the rate, and its log adds ``eps``.
+    ``full`` adds Stirling's approximation of ``log(target!)``.
+    """
 
     def __init__(
         self,
-        margin: float = 1.0,
-        p: float = 2.0,
-        eps: float = 1e-6,
-        swap: bool = False,
+        log_input: bool = True,
+        full: bool = False,
         size_average: bool | None = None,
+        eps: float = 1e-8,
         reduce: bool | None = None,
         reduction: Reduction = "mean",
     ) -> None:
-        super().__init__(margin, size_average, reduce, reduction)
-        check_positive("margin", margin, op="TripletMarginLoss")
-        check_number("p", p, op="TripletMarginLoss")
-        check_number("eps", eps, op="TripletMarginLoss")
-        self.p, self.eps, self.swap = p, eps, swap
+        super().__init__(size_average, reduce, reduction)
+        check_number("eps", eps, 0, op="PoissonNLLLoss")
+        self.log_input, self.full, self.eps = log_input, full, eps
 
-    def forward(self, anchor: Operand, positive: Operand, negative: Operand) -> Array:
-        options = (self.margin, self.p, self.eps, self.swap)
-        return functional.triplet_margin_loss(
-            anchor, positive, negative, *options, reduction=self.reduction
+    def forward(self, log_input: Operand, target: Operand) -> Array:
+        return functional.poisson_nll_loss(
+            log_input, target, self.log_input, self.full, eps=self.eps, reduction=self.reduction
         )
 
 
-class CTCLoss(_Loss):
+class GaussianNLLLoss(Loss):
+    """``(log(var) + (input - target)**2 / var) / 2``, plus ``log(2 * pi) / 2`` if ``full``.
+
+    The target is shaped like the input. So is ``var``, but for one axis of size 1 or but for the
+    last axis; or it is a number. It is raised to at least ``eps``, and a negative one is an error.
+    """
+
+    def __init__(
+        self, *, full: bool = False, eps: float = 1e-6, reduction: Reduction = "mean"
+    ) -> None:
+        super().__init__(reduction=reduction)
+        check_number("eps", eps, 0, op="GaussianNLLLoss")
+        self.full, self.eps = full, eps
+
+    def forward(self, input: Operand, target: Operand, var: Operand | float) -> Array:
+        return functional.gaussian_nll_loss(input, target, var, self.full, self.eps, self.reduction)
+
+
+class CTCLoss(Loss):
     """Minus the log-probability of all alignments of each target with ``log_probs (T, N, C)``."""
 
     def __init__(

@@ -1,5 +1,6 @@
 """The one comparison of a modkit layer with PyTorch's."""
 
+import re
 import warnings
 from dataclasses import dataclass
 
@@ -201,7 +202,12 @@ def _run_modkit(layer, case, modes, expected):
 
 
 def _assert_same_run(got, want, tolerance, mode):
-    assert jax.tree.structure(got.outputs) == jax.tree.structure(want.outputs)
+    # By their text, in which named tuples of the two libraries differ only in their names.
+    got_tree, want_tree = (
+        re.sub(r"namedtuple\[\w+\]", "", str(jax.tree.structure(run.outputs)))
+        for run in (got, want)
+    )
+    assert got_tree == want_tree
     pairs = zip(jax.tree.leaves(got.outputs), jax.tree.leaves(want.outputs), strict=True)
     for position, (ours, theirs) in enumerate(pairs):
         assert_close(ours, theirs, tolerance, f"output {position} in {mode}")

@@ -71,6 +71,12 @@ def test_a_function_has_pytorch_s_arguments_in_order(name):
         ("cross_entropy", (A, np.full(3, -100)), {}),
         ("kl_div", (A, np.abs(WITH_A_ZERO_ROW)), {"reduction": "batchmean"}),
         ("margin_ranking_loss", (A, A, np.sign(B)), {}),
+        ("pdist", (np.concatenate([A, A[:1]]),), {}),
+        ("pdist", (A,), {"p": 1}),
+        ("pdist", (A,), {"p": np.inf}),
+        ("pdist", (A[:1],), {}),
+        ("poisson_nll_loss", (A, np.abs(WITH_A_ZERO_ROW)), {"full": True}),
+        ("multi_margin_loss", (A[0], np.array([2])), {"reduction": "none"}),
     ],
 )
 def test_a_function_has_pytorch_s_value_and_gradient(name, arrays, options):

@@ -128,3 +128,95 @@ def ctc(draw, name):
         name, draw(mostly(blank, classes)), zero_infinity=lenient, **draw(st.sampled_from(MODERN))
     )
     return Case(layer, [Floats(steps, *outer, classes, low=-4, high=0), targets, frames, lengths])
+
+
+@cases("TripletMarginWithDistanceLoss", examples=6)
+def triplets_by_distance(draw, name):
+    distance = draw(
+        st.sampled_from([None, Layer("CosineSimilarity"), Layer("PairwiseDistance", 1)])
+    )
+    options = {"margin": draw(mostly(1.5, 0.0)), "swap": draw(st.booleans())}
+    layer = Layer(name, distance_function=distance, **options, **draw(st.sampled_from(MODERN)))
+    shape = (draw(sizes), draw(sizes) + 1)
+    return Case(layer, [Floats(*shape), Floats(*shape), Floats(*draw(mostly(shape, (2, *shape))))])
+
+
+@cases("HingeEmbeddingLoss", "SoftMarginLoss", examples=6)
+def signed(draw, name):
+    margin = [draw(st.sampled_from([1.0, 0.3]))] if name == "HingeEmbeddingLoss" else []
+
+    def signs(*shape):
+        return Choices(*shape, among=[-1, 1])
+
+    layer = Layer(name, *margin, **draw(reductions))
+    return elementwise_case(draw, layer, Floats, signs, draw(shapes()))
+
+
+@cases("MultiLabelSoftMarginLoss", examples=6)
+def multilabel_soft_margin(draw, name):
+    shape, options = draw(shapes(1, 3)), dict(draw(reductions))
+    if draw(st.booleans()):
+        options["weight"] = factors(shape[-1])
+    return elementwise_case(draw, Layer(name, **options), Floats, probabilities, shape)
+
+
+@cases("MultiMarginLoss")
+def multi_margin(draw, name):
+    classes, outer, options = draw(sizes), draw(shapes(0, 1)), dict(draw(reductions))
+    if draw(st.booleans()):
+        options["weight"] = factors(draw(mostly(classes)))
+    layer = Layer(name, draw(st.sampled_from([1, 2, 3, 2, 1])), 0.7, **options)
+    labels = Ints(*draw(mostly(outer, (*outer, 2))), high=classes)
+    return Case(layer, [Floats(*outer, classes), labels])
+
+
+@cases("MultiLabelMarginLoss", examples=8)
+def multilabel_margin(draw, name):
+    shape = (*draw(mostly(draw(shapes(0, 1)), (2, 2))), draw(sizes) + 1)
+    labels = Ints(*shape[:-1], draw(mostly(shape[-1])), low=-1, high=shape[-1])
+    return Case(Layer(name, **draw(reductions)), [Floats(*shape), labels])
+
+
+@cases("PoissonNLLLoss", examples=8)
+def poisson(draw, name):
+    logs = draw(st.booleans())
+
+    def counts(*shape):
+        return Choices(*shape, among=[0.5, 1, 2, 7])
+
+    layer = Layer(name, logs, draw(st.booleans()), **draw(reductions))
+    return elementwise_case(draw, layer, Floats if logs else factors, counts, draw(shapes()))
+
+
+@cases("GaussianNLLLoss")
+def gaussian(draw, name):
+    shape, options = draw(shapes(1, 3)), draw(st.sampled_from(MODERN))
+    layer = Layer(name, full=draw(st.booleans()), eps=draw(st.sampled_from([1e-6, 1.0])), **options)
+    spread = draw(st.sampled_from([shape, shape[:-1], (*shape, 2), (1, *shape[1:]), None]))
+    return Case(
+        layer, [Floats(*shape), Floats(*shape), 0.5 if spread is None else factors(*spread)]
+    )
+
+
+@cases("LinearCrossEntropyLoss", examples=14)
+def linear_cross_entropy(draw, name):
+    features, classes = draw(sizes), draw(st.sampled_from([3, 1, 37, 50]))
+    batch, inner = draw(shapes(1, 1) | shapes(0, 2)), draw(st.just(()) | shapes(0, 2))
+    options = {"out_features": inner, "bias": draw(st.booleans()), **draw(st.sampled_from(MODERN))}
+    options["label_smoothing"] = draw(st.sampled_from([0.0, 0.2]))
+    if draw(st.booleans()):
+        options["weight"] = factors(draw(mostly(classes)))
+    if draw(rarely(3)):
+        target = Floats(*batch, classes, *inner, low=0, high=1)
+    else:
+        options["ignore_index"] = ignored = draw(st.sampled_from([None, -1]))
+        target = Ints(*batch, *inner, low=ignored or 0, high=classes)
+    layer = Layer(name, features, classes, **options)
+    return Case(layer, [Floats(*batch, draw(mostly(features))), target])
+
+
+@cases("AdaptiveLogSoftmaxWithLoss", examples=5)
+def adaptive_softmax(draw, name):
+    cutoffs = draw(mostly(draw(st.sampled_from([[2, 5], [3], [1, 2, 8]])), [5, 2]))
+    layer, batch = Layer(name, 8, 9, cutoffs, 2.0, draw(st.booleans())), draw(shapes(0, 1))
+    return Case(layer, [Floats(*batch, draw(mostly(8))), Ints(*batch, high=9)])
