@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import strategies as st
 
@@ -149,7 +151,7 @@ def signed(draw, name):
         return Choices(*shape, among=[-1, 1])
 
     layer = Layer(name, *margin, **draw(reductions))
-    return elementwise_case(draw, layer, Floats, signs, draw(shapes()))
+    return replace(elementwise_case(draw, layer, Floats, signs, draw(shapes())), constant=(1,))
 
 
 @cases("MultiLabelSoftMarginLoss", examples=6)
