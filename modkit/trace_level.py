@@ -8,5 +8,5 @@ from jax.extend.core import get_opaque_trace_state
 level: Callable[[], object] = get_opaque_trace_state
 """Stands for the JAX transforms that are running."""
 
-with jax.ensure_compile_time_eval():  # modkit loads lazily, perhaps in the middle of a trace
+with jax.core.eval_context():  # modkit loads lazily, perhaps in the middle of a trace
     TOP = level()

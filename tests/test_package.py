@@ -20,6 +20,7 @@ def test_modkit_may_first_be_loaded_inside_a_trace():
     code = """
 import jax, modkit as mk
 jax.jit(lambda x: mk.nn.ReLU()(x))(1.0)
+mk.seed(0)
 print(mk.ModuleHolder(mk.nn.Dropout(1.0))(jax.numpy.ones(1)))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[0.]\n"
