@@ -56,7 +56,7 @@ def check(
         faults += other.faults
         layers.merge(other.calls)
     return Report(
-        tuple(sorted([*found, *_broken_imports(m.modules)])),
+        tuple(sorted([*map(_on_one_line, found), *_broken_imports(m.modules)])),
         tuple(faults),
         m.findings.shapes(),
         files=(*settings.files, *filter(None, [sizes_path])),
@@ -72,6 +72,11 @@ def _with_sources(finding: Finding, settings: Settings) -> Finding:
     if finding.code != "shape" or finding.severity != "error":
         return finding
     return finding._replace(notes=(*finding.notes, *[*settings.sources.values()][:_MOST_SOURCES]))
+
+
+def _on_one_line(finding: Finding) -> Finding:
+    """Tools read one finding a line, but a library's own message may run to paragraphs."""
+    return finding._replace(message=" ".join(finding.message.partition("\n\n")[0].split()))
 
 
 def _broken_imports(modules: Modules) -> Iterator[Finding]:

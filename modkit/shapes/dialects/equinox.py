@@ -23,6 +23,7 @@ from modkit.shapes.domain.objects import (
     Instance,
     Maybe,
     Partial,
+    is_module,
 )
 from modkit.shapes.domain.values import UNKNOWN, External, Value
 from modkit.shapes.eval import attributes, classes, external
@@ -124,6 +125,23 @@ def _inference_mode(m: Machine, pytree: Value, value: Value = True) -> Value:
 @implements("equinox", "is_array is_array_like")
 def _is_array(m: Machine, element: Value) -> Value:
     return type(element) is Array or (not is_function(element) and Maybe())
+
+
+_STATIC = External("equinox.static_half")
+_FILTERS = {f"is_{kind}array{like}" for kind in ("", "inexact_") for like in ("", "_like")}
+
+
+@implements("equinox", "partition")
+def _partition(m: Machine, pytree: Value, filter_spec: Value, **options: Value) -> Value:
+    """The half with the arrays stands for the whole tree, so that ``lax.scan`` can slice it."""
+    by_type = type(filter_spec) is External and filter_spec.name.rpartition(".")[2] in _FILTERS
+    return (pytree, _STATIC) if by_type and not options and is_module(pytree) else UNKNOWN
+
+
+@implements("equinox", "combine")
+def _combine(m: Machine, *pytrees: Value) -> Value:
+    halves = [tree for tree in pytrees if tree is not _STATIC]
+    return halves[0] if len(halves) == 1 else UNKNOWN
 
 
 @implements("equinox", "filter_vmap")

@@ -52,6 +52,11 @@ class Dialect(NamedTuple):
     """Its classes whose instances are a `Box`."""
     element_types: Mapping[str, DType] = {}
     """Annotations of the form ``Float[Array, "n"]``, with the dtype that each promises."""
+    has_contracts: bool = False
+    """Whether annotations of shape are contracts in a file that imports it.
+
+    Elsewhere they may be mere comments, so code that contradicts one is only suspect.
+    """
     constants: Mapping[str, Value] = {}
     """Values by dotted name, such as ``numpy.pi``."""
     canonical: Callable[[str], str] = str

@@ -27,7 +27,7 @@ from modkit.shapes.eval import classes, expressions, sequences
 from modkit.shapes.state.facts import Origin, role_of
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.joins import is_vague
-from modkit.shapes.state.modules import likely_arrays
+from modkit.shapes.state.modules import has_contracts, likely_arrays
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -219,13 +219,21 @@ def conform(
         value = value.as_array().replace(dtype=declaration.dtype, library=library)
     if kind != "array" or type(value) is not Array:
         return value
-    if dtypes.same(declaration.dtype, value.dtype) is False:
-        m.fail(f"{words} an array of {declaration.dtype} elements, got {value}", value)
-    if value.dtype is dtypes.ANY:
-        value = value.replace(dtype=declaration.dtype)
-    return (
-        value if declaration.spec is None else fit(m, declaration.spec, value, names, words, strict)
-    )
+    try:
+        if dtypes.same(declaration.dtype, value.dtype) is False:
+            m.fail(f"{words} an array of {declaration.dtype} elements, got {value}", value)
+        if value.dtype is dtypes.ANY:
+            value = value.replace(dtype=declaration.dtype)
+        return (
+            value
+            if (spec := declaration.spec) is None
+            else fit(m, spec, value, names, words, strict)
+        )
+    except Failure as failure:
+        if has_contracts(m.frame.scope.module):
+            raise
+        m.suspect(str(failure.error.message))
+        return value
 
 
 def fit(

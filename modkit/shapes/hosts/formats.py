@@ -42,7 +42,8 @@ class Run:
         notes: dict[object, tuple[Place, str]] = {}
         known, calls = self.layer_calls()
         for file in self.files:
-            lost = file.report.lost if known < calls else ()
+            stopped = any(f.code == "shape" and f.severity == "error" for f in file.report.findings)
+            lost = file.report.lost if known < calls and not stopped else ()
             for path, line, text in (*file.report.notes, *lost):
                 key = os.path.abspath(path), line, text
                 notes.setdefault(key, (file.place(line, path), text))

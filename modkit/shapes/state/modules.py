@@ -77,6 +77,11 @@ def likely_arrays(module: Namespace) -> ArrayLibrary:
     return module.arrays
 
 
+def has_contracts(module: Namespace) -> bool:
+    """Whether a module imports a library whose users' annotations are contracts."""
+    return any(dialect_of(name).has_contracts for name in _imported_names(module))
+
+
 def _imported_names(module: Namespace) -> set[str]:
     return {name for node in module.source.imports for name in modules_in(module, node)}
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.shapes.checking import expect
+from tests.shapes.checking import check, expect
 from tests.shapes.dialects.jax_libraries import disagreements
 
 HEADER = """\
@@ -76,3 +76,33 @@ def test_a_module_is_a_dataclass_and_is_followed_into_a_training_step():
             return (jax.vmap(net)(x) - y).mean()  # shape: (8, 2) and (8, 3)
         loss(net, jnp.ones((8, 4)), jnp.ones((8, net.width)))
     """)
+
+
+def test_stacked_layers_are_followed_through_a_scan():
+    expect("""
+        import equinox as eqx
+        keys = jax.random.split(jax.random.key(0), 3)
+        layers = eqx.filter_vmap(lambda key: eqx.nn.Linear(4, 4, key=key))(keys)
+        arrays, rest = eqx.partition(layers, eqx.is_array)
+        def run(x):
+            def step(x, arrays):
+                return eqx.combine(arrays, rest)(x), x
+            return jax.lax.scan(step, x, arrays)[1]
+        mk.reveal_shape(run(jnp.ones(4)))  # reveal: (3, 4)
+        run(jnp.ones(5))  # shape: 4 and 5
+    """)
+
+
+def test_a_librarys_long_message_is_given_on_one_line():
+    (finding,) = check(f"{HEADER}nn.LayerNorm(4)(jnp.ones((3, 4)))")
+    assert "jax.vmap(layer_norm)" in finding.message
+    assert "\n" not in finding.message
+
+
+def test_an_annotation_that_nothing_enforces_is_only_suspect_and_the_true_shape_goes_on():
+    findings = check(
+        f"{HEADER}from jaxtyping import Array, Float\n"
+        "def flip(x: Float[Array, 'n']):\n    return x.T\n"
+        "flip(jnp.ones((2, 3))) @ jnp.ones(3)"
+    )
+    assert sorted(finding.code for finding in findings) == ["shape", "shape-suspect"]

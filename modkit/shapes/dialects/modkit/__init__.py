@@ -49,6 +49,7 @@ def _locate(name: str) -> str | None:
 
 
 DIALECT = Dialect(
+    has_contracts=True,
     arrays=JAX,
     box_types=frozenset({"modkit.Cell", "modkit.Parameter", "modkit.Buffer"}),
     constants={"modkit.ABSTRACT": Record(get=Builtin(lambda m: False))},
