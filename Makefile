@@ -2,6 +2,9 @@ PYTHON ?= python3
 # For the run on the newest JAX. The variable lets a pyenv shim find it.
 NEWEST_PYTHON ?= PYENV_VERSION=3.13 python3.13
 
+# The tests start many processes, and each would compile modkit's source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := .venv/bin
 NEWEST := .venv-newest/bin
 PYTEST := -m pytest -q -n auto --dist worksteal
