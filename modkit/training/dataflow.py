@@ -81,6 +81,13 @@ class Dataflow(Inliner[Value]):
                 wanted.update(value.source for value in operation.inputs if value not in known)
         return [operation for operation in self.operations if operation in wanted]
 
+    def needed(self) -> list[Operation]:
+        """In order, the operations that have an effect or that the results depend on."""
+        effects = [operation for operation in self.operations if operation.equation.effects]
+        inputs = [value for operation in effects for value in operation.inputs]
+        wanted = {*effects, *self.upstream([*self.results, *inputs])}
+        return [operation for operation in self.operations if operation in wanted]
+
     def downstream(self, value: Value) -> Iterator[Operation]:
         """In order, the operations that depend on ``value``."""
         reached = {value}

@@ -183,7 +183,8 @@ class Trainer(Generic[Model]):
     def optimizer_state(self) -> Any:
         """A copy of the Optax state after the last step."""
         with LOCK, sharding.entered(self._mesh):
-            return copies(self._trainable.optimization().state.optimizer)
+            leaves, structure = jax.tree.flatten(self._trainable.optimization().state.optimizer)
+            return jax.tree.unflatten(structure, copies(leaves))
 
     @property
     def hyperparameters(self) -> Hyperparameters:

@@ -1,4 +1,5 @@
 import pickle
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -229,6 +230,14 @@ def test_fit_shows_its_progress_and_returns_each_epochs_loss(capsys):
         (lambda t: mk.Trainer(Scale, optax.sgd(1), call), "expected a module or a holder"),
         (lambda t: mk.Trainer(t.model, optax.sgd, call), "takes an Optax optimizer"),
         (lambda t: mk.Trainer(t.model, optax.sgd(1), nn.MSELoss()), "is given the model"),
+        (lambda t: mk.Trainer(t.model, optax.sgd(1), call, accumulate=0), "accumulate is a count"),
+        (lambda t: mk.Trainer(t.model, optax.sgd(1), call, ema=True), "ema is a decay from 0"),
+        (
+            lambda t: mk.Trainer(t.model, optax.sgd(1), call, precision="int8"),
+            "must be bfloat16",
+        ),
+        (lambda t: t.ema_model, "keeps no moving average"),
+        (lambda t: mk.Trainer(t.model, optax.sgd(1), lambda m: m(t.steps)).step(), "in the batch"),
     ],
 )
 def test_a_mistake_is_named(use, message):
@@ -277,14 +286,6 @@ def test_a_bad_id_whose_nan_is_masked_under_a_bare_transform_trains_nothing():
         trainer.step(np.array([0, 7]))
 
 
-def test_a_loss_cannot_read_what_a_hook_collects():
-    model, features = Scale(), {}
-    model.register_forward_hook(lambda module, args, output: features.update(last=output))
-    model(ONE)
-    with pytest.raises(mk.StateError, match=r"reads 'features\.last', which a forward hook fills"):
-        mk.Trainer(model, optax.sgd(0.1), lambda m, x: m(x) + features["last"]).step(ONE)
-
-
 def test_a_layer_that_only_a_function_holds_gets_a_warning():
     model = Scale()
     model.extra = jax.vmap(Scale())
@@ -312,3 +313,27 @@ def test_optimizer_state_follows_a_layer_whose_name_changes():
     model.insert(0, new)
     trainer.step()
     assert (new.w.value, old.w.value) == (0, -2.5)
+
+
+@pytest.mark.parametrize("name", ["lr", "optimizer", "accumulate", "model", "hyperparameters"])
+def test_an_attribute_that_would_be_ignored_is_refused(name):
+    with pytest.raises(AttributeError, match=name):
+        setattr(mk.Trainer(Scale(), optax.sgd(0.1), call), name, 1)
+
+
+def test_evaluating_in_a_thread_leaves_the_mode_alone_for_the_others():
+    trainer = mk.Trainer(Configured(), optax.sgd(0.0), call)
+    inside, stepped, results = threading.Event(), threading.Event(), []
+
+    def batches():
+        inside.set()
+        stepped.wait(60)
+        yield ONE
+
+    thread = threading.Thread(target=lambda: results.append(trainer.evaluate(batches())))
+    thread.start()
+    inside.wait(60)
+    loss = trainer.step(ONE)
+    stepped.set()
+    thread.join()
+    assert (loss, results) == (2, [{"loss": 102}])

@@ -46,7 +46,8 @@ def reduced(
         return terms.astype(dtype)
     if reduction == "sum":
         return terms.sum().astype(dtype)
-    return (terms.sum() / divisor(terms.size if total is None else total)).astype(dtype)
+    mean = terms.sum() / divisor(terms.size if total is None else total)
+    return mean.reshape(()).astype(dtype)  # the shape checker cannot see into divisor
 
 
 def paired(input: Operand, target: Operand, *, op: str) -> tuple[Array, Array, DTypeLike]:

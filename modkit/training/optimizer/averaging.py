@@ -32,7 +32,7 @@ class Average:
         self._source, self._decay = source, decay
         self.model: Any = None
         self.started = False
-        """Until the first step every twin follows the model, into which weights may be loaded."""
+        """Until the first step an average follows the model, unless the user has written it."""
         self._named: dict[str, Cell] = {}
         self._twins: dict[Cell, Cell] = {}
         self._moving: list[Cell] = []
@@ -49,6 +49,8 @@ class Average:
         if list(named.items()) != list(self._named.items()):
             known = self._twins
             twins = {c: known[c] if c in known else c.__copy__() for c in named.values()}
+            for cell in twins.keys() - known.keys():
+                twins[cell].written &= not isinstance(cell, Parameter)
             self.model = copy_graph(self._source, twins.__getitem__, TOP).eval()
             self._named, self._twins = named, twins
         moving = {*trained, *(() if only else self._moving)}
@@ -65,8 +67,12 @@ class Average:
 
     def share(self) -> None:
         """Give each twin that is not averaged the array that the model has now."""
-        for cell, twin in self._shared if self.started else self._twins.items():
+        for cell, twin in self._shared:
             if twin.peek() is not cell.peek():
+                twin.replace(cell.value)
+        for cell in () if self.started else self._moving:
+            twin = self._twins[cell]
+            if not twin.written and twin.peek() is not cell.peek():
                 twin.replace(cell.value)
 
     def before_step(self) -> None:

@@ -68,23 +68,19 @@ class _UnusedRows:
     """What is known of each array in the rows that the batch did not use."""
 
     def __init__(self, gradients: list[Value]) -> None:
-        self._zero, self._true = set(gradients), set[Value]()
+        self._zero = set(gradients)
 
     def add_nothing_to(self, reduction: Operation) -> bool:
         (operand,) = reduction.inputs
-        if reduction.name == "reduce_and":
-            return operand in self._true
         if reduction.name == "reduce_max":
             magnitudes = operand.source is not None and operand.source.name in ("abs", "square")
             return magnitudes and operand in self._zero
-        return reduction.name != "reduce_min" and operand in self._zero
+        return reduction.name in ("reduce_sum", "reduce_or") and operand in self._zero
 
     def follow(self, operation: Operation) -> None:
         """Note what is known of a result that has a row for each of the table's."""
         name, zero = operation.name, list(map(self._is_zero, operation.inputs))
-        if name == "is_finite" and zero[0]:
-            self._true.update(operation.outputs)
-        elif (
+        if (
             (name in _ZERO_OF_ZEROS and all(zero))
             or (name == "mul" and any(zero))
             or (name == "div" and zero[0])

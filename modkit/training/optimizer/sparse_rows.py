@@ -11,7 +11,6 @@ import optax
 
 from modkit.core.state.cells import Cell
 from modkit.core.state.row_lookups import Lookups
-from modkit.training import finite_check
 from modkit.training.dataflow import Dataflow
 from modkit.training.optimizer import update
 from modkit.training.optimizer.paths import Path, map_owned, nodes_of, owner
@@ -137,9 +136,8 @@ def propose(
 
     def on_rows(slopes: Named, params: Named, state: Any) -> Any:
         moved, new = update.updated(optimization, params, slopes, state, loss)
-        bad = update.spoiled(params, state, moved, new)
-        bad |= {name: bad[name] & (g.rows < g.height)[:, None] for name, g in sparse.items()}
-        return [finite_check.terms(slopes[name], bad[name]) for name in params], (moved, new)
+        real = {name: grad.rows < grad.height for name, grad in sparse.items()}
+        return update.check_terms(slopes, (params, state), (moved, new), real), (moved, new)
 
     state = optimization.unstack(arrays)
     start, part = map_owned(take, sparse, (params, state))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +12,7 @@ import optax
 from modkit.training import finite_check
 from modkit.training.dataflow import ELEMENTWISE, Dataflow, Value, evaluate, read
 from modkit.training.optimizer import cohorts, protocols
-from modkit.training.optimizer.paths import map_owned
+from modkit.training.optimizer.paths import map_owned, owner
 from modkit.training.optimizer.protocols import Loss, Named
 from modkit.training.optimizer.state import OptimizerState, State, widened
 
@@ -57,16 +56,30 @@ def updated(
     return moved, jax.tree.map(lambda new, old: jnp.asarray(new).astype(old.dtype), new, state)
 
 
-def spoiled(params: Named, state: State, moved: Named, new: State) -> Named:
-    """For each parameter, the elements that are no longer finite, in it or in its moments."""
-    found = {name: [finite_check.spoiled(old, moved[name])] for name, old in params.items()}
+def check_terms(
+    grads: Named, before: tuple[Named, State], after: tuple[Named, State], real: Named
+) -> list[jax.Array]:
+    """The finite check's terms, for the gradients and for an update of parameters and state.
 
-    def note(name: str, old: jax.Array, new: jax.Array) -> None:
-        if jnp.issubdtype(old.dtype, jnp.inexact):
-            found[name].append(finite_check.spoiled(old, new))
-
-    map_owned(note, params, state.optimizer, new.optimizer)
-    return {name: reduce(jnp.logical_or, masks) for name, masks in found.items()}
+    ``real`` tells, for a sparse table, which of its rows are not padding.
+    """
+    (params, state), (moved, new) = before, after
+    bad = {name: finite_check.spoiled(old, moved[name]) for name, old in params.items()}
+    others = []
+    leaves = zip(
+        jax.tree.leaves_with_path(state.optimizer), jax.tree.leaves(new.optimizer), strict=True
+    )
+    for (path, old), leaf in leaves:
+        name = owner(path, params)
+        # A single number, such as a line search's error, may be infinite on purpose.
+        if not jnp.issubdtype(old.dtype, jnp.inexact) or not (name or old.shape):
+            continue
+        if name and old.shape == params[name].shape:
+            bad[name] |= finite_check.spoiled(old, leaf)
+        else:
+            others.append(finite_check.terms(None, finite_check.spoiled(old, leaf)))
+    bad |= {name: bad[name] & rows[:, None] for name, rows in real.items()}
+    return [finite_check.terms(grads[name], bad[name]) for name in params] + others
 
 
 def propose(
@@ -87,8 +100,7 @@ def propose(
         after = updated(optimization, params, grads, state, loss)
         tables = {name: params[name] for name in touched}
         moved, new = map_owned(keep_untouched, tables, after, (params, state))
-        bad = spoiled(params, state, moved, new)
-        terms = [finite_check.terms(grads[name], bad[name]) for name in params]
+        terms = check_terms(grads, (params, state), (moved, new), {})
         return terms, (optimization.sharded(moved), optimization.stack(new))
 
     twice = Twice(update, optimization.on_cpu, grads, params, arrays)
@@ -115,7 +127,7 @@ class Twice:
         # With no branch between them, XLA would merge the two computations and store the result.
         apart = grads if on_cpu else jax.lax.optimization_barrier(grads)
         given = dict(zip(flow.arguments, jax.tree.leaves((apart, rest)), strict=True))
-        arrays = evaluate(flow.operations, given)
+        arrays = evaluate(flow.needed(), given)
         self.first = jax.tree.map(lambda value: read([value], arrays)[0], self._results)
         self._stored = {value: array for value, array in arrays.items() if _is_stored(value)}
         self._stored.update(zip(flow.arguments, jax.tree.leaves((grads, rest)), strict=True))

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import JaxprEqn
 
 from modkit.training.dataflow import Dataflow, Value
 from modkit.training.status import Status, Tally
@@ -15,12 +16,15 @@ _DOUBLES_AFTER = 500
 
 def is_needed(flow: Dataflow, scale: Value) -> bool:
     """Whether the backward pass, which starts from ``scale``, goes through float16."""
-    return any(
-        getattr(variable.aval, "dtype", None) == np.float16
-        for operation in flow.downstream(scale)
-        for equation in operation.equations()
-        for variable in equation.outvars
-    )
+    backward = (each for operation in flow.downstream(scale) for each in operation.equations())
+    return any(map(_uses_float16, backward))
+
+
+def _uses_float16(equation: JaxprEqn) -> bool:
+    request = equation.params.get("request")  # under autocast a kernel rounds its own operands
+    if request is not None and request.attrs.precision == "float16":
+        return True
+    return any(getattr(each.aval, "dtype", None) == np.float16 for each in equation.outvars)
 
 
 def adjusted(tally: Tally, status: jax.Array) -> Tally:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from modkit.core.state.host_reports import Report
-from modkit.errors import NonFiniteError
+from modkit.errors import ModkitError, NonFiniteError
 from modkit.training.metrics import StepResult
 from modkit.training.status import Status, Tally
 
@@ -73,9 +73,9 @@ class StepLog(NamedTuple):
 
 
 def name_step(error: Exception, number: int) -> Exception:
-    """Add to an error's message which step it stopped."""
+    """Say which step an error stopped: in the message of one of ours, or else in a note."""
     where = f"(in step {number}, which changed nothing)"
-    if len(error.args) == 1 and isinstance(error.args[0], str):
+    if isinstance(error, ModkitError) and len(error.args) == 1:
         error.args = (f"{error.args[0]} {where}",)
     else:
         error.add_note(where)

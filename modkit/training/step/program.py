@@ -87,16 +87,22 @@ class _StepTracer:
         cells = (binding.cells[index] for index in manifest.written)
         written = dict(zip(cells, outcome.written, strict=True))
         objective.findings.depends_on_mode = bool(written or manifest.draws)
-        start = {}  # the update applies to what the loss left in a weight
-        for (name, cell), old, seen in zip(optimization.cells.items(), params, point, strict=True):
-            new = written.pop(cell, None)
-            start[name] = old if new is None else new if seen is old else old + (new - seen)
-        before = dict(zip([*roles.others, *roles.averages], inputs.others, strict=True))
+        before = dict(
+            zip(
+                [*roles.trained, *roles.others, *roles.averages],
+                [*params, *inputs.others],
+                strict=True,
+            )
+        )
         buffer_terms = [
             finite_check.terms(None, finite_check.spoiled(before[cell], new))
             for cell, new in written.items()
             if jnp.issubdtype(cell.dtype, jnp.inexact)
         ]
+        start = {}  # the update applies to what the loss left in a weight
+        for (name, cell), old, seen in zip(optimization.cells.items(), params, point, strict=True):
+            new = written.pop(cell, None)
+            start[name] = old if new is None else new if seen is old else old + (new - seen)
 
         update = self._update if optimization.accumulate == 1 else self._accumulate
         proposal, moves, tally = update(derivative, inputs, start, state, tally, buffer_terms)

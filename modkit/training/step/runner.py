@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import sys
 import weakref
 from collections.abc import Callable, Sequence
@@ -43,6 +44,7 @@ class Runner:
         self._queue = 1
         self._home: object = None
         self._workspace = Workspace()
+        self._process = os.getpid()
         _RUNNERS.add(self)
 
     @property
@@ -221,7 +223,7 @@ class Runner:
             print(f"modkit: a training step failed unnoticed. {kind}: {error}", file=sys.stderr)
 
     def __del__(self) -> None:
-        if not sys.is_finalizing():
+        if self.log.pending and self._process == os.getpid():  # a loader's worker cannot wait
             self.print_failure()
 
 

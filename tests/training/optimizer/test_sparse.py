@@ -92,3 +92,58 @@ def test_any_other_case_is_dense_with_one_warning(optimizer, objective, reason):
         ours = trained(build(True), optimizer, objective, batches)
     assert len(caught) == 1
     assert_close(ours, trained(build(False), optimizer, objective, batches))
+
+
+def test_accumulation_leaves_unused_rows_alone():
+    model = nn.Embedding.from_pretrained(np.zeros((3, 1)), freeze=False, sparse=True)
+    optimizer = optax.sgd(1.0, momentum=0.5)
+    trainer = mk.Trainer(model, optimizer, lambda m, ids: m(ids).mean(), accumulate=2)
+    trainer.fit([np.array([row]) for row in (0, 1, 1, 1)], progress=False)
+    assert model.weight.value.ravel().tolist() == [-0.5, -1.75, 0]
+
+
+def large(params):
+    return {name: param.size > 22 for name, param in params.items()}
+
+
+BY_ROWS = [
+    optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(0.1)),
+    optax.chain(optax.clip(1.0), optax.zero_nans(), optax.nadam(0.1)),
+    optax.inject_hyperparams(optax.adam)(0.1),
+    optax.adamw(0.1, mask=lambda params: {name: p.ndim > 1 for name, p in params.items()}),
+    optax.lion(0.1),
+    optax.rmsprop(0.1),
+    optax.adadelta(0.1),
+    optax.radam(0.1),
+    optax.amsgrad(0.1),
+]
+DENSE = [
+    optax.lars(0.1),
+    optax.fromage(0.1),
+    optax.flatten(optax.adam(0.1)),
+    optax.adamw(0.1, mask=large),
+    optax.masked(optax.sgd(0.1), large),
+    optax.chain(optax.clip_by_block_rms(1e3), optax.sgd(0.1)),
+    optax.chain(optax.adam(0.1), optax.clip_by_global_norm(1e3)),
+    optax.noisy_sgd(0.1, key=0),
+    optax.sm3(0.1),
+    optax.contrib.schedule_free_sgd(0.1),
+    optax.stateless_with_tree_map(lambda g, _: -g / len(g)),
+]
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("optimizer", BY_ROWS)
+def test_an_optimizer_that_keeps_rows_apart_stays_sparse(optimizer):
+    ours, theirs = (trained(build(sparse), optimizer)[0] for sparse in (True, False))
+    assert_close([ours[[1, 4, 6]]], [theirs[[1, 4, 6]]])
+    assert_close([ours[0]], [build(True)[0].weight.value[0]], 0)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("optimizer", DENSE)
+def test_an_optimizer_that_could_mix_rows_or_see_their_number_is_dense(optimizer):
+    with pytest.warns(UserWarning, match="gets a dense update"):
+        assert isinstance(
+            mk.Trainer(build(True), optimizer, loss).gradients(IDS)["0.weight"], jax.Array
+        )
