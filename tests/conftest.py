@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -12,6 +14,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# No test, nor any process that one starts, may write to the user's own cache of programs.
+os.environ["MODKIT_CACHE"] = "0"
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from types import GenericAlias, MethodType
 from typing import (
     TYPE_CHECKING,
@@ -24,6 +24,7 @@ from typing_extensions import evaluate_forward_ref
 
 from modkit.core.graph import pytree
 from modkit.core.jit.call import CompiledCall
+from modkit.core.jit.donation import Donation
 from modkit.core.jit.recompile_log import RecompileLog
 from modkit.core.module import error_hints
 from modkit.core.module.base import Module
@@ -63,7 +64,7 @@ class ModuleHolder(HolderBase, StandsFor[M]):
     """
 
     _module: M | None
-    _calls: dict[Callable[..., Any], CompiledCall]
+    _calls: dict[Hashable, CompiledCall]
     _owner: Level
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -133,8 +134,17 @@ class ModuleHolder(HolderBase, StandsFor[M]):
         """A holder of the same class, around an independent copy of the module."""
         return self._around(self.get().clone())
 
-    def compiled(self, method: Callable[Concatenate[M, P], R]) -> Callable[P, R]:
-        """Another method, or any function of the module, compiled as ``forward`` is."""
+    def compiled(
+        self, method: Callable[Concatenate[M, P], R], donate: str | Sequence[str] = ()
+    ) -> Callable[P, R]:
+        """Another method, or any function of the module, compiled as ``forward`` is.
+
+        Args:
+            method: A function that takes the module first, such as ``MLP.encode``.
+            donate: The name of a parameter of ``method``, or several. The memory of the arrays
+                passed there is reused for the results, so that a cache is updated in place. Those
+                arrays cannot be used after the call.
+        """
         if not callable(method):
             raise ArgumentTypeError(
                 f"pass the method of the class, as in MLP.encode, got {method!r}"
@@ -142,21 +152,24 @@ class ModuleHolder(HolderBase, StandsFor[M]):
         if isinstance(method, MethodType) and method.__self__ is self.get():
             raise ArgumentTypeError(f"pass the method of the class: {method.__qualname__}")
 
+        donated = Donation(method, donate).names
+
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            result: R = self._compiled(method).run(args, kwargs)
+            result: R = self._compiled(method, donated).run(args, kwargs)
             return result
 
         return call
 
-    def _compiled(self, function: Callable[..., Any]) -> CompiledCall:
-        module = self.get()
-        if function not in self._calls:
+    def _compiled(self, function: Callable[..., Any], donate: tuple[str, ...] = ()) -> CompiledCall:
+        module, key = self.get(), (function, donate) if donate else function
+        if key not in self._calls:
             target = getattr(type(module), "forward", None) if function is _forward else function
             name = getattr(target, "__qualname__", type(module).__name__)
-            self._calls[function] = CompiledCall(module, function, RecompileLog(name, target))
+            log, donation = RecompileLog(name, target), Donation(function, donate)
+            self._calls[key] = CompiledCall(module, function, log, donation)
             for stale in [f for f in self._calls if f is not _forward][:-32]:
                 del self._calls[stale]
-        return self._calls[function]
+        return self._calls[key]
 
     def _hold(self, module: object) -> None:
         vars(self).update(_module=module, _calls={}, _flat=None)

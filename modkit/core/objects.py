@@ -17,7 +17,7 @@ ATOMS = frozenset({NoneType, bool, int, float, complex, str, bytes})
 SEQUENCES = (list, tuple, deque, UserList)
 ARRAYS = (jax.Array, np.ndarray)
 
-_TRUSTED = sys.stdlib_module_names | {"jax", "jaxlib", "ml_dtypes", "modkit", "numpy"}
+_TRUSTED = sys.stdlib_module_names | {"jax", "jaxlib", "lazy_loader", "ml_dtypes", "modkit", "numpy"}
 
 
 class ModuleBase:
@@ -39,7 +39,10 @@ class HolderBase:
 @cache
 def code_origin(module_name: str | None) -> Literal["trusted", "installed", "own"]:
     """Whose code a Python module is. Trusted libraries keep no state that a model depends on."""
-    if (module_name or "").partition(".")[0] in _TRUSTED:
+    if not isinstance(module_name, str | None):  # some metaclasses in C have a descriptor there
+        return "trusted"
+    package = (module_name or "").partition(".")[0]
+    if package in _TRUSTED or package.startswith("namedtuple_"):  # what `collections` generates
         return "trusted"
     file = getattr(sys.modules.get(module_name or ""), "__file__", None) or ""
     return "installed" if {"site-packages", "dist-packages"} & set(PurePath(file).parts) else "own"

@@ -109,9 +109,8 @@ class Trainer(Generic[Model]):
                 return build(Objective(compiler, layout, findings, dtype))
 
             log = RecompileLog(f"Trainer.{name}", loss_fn)
-            return Compiler(
-                model, function, program, log, self._trainable, [("optimizer", optimizer)]
-            )
+            also = [("", loss_fn), ("optimizer", optimizer)]
+            return Compiler(model, function, program, log, self._trainable, also)
 
         self._stepper = compiler("step", partial(Step, failing=failing))
         self._differentiator = compiler("gradients", build_gradients)
@@ -263,7 +262,7 @@ class Trainer(Generic[Model]):
         def run(program: Any, roles: Roles, inputs: Inputs) -> tuple[Outcome, Any]:
             scale, state = np.float32(self._runner.tally.loss_scale), roles.optimization.arrays
             while True:
-                outcome, (grads, overflowed) = program(inputs, state, scale, roles.variant)
+                outcome, (grads, overflowed) = program(state, scale, roles.variant, *inputs)
                 if not overflowed or scale <= LEAST_SCALE:
                     return outcome, zip(roles.optimization.cells, grads, strict=True)
                 outcome.empty_inbox()
@@ -279,7 +278,7 @@ class Trainer(Generic[Model]):
         """
 
         def run(program: Any, roles: Roles, inputs: Inputs) -> Any:
-            return program(inputs, roles.variant)
+            return program(roles.variant, *inputs)
 
         means = None
         seeds = np.random.default_rng(np.asarray(self._runner.stream.state))

@@ -127,7 +127,8 @@ def test_a_step_that_is_traced_twice_for_a_sparse_table_is_one_compilation():
 
 def test_a_change_behind_a_users_jit_is_noted():
     net = Net()
-    jax.jit(lambda x: net(x)).trace(X)
+    jitted = jax.jit(lambda x: net(x))
+    jitted.trace(X)
     with mk.trace() as log:
         net.eval()
     assert "jax.jit of yours closes over" in log.compilations[0]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import CellType, FunctionType
 from typing import Any, TypeVar
 
-from modkit.core.graph.bytecode import bound_parts, closure, defaults
+from modkit.core.graph.functions import bound_parts, closure, defaults
 from modkit.core.graph.walk import Structure
 from modkit.core.objects import fields, is_open, is_record
 from modkit.core.state import overrides

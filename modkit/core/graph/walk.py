@@ -15,8 +15,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from modkit.core.graph import bytecode
-from modkit.core.graph.watches import NAMES, WHOLE, Watch, attribute_reader
+from modkit.core.graph.functions import bound_parts, closure, defaults
+from modkit.core.graph.watches import (
+    NAMES,
+    WHOLE,
+    Watch,
+    attribute_reader,
+    item_reader,
+    names_reader,
+)
 from modkit.core.objects import (
     ATOMS,
     SEQUENCES,
@@ -29,6 +36,7 @@ from modkit.core.objects import (
     join,
 )
 from modkit.core.state.cells import PARTS, Cell
+from modkit.core.state.host_arrays import as_numpy
 from modkit.core.state.invalidation import Epoch
 from modkit.core.state.overrides import OVERRIDES, attributes_of
 
@@ -52,7 +60,7 @@ class ReachedBy(enum.Enum):
 class Same:
     """Equal only for the same object, which it keeps alive so that its id is not reused."""
 
-    def __init__(self, target: object) -> None:
+    def __init__(self, target: Any) -> None:
         self.target = target
 
     def __eq__(self, other: object) -> bool:
@@ -90,8 +98,8 @@ class Structure:
         self.owned: frozenset[int] = frozenset()
         """The ids of what the roots hold without going through a function or a plain object."""
         for path, root in roots:
-            if isinstance(root, FunctionType | MethodType):
-                self._adopt(root.__module__)
+            if isinstance(root, FunctionType | MethodType | partial):
+                self._adopt(getattr(root, "func", root).__module__)
             self._visit(path, root, ReachedBy.HELD)
         self.owned = frozenset(self.numbers)
         while self._later or self._find_more():
@@ -176,13 +184,19 @@ class Structure:
         elif isinstance(node, (*SEQUENCES, Mapping)):
             self._visit_container(path, node, tie)
         elif isinstance(node, set | bytearray | array.array | np.ndarray):
-            if (id(node), WHOLE) not in self._ignored:
-                self._note(path, kind, before := _frozen(node))
-                self._watch(path, node, WHOLE, lambda: _frozen(node) == before, tie)
+            self._visit_contents(path, node, tie)
         elif tie is not ReachedBy.READ and is_record(node):
             self._visit_fields(path, node, tie)
         else:
             self._later.append((path, node, tie))
+
+    def _visit_contents(self, path: str, node: Any, tie: ReachedBy) -> None:
+        """Record a set or an array by a copy of its contents, to be compared on each call."""
+        if (id(node), WHOLE) not in self._ignored:
+            self._note(path, type(node), before := _frozen(node))
+            self._watch(path, node, WHOLE, lambda: _frozen(node) == before, tie)
+            if isinstance(node, np.ndarray) and node.dtype == object:
+                self._visit(path, tuple(node.flat), ReachedBy.READ)
 
     def _note_cell(self, path: str, cell: Cell) -> None:
         self._note(path, type(cell), *cell._settings().items())
@@ -212,29 +226,22 @@ class Structure:
             self._visit_fields(
                 path, node, tie if self._is_users(type(node).__module__) else ReachedBy.FOREIGN
             )
-        if len(node) == len(keys) > _LONG and _is_text(node.values() if mapping else node):
+        if len(node) == len(keys) > _LONG and _is_plain(node.values() if mapping else node):
             self._note(path, tuple(node.values() if mapping else node))  # such as a vocabulary
             self._watch(path, node, WHOLE, partial(operator.eq, node, copy.copy(node)), tie)
             return
         same_keys = (lambda: tuple(node) == keys) if mapping else (lambda: len(node) == len(keys))
         self._watch(path, node, WHOLE, same_keys, tie)
         for key in keys:
-            read = partial(node.get, key) if mapping else partial(operator.getitem, node, key)
-            self._watch(join(path, key), node, key, read, tie)
+            self._watch(join(path, key), node, key, item_reader(node, key), tie)
 
     def _visit_fields(self, path: str, node: object, tie: ReachedBy) -> None:
         names = tuple(fields(node))
         self._note(path, type(node), names)
-        self._watch_names(path, node, tie)
+        self._watch(path, node, NAMES, names_reader(node), tie)
         for name in names:
             self._watch(join(path, name), node, name, attribute_reader(node, name), tie)
         self._visit_class(type(node))
-
-    def _watch_names(self, path: str, node: object, tie: ReachedBy) -> None:
-        """Notice a new attribute, which may hide one of the class."""
-        stored = getattr(node, "__dict__", {})
-        count = len(stored)
-        self._watch(path, node, NAMES, lambda: len(stored) == count, tie)
 
     def _visit_class(self, kind: type) -> None:
         """A class is no part of a model's structure."""
@@ -244,7 +251,7 @@ class Structure:
         kind = type(node)
         if isinstance(node, FunctionType):
             self._visit_function(path, node)
-        elif parts := bytecode.bound_parts(node):
+        elif parts := bound_parts(node):
             self._note(path, kind)
             self._visit(path, parts, ReachedBy.READ)
         elif isinstance(node, type | ModuleType | jax.Array | enum.Enum) or not is_open(node):
@@ -265,14 +272,14 @@ class Structure:
         self.opaque.append((path, node))
 
     def _visit_function(self, path: str, function: FunctionType) -> None:
-        code, space, values = function.__code__, function.__globals__, bytecode.closure(function)
+        code, space, values = function.__code__, function.__globals__, closure(function)
         self._note(path, code, Same(space))
         self.functions.append(function)
         if not self._is_users(space.get("__name__")):
-            for value in (*values.values(), *bytecode.defaults(function)):
+            for value in (*values.values(), *defaults(function)):
                 self._visit_argument(path, value)
             return
-        self._visit(path, bytecode.defaults(function), ReachedBy.READ)
+        self._visit(path, defaults(function), ReachedBy.READ)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name in values:
                 self._watch(
@@ -291,6 +298,7 @@ class Structure:
             self._note(path, Same(value))
 
     def _find_more(self) -> bool:
+        """Go on from another starting point, if there is one. Return whether there was."""
         return False
 
 
@@ -298,13 +306,14 @@ class _Plain:
     pass
 
 
-def _is_text(items: Iterable[object]) -> bool:
-    return set(map(type, items)) <= {str, int}
+def _is_plain(items: Iterable[object]) -> bool:
+    return set(map(type, items)) <= {str, int, float}
 
 
 def _frozen(node: Any) -> Hashable:
-    if isinstance(node, np.ndarray):
-        return node.dtype, node.shape, node.tobytes()
+    if hasattr(node, "__array__"):
+        values = as_numpy(node)
+        return values.dtype, values.shape, values.tobytes()
     return frozenset(node) if isinstance(node, set) else bytes(node)
 
 

@@ -1,8 +1,13 @@
 """Watches, which tell cheaply whether a part of a mutable object has changed."""
 
-from collections.abc import Callable
+import operator
+import threading
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from types import MethodType
+from typing import Any, NamedTuple
+
+from modkit.core.objects import ATOMS
 
 WHOLE = object()
 """The key of a watch on a container's length, keys or whole contents."""
@@ -31,6 +36,49 @@ class Watch(NamedTuple):
 
 def attribute_reader(node: object, name: str) -> Callable[[], object]:
     stored = getattr(node, "__dict__", {})
-    if name in stored:
+    if name in stored and not isinstance(node, threading.local):
         return partial(stored.get, name, ABSENT)
     return partial(getattr, node, name, ABSENT)
+
+
+def item_reader(node: Any, key: object) -> Callable[[], object]:
+    if isinstance(node, dict):
+        return partial(dict.get, node, key, ABSENT)
+    read = partial(operator.getitem, node, key)
+    return computed_reader(read) if isinstance(node, Mapping) else read
+
+
+def length_reader(container: Any) -> Callable[[], bool]:
+    length = len(container)
+    return lambda: len(container) == length
+
+
+def names_reader(node: object) -> Callable[[], object]:
+    """Notices a new attribute, which may hide another or answer a lookup that missed."""
+    if isinstance(node, threading.local):
+        return computed_reader(lambda: tuple(vars(node)))
+    return length_reader(getattr(node, "__dict__", ()))
+
+
+def computed_reader(compute: Callable[[], object]) -> Callable[[], object]:
+    """A reader for a value that a library computes, and so may make anew each time.
+
+    It gives the first value for as long as the new ones equal it, and ``ABSENT`` for an error.
+    """
+
+    def attempt() -> object:
+        try:
+            return compute()
+        except Exception:
+            return ABSENT
+
+    first = attempt()
+    return lambda: first if (now := attempt()) is first or _equal(now, first) else now
+
+
+def _equal(one: Any, other: Any) -> bool:
+    if type(one) is not type(other):
+        return False
+    if isinstance(one, tuple | list):
+        return len(one) == len(other) and all(map(_equal, one, other))
+    return one is other or ((type(one) in ATOMS or type(one) is MethodType) and one == other)

@@ -8,30 +8,41 @@ import jax
 
 from modkit import kernels
 from modkit.core.jit.compiler import Binding, Compiler, Outcome, pack_call
+from modkit.core.jit.donation import Donation, refuse_donated, without_aliases
+from modkit.core.jit.program import Program
 from modkit.core.jit.recompile_log import RecompileLog
-from modkit.core.jit.trace_replay import replay
+from modkit.core.jit.runners import Runner, Trace, WithPreparedWeights
 from modkit.core.module.base import Module
 from modkit.core.state.arguments import ARRAY, Layout
 from modkit.core.state.cells import refuse_abstract
 from modkit.core.state.ownership import LOCK, is_eager
 from modkit.core.state.random import SOURCE
-from modkit.kernels.cpu.passes.weight_cache import Prepared, Store
-from modkit.tracing.recording import RECORDER
+from modkit.kernels.cpu.passes.weight_cache import Store
 
 
-def _build(store: Store, compiler: Compiler[None], layout: Layout | None) -> Callable[..., Any]:
+def _build(
+    store: Store, donation: Donation, compiler: Compiler[None], layout: Layout | None
+) -> Callable[..., Any]:
     def forward(values: list[jax.Array], random_state: jax.Array, arrays: Sequence[Any]) -> Any:
         with kernels.running_here():
             outcome = compiler.trace(compiler.binding, layout, values, random_state, arrays, "none")
         bare = outcome.manifest.layout is ARRAY and not outcome.has_effects()
         return outcome.arrays[0] if bare else outcome
 
-    on_cpu = jax.default_backend() == "cpu"
-    return Prepared(forward, store, _written) if on_cpu else kernels.jit(forward)
+    donated = donation.indices(layout)
+    program = compiler.jit(forward, donated, runner=partial(_runner, store))
+    if not donated:
+        return program
+    return lambda weights, random_state, arrays: program(
+        weights, random_state, without_aliases(arrays, donated, weights)
+    )
 
 
-def _written(result: Any) -> Sequence[int]:
-    return result.manifest.written if isinstance(result, Outcome) else ()
+def _runner(store: Store, trace: Trace, args: Sequence[Any], donated: Sequence[int]) -> Runner:
+    result = trace.structure.unflatten(trace.closed.out_avals)
+    written = result.manifest.written if type(result) is Outcome else ()
+    steady = set(range(len(args[0]))).difference(written) if jax.default_backend() == "cpu" else ()
+    return WithPreparedWeights(store, steady, trace, args, donated)
 
 
 def _call(program: Any, binding: Binding[None], random_state: Any, arrays: Sequence[Any]) -> Any:
@@ -45,9 +56,11 @@ def _check_cells(binding: Binding[None]) -> None:
 class CompiledCall:
     """Runs ``function(module, *args)`` compiled, and writes buffers back."""
 
-    def __init__(self, module: Module, function: Callable[..., Any], log: RecompileLog) -> None:
+    def __init__(
+        self, module: Module, function: Callable[..., Any], log: RecompileLog, donation: Donation
+    ) -> None:
         self._module, self._function = module, function
-        build = partial(_build, Store())
+        build = partial(_build, Store(Program), donation)
         self._compiler: Compiler[None] = Compiler(module, function, build, log, _check_cells)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -57,15 +70,19 @@ class CompiledCall:
         return self._function(self._module, *args, **kwargs)
 
     def dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        layout, arrays, objects = pack_call(args, kwargs, self._compiler)
+        """Call it compiled. No transform may be running."""
         compiler, stream = self._compiler, SOURCE.get().stream
+        layout, arrays, objects = pack_call(args, kwargs, compiler)
         with LOCK:
-            if recorder := RECORDER.get():
-                replay(recorder, compiler, layout, objects, stream.state, arrays, "none")
-            outcome = compiler.run(layout, objects, _call, stream.state, arrays)
-            binding = compiler.binding
+            try:
+                compiler.replay(layout, objects, stream.state, arrays, "none")
+                outcome = compiler.run(layout, objects, _call, stream.state, arrays)
+            except (RuntimeError, ValueError):
+                refuse_donated(arrays)
+                raise
             if type(outcome) is not Outcome:
                 return outcome
+            binding = compiler.binding
             outcome.check()
             stream.advance(outcome.manifest.draws)
             binding.write(outcome)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import jax
@@ -12,34 +14,39 @@ import jax.numpy as jnp
 
 from modkit import kernels
 from modkit.core.graph.dependencies import Dependencies
-from modkit.core.graph.walk import Ignored
-from modkit.core.jit import side_effects
+from modkit.core.graph.recording import Recording, record
+from modkit.core.graph.records import Record
+from modkit.core.graph.watches import Watch
+from modkit.core.jit import side_effects, trace_replay
+from modkit.core.jit.program import Program, remember
 from modkit.core.jit.recompile_log import RecompileLog
+from modkit.core.jit.runners import Runner, Trace, with_scratch
+from modkit.core.jit.variants import Retrace as Retrace
+from modkit.core.jit.variants import Roots, Variant, Variants
 from modkit.core.module import error_hints
 from modkit.core.module.attribute_checks import check_attribute
 from modkit.core.objects import HolderBase, ModuleBase
 from modkit.core.state import call_stack
-from modkit.core.state.arguments import ARRAY, Layout, Packer, unpack
+from modkit.core.state.arguments import ARRAY, Layout, Packer, plain_values, unpack
 from modkit.core.state.cells import PARTS, Cell
 from modkit.core.state.host_reports import Report
-from modkit.core.state.ownership import LOCK, TraceNotes, level
+from modkit.core.state.ownership import LOCK, SCOPE, Scope, TraceNotes, level
 from modkit.core.state.random import Stream
 from modkit.core.state.row_lookups import Lookups
 from modkit.core.state.scope import TransformBoundary
 from modkit.core.state.string_ids import WordTable
 from modkit.devices.storage import stored_like
 from modkit.errors import StateError
-from modkit.tracing.recording import muted
+from modkit.kernels.cpu.passes.scratch import Workspace
+from modkit.tracing.recording import RECORDER, muted
 
-_MOST_STRUCTURES = 16
-_MOST_SIGNATURES = 256
+_MOST_LAYOUTS = 256
+
+_variant = jax.make_user_context(0)
+"""The number of the variant that is being traced, as a part of the keys of JAX's caches."""
 
 Payload = TypeVar("Payload")
 Result = TypeVar("Result")
-
-
-class Retrace(Exception):
-    """The trace learnt something that it needed beforehand, such as another input: call again."""
 
 
 @dataclass(eq=False)
@@ -103,14 +110,14 @@ class Outcome:
 
 
 class Binding(Generic[Payload]):
-    """The live cells behind the programs for one structure, valid while its survey is current."""
+    """The live cells behind the programs of one variant, valid while its survey is current."""
 
     payload: Payload
 
-    def __init__(self, survey: Dependencies, objects: Sequence[Any]) -> None:
+    def __init__(self, survey: Dependencies, objects: Sequence[Any], variant: Variant) -> None:
         self.survey, self.objects, self.cells = survey, objects, survey.cells
         self.nodes: list[Any] = [*survey.cells, *survey.modules, *objects]
-        self.programs: dict[Hashable, Callable[..., Any]] = {}
+        self.variant = variant
 
     def write(self, outcome: Outcome) -> None:
         cells = [self.cells[index] for index in outcome.manifest.written]
@@ -145,8 +152,9 @@ def pack_call(
 class Compiler(Generic[Payload]):
     """Finds the program for the present state of a module. Use it under ``LOCK``.
 
-    ``build(compiler, layout)`` makes a program around ``compiler.trace``. ``prepare`` computes a
-    binding's ``payload``, and ``also`` lists further objects on which the program depends.
+    ``build(compiler, layout)`` makes a program, by ``compiler.jit`` of a function that calls
+    ``compiler.trace``. ``prepare`` computes a binding's ``payload``, and ``also`` lists further
+    objects on which the program depends.
     """
 
     def __init__(
@@ -161,10 +169,10 @@ class Compiler(Generic[Payload]):
         self.module, self._function, self._build, self.log = module, function, build, log
         self._prepare, self._also = prepare, also
         self._bindings: dict[tuple[int, ...], Binding[Payload]] = {}
-        self._programs: dict[Hashable, dict[Hashable, Callable[..., Any]]] = {}
-        self._reached: list[weakref.ref[Any]] = []
-        self._ignored: dict[Any, Any] = {}
+        self._variants, self._workspace = Variants(), Workspace()
         self._vocabularies: tuple[Dependencies, list[WordTable]] | None = None
+        self._results: list[object] | None = None
+        """While a program is traced: the plain values among the results of ``trace``."""
         self.binding: Binding[Payload]
         """The binding of the call that is under way, which its program passes to ``trace``."""
 
@@ -176,54 +184,161 @@ class Compiler(Generic[Payload]):
         *args: Any,
     ) -> Result:
         """Call ``attempt(program, binding, *args)``, and again whenever it raises ``Retrace``."""
+        key = tuple(map(id, objects)) if objects else ()
         while True:
-            program = self._program(layout, objects)
+            binding = self._bindings.get(key)
+            if binding is None or not binding.survey.current():
+                binding = self._bind(objects)
+                remember(self._bindings, key, binding, most=4)
+            self.binding, built = binding, binding.variant.built
+            if (program := built.get(layout)) is None:
+                # JAX's caches may keep the program's closure, which must not keep the model alive.
+                program = self._build(weakref.proxy(self), layout)
+                remember(built, layout, program, _MOST_LAYOUTS)
             try:
-                return attempt(program, self.binding, *args)
+                return attempt(program, binding, *args)
             except Retrace:
                 continue
 
-    def _program(self, layout: Layout | None, objects: Sequence[Any]) -> Any:
-        """What ``build`` makes for such a call. It takes the cells of ``self.binding``."""
-        key = tuple(map(id, objects)) if objects else ()
-        binding = self._bindings.get(key)
-        if binding is None or not binding.survey.current():
-            binding = self._bind(objects)
-            _remember(self._bindings, key, binding, most=4)
-        self.binding = binding
-        program = binding.programs.get(layout)
-        if program is None:
-            # JAX's caches keep the program's closure, which must not keep the model alive.
-            program = self._build(weakref.proxy(self), layout)
-            _remember(binding.programs, layout, program, _MOST_SIGNATURES)
-        return program
+    def replay(
+        self,
+        layout: Layout | None,
+        objects: Sequence[Any],
+        random_state: Any,
+        arrays: Sequence[Any],
+        derivatives: kernels.Derivatives,
+    ) -> None:
+        """Show an open ``mk.trace`` the call that is about to run."""
+        if recorder := RECORDER.get():
+            trace_replay.replay(recorder, self, layout, objects, random_state, arrays, derivatives)
 
     def tables(self) -> list[WordTable]:
-        """The words of each vocabulary that the function can reach."""
+        """The words of each vocabulary that the function can reach. Strings are encoded first."""
         with LOCK:
             if self._vocabularies is None or not self._vocabularies[0].current():
-                survey = self._survey(()).survey
+                survey = Dependencies.reachable(self._roots(()))
                 found = (node for _, node in survey.opaque if isinstance(node, WordTable))
                 self._vocabularies = survey, list(dict.fromkeys(found))
             return self._vocabularies[1]
 
-    def _survey(self, objects: Sequence[Any]) -> Binding[Payload]:
-        reached = [node for ref in self._reached if (node := ref()) is not None]
-        self._reached = list(map(weakref.ref, reached))
-        roots = [("", self.module), ("", self._function), *self._also]
-        roots += [(f"argument {type(node).__name__}", node) for node in objects]
-        survey = Dependencies(roots, self._ignored)
-        if others := [(type(n).__name__, n) for n in reached if id(n) not in survey.numbers]:
-            survey = Dependencies(roots + others, self._ignored)
-        return Binding(survey, objects)
+    def _roots(self, objects: Sequence[Any]) -> Roots:
+        arguments = [(f"argument {type(node).__name__}", node) for node in objects]
+        return [("", self.module), ("", self._function), *self._also, *arguments]
 
     def _bind(self, objects: Sequence[Any]) -> Binding[Payload]:
-        binding = self._survey(objects)
-        fingerprint = binding.survey.fingerprint
-        binding.programs = self._programs.get(fingerprint, {})
-        _remember(self._programs, fingerprint, binding.programs, _MOST_STRUCTURES)
+        variant, survey = self._variants.find(self._roots(objects))
+        for program in variant.programs:
+            program.look_again()
+        binding: Binding[Payload] = Binding(survey, objects, variant)
         binding.payload = self._prepare(binding)
         return binding
+
+    def jit(
+        self,
+        function: Callable[..., Any],
+        donate_argnums: Sequence[int] = (),
+        scratch: bool = False,
+        runner: Callable[[Trace, Sequence[Any], Sequence[int]], Runner] = Runner,
+    ) -> Program:
+        """Compile a function whose last argument is the sequence of the call's arrays.
+
+        All the Python that it runs while it is traced counts among the dependencies. With
+        ``scratch`` it is a training step, which takes the parameters first and returns them first.
+        """
+        if scratch:
+            runner = partial(with_scratch, self._workspace)
+        tracer = partial(Compiler._checked_trace, weakref.proxy(self))
+        program = Program(function, donate_argnums, tracer, runner, batched=True)
+        self.binding.variant.programs.add(program)
+        return program
+
+    def _checked_trace(self, function: Callable[..., Any], args: Sequence[Any]) -> Trace:
+        """Trace a program, learn what it depends on, and refuse it if it would freeze a value."""
+        seen = Recording()
+        try:
+            first, results, moved = self._trace_once(function, args, seen)
+        finally:  # even after a failure, JAX's caches have some of what ran
+            has_other_inputs = self._learn(self.binding.variant.record.after(seen))
+        if has_other_inputs:
+            self.log.abandon()
+            raise Retrace
+        survey, variant = self.binding.survey, self.binding.variant
+        if moved or side_effects.may_differ(survey) or jax.check_tracer_leaks.value:
+            with self.log.paused():
+                second, again, moving = self._trace_once(function, args, None)
+            harmless = side_effects.harmless_changes(moving, survey)
+            if second.digest.value != first.digest.value or again != results:
+                raise side_effects.frozen_value(second.digest.first_difference(first.digest))
+            ignored = {**variant.record.ignored, **harmless}
+            if harmless and self._learn(replace(variant.record, ignored=ignored)):
+                raise Retrace
+            if any(side_effects.replaces_value(watch, ignored) for watch in moved):
+                for program in variant.programs:  # those traced before have the old value
+                    program.clear()
+        return first
+
+    def _trace_once(
+        self, function: Callable[..., Any], args: Sequence[Any], seen: Recording | None
+    ) -> tuple[Trace, list[object], list[Watch]]:
+        """A trace, the plain values among its results, and the watches on what it changed."""
+        binding, outer = self.binding, self._results
+        results: list[object] = []
+        self._results = results
+        try:
+            with (
+                _variant(binding.variant.number),
+                side_effects.forbid_side_effects(binding.survey) as moved,
+            ):
+                if seen is None:
+                    return Trace(function, args), results, moved
+                with jax.check_tracer_leaks(False):  # a recording holds frames, and so tracers
+                    return record(partial(Trace, function, args), seen), results, moved
+        finally:
+            self._results = outer
+
+    def _learn(self, record: Record) -> bool:
+        """Bring the binding up to date with a fuller record. Return whether its cells changed."""
+        binding, variant = self.binding, self.binding.variant
+        survey = variant.learn(self._roots(binding.objects), record)
+        nodes = [*survey.cells, *survey.modules, *binding.objects]
+        self._bindings.clear()
+        if list(map(id, nodes)) != list(map(id, binding.nodes)):
+            variant.built.clear()
+            return True
+        binding.survey = survey
+        self._bindings[tuple(map(id, binding.objects))] = binding
+        return False
+
+    @contextmanager
+    def _scope(
+        self,
+        values: Mapping[Cell, jax.Array],
+        derivatives: kernels.Derivatives,
+        stream: Stream | None = None,
+        lookups: Lookups | None = None,
+    ) -> Iterator[Scope]:
+        """The outermost scope of a program. If it meets unknown cells, they become inputs."""
+        binding = self.binding
+        notes, token = TraceNotes(set(binding.survey.numbers), lookups), SCOPE.set(None)
+        try:
+            with ExitStack() as stack:
+                if self._results is None:  # on types alone, or replayed: nothing is recorded
+                    stack.enter_context(_variant(-binding.variant.number))
+                    stack.enter_context(side_effects.forbid_side_effects(binding.survey))
+                boundary = TransformBoundary.from_top(derivatives)
+                yield stack.enter_context(boundary.scope(values, stream=stream, trace=notes))
+        finally:
+            SCOPE.reset(token)
+        if notes.reached and self._learn(binding.variant.record.using(notes.reached.values())):
+            raise Retrace
+
+    @contextmanager
+    def reading(self, values: Mapping[Cell, jax.Array]) -> Iterator[None]:
+        """Let a program read these values of cells outside of ``trace``, as a schedule may."""
+        with self._scope(values, "any") as scope:
+            yield
+        if scope.written:
+            raise StateError("an optimizer or a schedule can read a Buffer, but not write one")
 
     def trace(
         self,
@@ -236,28 +351,24 @@ class Compiler(Generic[Payload]):
         lookups: Lookups | None = None,
     ) -> Outcome:
         """Run the function on tracers for the binding's cells and for the arguments."""
-        survey = binding.survey
-        for module in survey.modules:  # a list may have been given a bare array since
+        for module in binding.survey.modules:  # a list may have been given a bare array since
             for name, value in vars(module).items():
                 check_attribute(module, name, value)
         args, kwargs = unpack(layout, arrays, binding.objects) if layout else (tuple(arrays), {})
-        trace = TraceNotes(set(survey.numbers), lookups)
         stream = Stream(jnp.asarray(random_state), level())  # it is NumPy's under disable_jit
         given = dict(zip(binding.cells, values, strict=True))
         with (
-            side_effects.forbid_side_effects(survey, (args, kwargs)) as harmless,
+            self._scope(given, derivatives, stream, lookups) as scope,
+            side_effects.forbid_changes_to((args, kwargs)),
             call_stack.calling(self.module),
             error_hints.advising(),
             muted(),  # a trace has seen the replay
-            TransformBoundary.from_top(derivatives).scope(
-                given, stream=stream, trace=trace
-            ) as scope,
         ):
             packer = Packer()
             result_layout = packer.pack(self._function(self.module, *args, **kwargs))
-        if harmless or trace.reached:
-            self._learn(harmless, trace.reached.values())
-        self.log.record(survey.fingerprint, args, kwargs)
+        self.log.record(binding.variant.causes, args, kwargs)
+        if self._results is not None:
+            self._results += plain_values(result_layout)
 
         for strings in packer.strings:
             strings.refuse()
@@ -268,24 +379,7 @@ class Compiler(Generic[Payload]):
                 "compiled code cannot return a module that it made. Return its arrays."
             )
         written = [numbers[id(cell)] for cell in scope.written]
-        manifest = Manifest(result_layout, objects, written, stream.drawn, trace.inbox)
+        inbox = scope.trace.inbox if scope.trace else None
+        manifest = Manifest(result_layout, objects, written, stream.drawn, inbox)
         new = [stored_like(array, given[cell]) for cell, array in scope.written.items()]
         return Outcome(packer.arrays, new, scope.reports, manifest)
-
-    def _learn(self, harmless: Ignored, reached: Iterable[Any]) -> None:
-        """Survey again, knowing what a trace changed and which other modules it used."""
-        self._ignored.update(harmless)
-        self._reached += map(weakref.ref, reached)
-        self._bindings.clear()
-        fresh, old = self._survey(self.binding.objects), self.binding
-        if list(map(id, fresh.nodes)) != list(map(id, old.nodes)):
-            raise Retrace
-        self._programs.pop(old.survey.fingerprint, None)
-        self._programs[fresh.survey.fingerprint] = old.programs
-
-
-def _remember(cache: dict[Any, Any], key: Hashable, value: object, most: int) -> None:
-    cache.pop(key, None)
-    cache[key] = value
-    if len(cache) > most:
-        del cache[next(iter(cache))]

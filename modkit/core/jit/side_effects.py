@@ -1,80 +1,136 @@
-"""Catches traced code changing Python objects, which would happen only on that one call."""
+"""Catches traced code that changes Python objects, or reads a value that keeps changing.
+
+Compiled code runs Python only while it is traced, so either would happen only on that one call.
+"""
 
 import copy
-import inspect
 import pickle
-import random
 from collections.abc import Iterator, Mapping, MutableSequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-import numpy as np
+from jax.extend.core import JaxprEqn
 
-from modkit.core.graph import bytecode
 from modkit.core.graph.dependencies import Dependencies
-from modkit.core.graph.watches import NAMES, WHOLE, Watch
-from modkit.core.objects import ATOMS, code_origin
+from modkit.core.graph.recording import is_library_file
+from modkit.core.graph.walk import Ignored
+from modkit.core.graph.watches import ABSENT, NAMES, WHOLE, Watch
+from modkit.core.objects import ATOMS
 from modkit.core.state.arguments import Packer
 from modkit.errors import StateError
 
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-
 
 @contextmanager
-def forbid_side_effects(survey: Dependencies, arguments: object) -> Iterator[dict[Any, Any]]:
-    """Refuse changes to a model, to the arguments, or to a value that the code goes on to use.
+def forbid_side_effects(survey: Dependencies) -> Iterator[list[Watch]]:
+    """Undo and refuse changes to a model, and refuse draws from a generator that is not JAX's.
 
-    Other changes, as to a log, are harmless. They fill the dict that this yields, for later
-    surveys to ignore.
+    The list that this yields is filled with the watches on whatever else the block changed.
     """
     steady = [watch for watch in survey.watches if watch.holds()]
     owners = {id(watch.owner): watch.owner for watch in steady if watch.held}
     snapshots = [(owner, copy.copy(owner)) for owner in owners.values()]
     records = [*survey.modules, *(watch.owner for watch in steady if watch.key is NAMES)]
     attributes = [(node, set(vars(node))) for node in records if hasattr(node, "__dict__")]
-    before = _contents(arguments), _generator_states(survey)
-    harmless: dict[Any, Any] = {}
+    states = _generator_states(survey)
+    moved: list[Watch] = []
     try:
-        yield harmless
+        yield moved
     finally:
         for node, names in attributes:
             for name in vars(node).keys() - names:
                 if isinstance(getattr(type(node), name, None), cached_property):
                     del vars(node)[name]  # it may hold a tracer
-        moved = [watch for watch in steady if not watch.holds()]
+        moved += [watch for watch in steady if not watch.holds()]
         for owner, saved in snapshots if any(watch.held for watch in moved) else ():
             _restore(owner, saved)
     for watch in moved:
-        if watch.held or _is_used_number(watch, survey):
-            raise StateError(
-                f"changing {watch.path!r} in compiled code would happen only while it is traced. "
-                "Keep changing state in an mk.Buffer, or return the value."
-            )
-        harmless[id(watch.owner), watch.key] = watch.owner, _keys_before(watch, steady)
-    if _contents(arguments) != before[0]:
-        raise StateError(
-            "compiled code changed one of its arguments in place, which the caller would not "
-            "see. Return the new value."
-        )
+        if watch.held:
+            raise _changed(watch)
     for path, state in _generator_states(survey).items():
-        if state != before[1][path]:
+        if state != states[path]:
             raise StateError(
                 f"a draw from {path!r} in compiled code would repeat on every call. Use "
                 "jax.random with mk.next_key()."
             )
 
 
-def _is_used_number(watch: Watch, survey: Dependencies) -> bool:
-    number = type(watch.expected) in ATOMS and not isinstance(watch.expected, str | None)
-    return number and watch.key in survey.consumed
+@contextmanager
+def forbid_changes_to(arguments: object) -> Iterator[None]:
+    """Refuse a change to the containers or records among a call's arguments."""
+    before = _contents(arguments)
+    yield
+    if _contents(arguments) != before:
+        raise StateError(
+            "compiled code changed one of its arguments in place, which the caller would not "
+            "see. Return the new value."
+        )
 
 
-def _keys_before(watch: Watch, steady: list[Watch]) -> tuple[Any, ...]:
+def may_differ(survey: Dependencies) -> bool:
+    """Whether a second trace of this code could give another program.
+
+    It cannot if the code calls only pure libraries, and changes nothing that it also reads.
+    """
+    if survey.generators or not survey.repeatable:
+        return True
+    found = survey.code_reads()
+    assigned = {name for each in found for name in each.assigned}
+    edited = {name for each in found for name in each.edited}
+    through_alias = any(each.edits_aliases for each in found)
+    watches = [watch for watch in survey.watches if not watch.held]
+    owners = {id(watch.owner) for watch in watches}
+    return any(
+        watch.key in assigned
+        or (watch.key in edited and id(watch.expected) in owners)
+        or (through_alias and watch.key is WHOLE)
+        for watch in watches
+    )
+
+
+def harmless_changes(moved: list[Watch], survey: Dependencies) -> Ignored:
+    """What later surveys can ignore, given what every trace changes. Refuse a number in use."""
+    consumed = {name for each in survey.code_reads() for name in each.consumed}
+    for watch in moved:
+        is_number = type(watch.expected) in ATOMS and not isinstance(watch.expected, str | None)
+        if is_number and watch.key in consumed:
+            raise _changed(watch)
+    return {(id(w.owner), w.key): (w.owner, _keys_before(w, survey.watches)) for w in moved}
+
+
+def replaces_value(watch: Watch, ignored: Ignored) -> bool:
+    """Whether a change that this watch has seen is more than an addition, as to a memo."""
+    is_addition = watch.key in (WHOLE, NAMES) or watch.expected is ABSENT
+    return not is_addition and (id(watch.owner), watch.key) not in ignored
+
+
+def frozen_value(equation: JaxprEqn | None) -> StateError:
+    """The error for two traces that differ, first at this equation."""
+    traceback: Any = equation and equation.source_info.traceback
+    frames = (
+        f for f in (traceback.frames if traceback else ()) if not is_library_file(f.file_name)
+    )
+    frame = next(frames, None)
+    where = f"at {frame.file_name}:{frame.line_num}" if frame else "in what it returns"
+    return StateError(
+        f"a value {where} differs each time that the code is traced, as a clock or a random "
+        "generator of Python, NumPy or PyTorch does. Compiled, it would stay at its first value. "
+        "Pass it as an array argument, keep it in an mk.Buffer, or draw with mk.next_key()."
+    )
+
+
+def _changed(watch: Watch) -> StateError:
+    return StateError(
+        f"changing {watch.path!r} in compiled code would happen only while it is traced. "
+        "Keep changing state in an mk.Buffer, or return the value."
+    )
+
+
+def _keys_before(watch: Watch, watches: list[Watch]) -> tuple[Any, ...]:
     """The items that a dict had before it grew, which go on being watched."""
     if not isinstance(watch.owner, Mapping):
         return ()
-    return tuple(w.key for w in steady if w.owner is watch.owner and w.key is not WHOLE)
+    return tuple(w.key for w in watches if w.owner is watch.owner and w.key is not WHOLE)
 
 
 def _contents(value: object) -> object:
@@ -83,16 +139,16 @@ def _contents(value: object) -> object:
 
 
 def _generator_states(survey: Dependencies) -> dict[str, bytes]:
-    # np.random.rand and random.random are methods of the process's own generators.
-    shared = [
-        (path, value.__self__)
-        for function in survey.functions
-        if code_origin(function.__module__) != "trusted"
-        for path, value in bytecode.dotted(function)
-        if inspect.isroutine(value) and hasattr(value, "__self__")
-    ]
-    found = (*survey.opaque, *shared)
-    return {path: pickle.dumps(node) for path, node in found if isinstance(node, _GENERATORS)}
+    return {path: _state_of(generator) for path, generator in survey.generators.items()}
+
+
+def _state_of(generator: Any) -> bytes:
+    if hasattr(generator, "initial_seed"):  # PyTorch's, whose pickle holds an address
+        return bytes(generator.get_state().numpy())
+    try:
+        return pickle.dumps(generator)
+    except NotImplementedError:  # random.SystemRandom has no state
+        return b""
 
 
 def _restore(owner: Any, saved: Any) -> None:

@@ -4,23 +4,28 @@ Before the call, its function runs once more with every effect dropped: on the a
 the trace wants times or values, and otherwise on their types.
 """
 
+from __future__ import annotations
+
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 
 from modkit import kernels
-from modkit.core.jit.compiler import Compiler, Retrace
+from modkit.core.jit.variants import Retrace
 from modkit.core.module.layer_events import recorded
 from modkit.core.state.arguments import Layout, unpack
 from modkit.tracing import Call, Event
 from modkit.tracing.recording import Recorder, recording
 from modkit.tracing.texts import arguments_text
+
+if TYPE_CHECKING:
+    from modkit.core.jit.compiler import Compiler
 
 _visit = jax.make_user_context(None)
 
@@ -114,13 +119,13 @@ def _outline(
     arrays: Sequence[Any],
 ) -> Call:
     binding, key = compiler.binding, ("outline", layout)
-    if key not in binding.programs:
+    if key not in binding.variant.built:
         # JAX's caches keep the closure, which must not keep the model alive.
-        binding.programs[key] = jax.jit(
+        binding.variant.built[key] = jax.jit(
             partial(_outlined, weakref.proxy(compiler), layout, derivatives)
         )
-    program: Any = binding.programs[key]
-    values = [cell._array for cell in binding.cells]
+    program: Any = binding.variant.built[key]
+    values = [cell.peek() for cell in binding.cells]
     known: Call = program.eval_shape(values, random_state, arrays).call
     return Call(
         "", known.kind, known.callee, "", known.result, known.error, children=known.children

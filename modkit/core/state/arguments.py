@@ -138,6 +138,20 @@ def _build(layout: Any, array: Callable[[], Any], other: Callable[[], Any]) -> A
     return record
 
 
+def plain_values(layout: Layout) -> list[Layout]:
+    """The parts of a layout that hold a number, a string or None."""
+    if layout[0] in ("atom", "float"):
+        return [layout]
+    return [value for part in layout[-1] for value in plain_values(part)] if layout[1:] else []
+
+
+def array_count(layout: Layout) -> int:
+    """How many arrays a layout has places for."""
+    if layout[0] in ("atom", "float") or not layout[1:]:
+        return int(layout == ARRAY)
+    return sum(map(array_count, layout[-1]))
+
+
 def packed(value: Any) -> tuple[list[Any], Callable[[Sequence[Any]], Any]]:
     """A value's arrays, and a function that rebuilds it around others."""
     packer = Packer()
@@ -145,7 +159,7 @@ def packed(value: Any) -> tuple[list[Any], Callable[[Sequence[Any]], Any]]:
     return packer.arrays, lambda arrays: unpack(layout, arrays, objects)
 
 
-def signature_of(value: object) -> Hashable:
+def signature_of(value: object) -> tuple[Layout, tuple[Hashable, ...]]:
     """All that a trace depends on in a value: its layout, and its arrays' shapes and dtypes."""
     packer = Packer()
     return packer.pack(value), tuple((array.shape, array.dtype) for array in packer.arrays)

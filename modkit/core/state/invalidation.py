@@ -1,14 +1,19 @@
 """Keeps compiled code from going stale: modkit's own, and JAX's caches of the user's."""
 
+import traceback
 import warnings
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import groupby, pairwise
+from types import FrameType, FunctionType
+from typing import Any, TypeAlias
 
 import jax
+from jax.api_util import debug_info
+from jax.extend import linear_util
 
 from modkit.core.state.ownership import SCOPE, TOP, Level, is_staging, level, reaches
 from modkit.errors import RecompileWarning
@@ -29,10 +34,27 @@ class _Capture:
 
 
 _ever_captured: dict[int, _Capture] = {}
-captured: set[int] = set()
-"""The ids of cells and modules that a user's ``jax.jit`` now holds as constants."""
+_Traced: TypeAlias = tuple["weakref.ref[FunctionType] | None", ...]
+captured: dict[int, set[_Traced]] = {}
+"""The ids of cells and modules that JAX's caches hold as constants, and in whose traces."""
 
 _cache_key = jax.make_user_context(None)
+
+_kept: list[object] = []
+
+
+def _settings_token(*_: object) -> object:
+    return _kept.pop() if _kept else object()
+
+
+jax_settings: Callable[[], object] = partial(
+    linear_util.cache(_settings_token),
+    linear_util.wrap_init(_settings_token, debug_info=debug_info("", _settings_token, (), {})),
+)
+"""An object that stands for all the settings on which JAX keys its traces, such as precision.
+
+JAX shows them only through the key of this cache. ``jax.clear_caches()`` gives new objects.
+"""
 
 
 def structure_changed(*changed: object) -> None:
@@ -61,30 +83,76 @@ def note_use(node: object, owner: Level) -> None:
         trace.lookups.dense.add(id(node))
     if scope and scope.level == level() and reaches(TOP):
         return
-    if (scope is None and (owner is not TOP or id(node) in captured)) or not is_staging():
+    if scope is None and (owner is not TOP or _Tracing.functions() in captured.get(id(node), ())):
+        return
+    if not is_staging():
         return
     if scope:
         Epoch.borrowed += 1
     if owner is TOP and not trace:
-        captured.add(id(node))
+        captured.setdefault(id(node), set()).add(_Tracing.functions())
         _ever_captured.setdefault(id(node), _Capture(weakref.ref(node, partial(_drop, id(node)))))
 
 
+class _Tracing:
+    """Finds the functions that JAX is tracing. Its caches keep a trace while its function lives."""
+
+    _latest: tuple[Level, _Traced] = (None, ())
+
+    @classmethod
+    def functions(cls) -> _Traced:
+        """Weak references to them, with None for one that cannot be found."""
+        at, found = cls._latest
+        if at != level():
+            found = tuple(cls._on_the_stack())
+            cls._latest = level(), found
+        return found or (None,)
+
+    @staticmethod
+    def _on_the_stack() -> Iterator[weakref.ref[FunctionType] | None]:
+        frames = [frame for frame, _ in traceback.walk_stack(None)]
+        runs = [list(run) for _, run in groupby(frames, key=_is_jaxs)]
+        for inner, callers in pairwise(runs):
+            if _is_jaxs(callers[0]):  # which hold the function that they called in a variable
+                values = (value for frame in callers for value in frame.f_locals.values())
+                code = inner[-1].f_code
+                function = next(
+                    (v for v in values if type(v) is FunctionType and v.__code__ is code), None
+                )
+                yield function and weakref.ref(function)
+
+
+def _is_jaxs(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("jax.")
+
+
 def _drop(key: int, _: object) -> None:
-    captured.discard(key)
+    captured.pop(key, None)
     _ever_captured.pop(key, None)
 
 
+def _is_still_captured(key: int) -> bool:
+    functions = (function for traced in captured[key] for function in traced)
+    if any(function is None or function() is not None for function in functions):
+        return True
+    del captured[key]
+    return False
+
+
 def clear_jax_caches_if_captured(changed: Iterable[object]) -> None:
-    """Clear JAX's caches if one of them holds any of these as a constant."""
-    hit = next((id(node) for node in changed if id(node) in captured), None)
+    """Clear JAX's caches if a live function's trace holds any of these as a constant."""
+    keys = (id(node) for node in changed if id(node) in captured)
+    hit = next(filter(_is_still_captured, keys), None)
     if hit is None:
         return
     for key in list(captured):
         _ever_captured[key].clearings += 1
     captured.clear()
     note("everything will compile again: a module changed that a jax.jit of yours closes over")
+    settings = jax_settings()
     jax.clear_caches()
+    _kept.append(settings)  # holders and Trainers take weights as inputs, so theirs stay good
+    jax_settings()
     if _ever_captured[hit].clearings == 2:
         warnings.warn(
             "a function under jax.jit or lax.scan closes over a module that keeps changing, and "

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from modkit import kernels
+from modkit.core.jit.program import Program
 from modkit.core.state.cells import Cell
 from modkit.training.optimizer import protocols
 from modkit.training.optimizer.cohorts import Cohorts, Counts, counters
@@ -104,7 +105,7 @@ class OptimizerState:
             stacks: list[jax.Array] = this.stack(jax.tree.unflatten(structure, leaves))
             return stacks
 
-        return jax.jit(start)
+        return Program(start)
 
     def serves(self, cells: dict[str, Cell]) -> bool:
         """Whether it was made for these parameters, with their present dtypes and devices."""

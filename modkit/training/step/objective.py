@@ -188,7 +188,8 @@ def map_values(function: Callable[[jax.Array], jax.Array], gradient: Gradient) -
 def build_gradients(objective: Objective) -> Callable[..., Any]:
     """A program that gives the outcome, the gradients, and whether they overflowed float16."""
 
-    def gradients(inputs: Inputs, state: Arrays, scale: jax.Array, variant: object) -> Any:
+    def gradients(state: Arrays, scale: jax.Array, variant: object, *fields: Any) -> Any:
+        inputs = Inputs(*fields)
         optimization = objective.compiler.binding.payload.optimization
         params = optimization.gradient_point(inputs.params, state)
         outcome, grads, _, used, _ = objective.differentiate(inputs._replace(params=params), scale)
@@ -198,9 +199,13 @@ def build_gradients(objective: Objective) -> Callable[..., Any]:
             overflowed = ~finite.all() & jnp.isfinite(outcome.arrays[0])
         return outcome, (grads, overflowed)
 
-    return kernels.jit(gradients)
+    return objective.compiler.jit(gradients)
 
 
 def build_evaluation(objective: Objective) -> Callable[..., Any]:
     """A program that gives the outcome, and the weight of the batch."""
-    return kernels.jit(lambda inputs, variant: objective.measure(inputs))
+
+    def evaluate(variant: object, *fields: Any) -> Any:
+        return objective.measure(Inputs(*fields))
+
+    return objective.compiler.jit(evaluate)

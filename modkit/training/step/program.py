@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,7 +16,6 @@ from modkit.core.state.arguments import ARRAY
 from modkit.core.state.cells import Cell
 from modkit.core.state.row_lookups import Lookups
 from modkit.errors import ArgumentError
-from modkit.kernels.cpu.passes import scratch
 from modkit.training import finite_check
 from modkit.training.optimizer import accumulation, sparse_rows
 from modkit.training.optimizer.protocols import Loss, Named
@@ -28,31 +27,16 @@ from modkit.training.step.objective import Arrays, Derivative, Inputs, Objective
 
 
 class Step:
-    """The two compiled forms of a step. Each takes spare arrays first and gives them back first.
+    """A compiled step. It changes nothing if the one before it ended in ``failing`` or worse.
 
-    A step changes nothing if the one before it ended in ``failing`` or worse.
+    If its ``program`` donates the old weights, nothing may stop it halfway. So a call that donates
+    raises ``Retrace`` once the trace shows that the step ``can_raise``.
     """
 
     def __init__(self, objective: Objective, failing: Status) -> None:
-        self.sizes: dict[Hashable, scratch.Sizes] = {}
-        """The sizes of the spare arrays, by the shapes of the batch."""
         tracer = self._tracer = _StepTracer(objective, failing)
-        traced = self.traced = jax.jit(lambda *inputs: tracer.step(*inputs))
-
-        def step_keeping(spare: Arrays, *inputs: Any) -> Any:
-            params, *rest = traced(*inputs)
-            return scratch.overwritten(spare, params[-1]), params, *rest
-
-        def step(spare: Arrays, *inputs: Any) -> Any:
-            results = step_keeping(spare, *inputs)
-            if tracer.can_raise:
-                raise Retrace
-            return results
-
-        self.in_place = kernels.jit(step, donate_argnums=(0, 1, 2, 3))
-        """It reuses the memory of the old weights, so nothing may stop it halfway."""
-        self.keeping = kernels.jit(step_keeping, donate_argnums=0)
-        """It leaves the old weights as they are."""
+        self.program = objective.compiler.jit(tracer.step, (0, 1, 2), scratch=True)
+        self.program.before_donating = tracer.retrace_if_it_can_raise
 
     @property
     def can_raise(self) -> bool:
@@ -64,6 +48,10 @@ class _StepTracer:
     def __init__(self, objective: Objective, failing: Status) -> None:
         self._objective, self._failing = objective, np.float32(failing)
         self.can_raise = False
+
+    def retrace_if_it_can_raise(self) -> None:
+        if self.can_raise:
+            raise Retrace
 
     def step(
         self,
@@ -105,7 +93,8 @@ class _StepTracer:
             start[name] = old if new is None else new if seen is old else old + (new - seen)
 
         update = self._update if optimization.accumulate == 1 else self._accumulate
-        proposal, moves, tally = update(derivative, inputs, start, state, tally, buffer_terms)
+        with objective.compiler.reading(before | dict(zip(roles.trained, params, strict=True))):
+            proposal, moves, tally = update(derivative, inputs, start, state, tally, buffer_terms)
         counts = (tally.status == Status.OK.value) & (derivative.weight != 0)
         unmoved = {
             name: old if start[name] is old else jax.lax.select(counts, start[name], old)

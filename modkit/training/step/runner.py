@@ -7,7 +7,6 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from itertools import starmap
 from typing import Any, NoReturn
 
 import jax
@@ -17,7 +16,6 @@ from modkit.core.jit.compiler import Binding, Outcome
 from modkit.core.module.hooks import refusing_reads
 from modkit.core.state.cells import Cell
 from modkit.core.state.random import Stream
-from modkit.kernels.cpu.passes.scratch import Sizes, Workspace
 from modkit.training.metrics import Scores, StepResult
 from modkit.training.optimizer.state import OptimizerState
 from modkit.training.optimizer.trainable import Roles
@@ -43,7 +41,6 @@ class Runner:
         self.log = StepLog(0, np.array(Tally(), np.float32))
         self._queue = 1
         self._home: object = None
-        self._workspace = Workspace()
         self._process = os.getpid()
         _RUNNERS.add(self)
 
@@ -83,24 +80,19 @@ class Runner:
         others = [cell.peek() for cell in roles.others]
         state, variant = optimization.arrays, roles.variant
         inputs = params, state, averages, others, random_state, log.tally, variant, arrays
-        # To find a NaN, JAX runs the step again on the same arguments, so none can be donated.
-        sizes = () if debugging else self._spare_sizes(step, roles, inputs)
-        spare = self._workspace.lend(sizes, params[0]) if sizes else []
         results: list[Any] = []
         undo = None
         try:
+            # To find a NaN, the step runs again on the same arguments, so none can be donated.
             if debugging or step.can_raise:
                 undo = self._undoing(binding, params, averages)
-                results.append(self._run_to_the_end(step, spare, inputs))
+                results.append(self._run_to_the_end(step, inputs))
             else:
-                # The call consumes the old weights. No bytecode runs between its return and
-                # the storing of its result, so Ctrl-C cannot lose the new ones.
-                results.extend(starmap(step.in_place, [(spare, *inputs)]))
-            outcome = self._commit(binding, log, random_state, *results[0][1:])
-            self._workspace.take_back(sizes, results[0][0])
+                step.program.into(results, inputs)
+            outcome = self._commit(binding, log, random_state, *results[0])
         except KeyboardInterrupt:
             if results:
-                self._commit(binding, log, random_state, *results[0][1:])
+                self._commit(binding, log, random_state, *results[0])
             raise
         assert self.log.last is not None
         loss: jax.Array = Scores.of(self.log.last.result).loss
@@ -128,19 +120,11 @@ class Runner:
         self._home = roles.optimization
         self._queue = _queue_length(roles.optimization)
 
-    def _spare_sizes(self, step: Step, roles: Roles, inputs: tuple[Any, ...]) -> Sizes:
-        if not roles.optimization.on_cpu or roles.optimization.spread:
-            return ()
-        shapes = tuple([getattr(array, "shape", ()) for array in inputs[-1]])
-        if shapes not in step.sizes:
-            step.sizes[shapes] = self._workspace.reserve(step.traced, *inputs)
-        return step.sizes[shapes]
-
-    def _run_to_the_end(self, step: Step, spare: Any, inputs: tuple[Any, ...]) -> Any:
+    def _run_to_the_end(self, step: Step, inputs: tuple[Any, ...]) -> Any:
         """Run a step that leaves the old weights alone, and wait for all that it may raise."""
         self.check()
         try:
-            results = jax.block_until_ready(step.keeping(spare, *inputs))
+            results = jax.block_until_ready(step.program(*inputs, donate=False))
             if type(results[-1]) is dict:
                 Outcome.unsealed(results[-1]).empty_inbox()
         except Exception as error:

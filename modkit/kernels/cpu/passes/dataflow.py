@@ -103,11 +103,24 @@ class Graph(Inliner[Value]):
         if weighted and name == "broadcast_in_dim":  # fused into its reader, it costs nothing
             before, after = (_size(each[0]) for each in (equation.invars, equation.outvars))
             node.fixed &= before == after
+        node.fixed &= not (node.fixed and weighted and _widens(equation, inputs))
         node.weighted = node.fixed and weighted
         node.worked = node.weighted and (name not in _VIEWS or inputs[0].node.worked)
         key = equation.primitive, tuple(equation.params.items()), equation.ctx, node.inputs
         node = self._add(node, key)
         return [Value(node, index) for index in range(len(equation.outvars))]
+
+
+def _widens(equation: JaxprEqn, inputs: list[Value]) -> bool:
+    """Whether it turns a narrow matrix of weights, such as an int8 one, into a wider one.
+
+    Keeping the result would take the memory that the narrow type was chosen to save.
+    """
+    pairs = zip(equation.invars, inputs, strict=True)
+    source: Any = max((atom for atom, value in pairs if value.node.weighted), key=_size).aval
+    forms: list[Any] = [result.aval for result in equation.outvars]
+    is_matrix = sum(size > 1 for size in source.shape) > 1 and source.dtype != bool
+    return is_matrix and any(form.dtype.itemsize > source.dtype.itemsize for form in forms)
 
 
 def _can_be_kept(equation: JaxprEqn) -> bool:

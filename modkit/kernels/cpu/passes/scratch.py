@@ -6,14 +6,14 @@ its time. But XLA also puts temporaries into an output's memory until that outpu
 step takes spare arrays, donated, and overwrites them last.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from modkit.kernels.cpu.passes.lifetimes import Temporary, temporaries
+from modkit.kernels.cpu.passes.lifetimes import temporaries
 
 Sizes = tuple[int, ...]
 
@@ -30,9 +30,8 @@ class Workspace:
     def __init__(self) -> None:
         self._sets: dict[Sizes, list[jax.Array]] = {}
 
-    def reserve(self, step: Callable[..., Any], *args: Any) -> Sizes:
-        """The bytes of the spare arrays for this call, which would hold its larger temporaries."""
-        slots = _slots(temporaries(jax.make_jaxpr(step)(*args), _SMALLEST))
+    def sizes_for(self, slots: Sequence[int]) -> Sizes:
+        """The bytes of a step's spare arrays, which would hold the larger of its ``slots``."""
         left, room, sizes = sum(slots), _MOST - sum(map(sum, self._sets)), []
         for size in slots if left > _LEFT_TO_MALLOC else ():
             if left > _LEFT_TO_MALLOC // 2 and size <= room:
@@ -54,8 +53,12 @@ class Workspace:
         self._sets[sizes] = spare
 
 
-def _slots(arrays: list[Temporary]) -> list[int]:
-    """As XLA does: from the largest down, each goes into the smallest slot that is free for it."""
+def slots_of(closed: Any) -> list[int]:
+    """The bytes of each piece of memory that XLA would want for a jaxpr's temporaries.
+
+    As in XLA, from the largest down each temporary takes the smallest slot that is free for it.
+    """
+    arrays = temporaries(closed, _SMALLEST)
     sizes: list[int] = []
     busy: list[int] = []
     for array in sorted(arrays, key=lambda array: -array.nbytes):

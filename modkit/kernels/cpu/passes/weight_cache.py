@@ -6,7 +6,7 @@ small batch they cost as much as the rest of the call.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from operator import call, is_
 from typing import Any
 from weakref import WeakSet, ref
@@ -14,18 +14,16 @@ from weakref import WeakSet, ref
 import jax
 
 from modkit.kernels.cpu.passes.dataflow import Graph, Pool, Value, evaluate, sources
-from modkit.kernels.dispatching.xla_options import jit
 
 _MOST_BYTES = 2**28
 
-Written = Callable[[Any], Sequence[int]]
-"""Given a call's result, the positions of the weights that the call writes."""
+Jit = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class Plan:
     """The prepared arrays that a call on inputs of some shapes takes."""
 
-    def __init__(self, graph: Graph, values: list[Value]) -> None:
+    def __init__(self, graph: Graph, values: list[Value], jit: Jit) -> None:
         self.values, self.nodes = values, sources(graph.nodes, values, {})
         self.arrays: list[jax.Array] | None = None
         nodes = self.nodes
@@ -37,10 +35,10 @@ class Plan:
 
 
 class Store:
-    """The prepared arrays of one holder, which its plans share."""
+    """The prepared arrays of one holder, which its plans share. ``jit`` compiles their making."""
 
-    def __init__(self) -> None:
-        self.pool = Pool()
+    def __init__(self, jit: Jit) -> None:
+        self.pool, self._jit = Pool(), jit
         self._plans: WeakSet[Plan] = WeakSet()
         self._count = 0
         self._made_from: dict[int, Callable[[], jax.Array | None]] = {}
@@ -53,7 +51,7 @@ class Store:
             if (needed := 0 if value in taken else value.nbytes) <= room:
                 values.append(value)
                 room -= needed
-        plan = Plan(graph, values)
+        plan = Plan(graph, values, self._jit)
         self._plans.add(plan)
         return plan
 
@@ -84,51 +82,17 @@ class Store:
         return [made[value] for value in plan.values]
 
 
+def remainder(graph: Graph, values: list[Value]) -> Callable[..., list[Any]]:
+    """The rest of the call, as a function of the prepared ``values`` and the graph's arguments."""
+
+    def run(prepared: list[jax.Array], *arguments: Any) -> list[Any]:
+        known = dict(zip(values, prepared, strict=True))
+        found = evaluate(graph.needed(graph.results, known), arguments, known)
+        return [found[value] for value in graph.results]
+
+    return run
+
+
 def _watched(weight: jax.Array) -> Callable[[], jax.Array | None]:
     """Weakly, so that a replaced weight is freed. One of NumPy's can change, so never counts."""
     return ref(weight) if isinstance(weight, jax.Array) else lambda: None
-
-
-class Prepared:
-    """``jit(forward)``, for ``forward(weights, random_state, arrays)`` on a CPU."""
-
-    def __init__(self, forward: Callable[..., Any], store: Store, written: Written) -> None:
-        traced, pool = jax.jit(forward), store.pool
-        self._store, self._traced, self._written = store, traced, written
-        self._plans: dict[Hashable, tuple[int, Plan]] = {}
-        # JAX's caches keep a call's closure and its keys, which must not keep a plan's arrays.
-        planned: list[list[Value]] = []
-        self._planned = planned
-
-        # JAX decides when to trace again. What a plan then lacks is computed in the call.
-        def run(prepared: dict[int, list[jax.Array]], *inputs: Any) -> Any:
-            ((number, arrays),) = prepared.items()
-            if not arrays:
-                return traced(*inputs)
-            known = dict(zip(planned[number], arrays, strict=True))
-            graph, structure = _graph(traced, inputs, pool, written)
-            values = evaluate(graph.needed(graph.results, known), jax.tree.leaves(inputs), known)
-            return structure.unflatten(values[value] for value in graph.results)
-
-        self._call = jit(run)
-
-    def __call__(self, weights: list[jax.Array], random_state: Any, arrays: Sequence[Any]) -> Any:
-        if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
-            return self._traced(weights, random_state, arrays)
-        shapes = tuple([getattr(array, "shape", ()) for array in arrays])
-        if shapes not in self._plans:
-            inputs = weights, random_state, arrays
-            graph, _ = _graph(self._traced, inputs, self._store.pool, self._written)
-            plan = self._store.plan(graph)
-            self._planned.append(plan.values)
-            self._plans[shapes] = len(self._planned) - 1, plan
-        number, plan = self._plans[shapes]
-        return self._call({number: self._store.fetch(plan, weights)}, weights, random_state, arrays)
-
-
-def _graph(
-    traced: Callable[..., Any], inputs: Sequence[Any], pool: Pool, written: Written
-) -> tuple[Graph, Any]:
-    closed, result = jax.make_jaxpr(traced, return_shape=True)(*inputs)
-    steady = set(range(len(inputs[0]))).difference(written(result))
-    return Graph(closed, steady, pool), jax.tree.structure(result)

@@ -36,6 +36,10 @@ def test_a_product_is_stored_until_the_last_loop_that_reads_it_and_a_result_is_n
     assert first.nbytes == 64
 
 
+def reserved(workspace, rows):
+    return workspace.sizes_for(scratch.slots_of(jax.make_jaxpr(gradient)(WEIGHTS, rows)))
+
+
 def test_xla_moves_most_of_its_temporaries_into_the_spare_arrays():
     def step(spare, weights, x):
         grads = gradient(weights, x)
@@ -49,7 +53,7 @@ def test_xla_moves_most_of_its_temporaries_into_the_spare_arrays():
         assert memory.alias_size_in_bytes == sum(sizes)
         return memory.temp_size_in_bytes
 
-    sizes = scratch.Workspace().reserve(gradient, WEIGHTS, ROWS)
+    sizes = reserved(scratch.Workspace(), ROWS)
     without = temporary_bytes(())
     assert temporary_bytes(sizes) < without / 3
     assert sum(sizes) < 2 * without
@@ -58,7 +62,7 @@ def test_xla_moves_most_of_its_temporaries_into_the_spare_arrays():
 def test_what_is_kept_for_many_shapes_of_batch_is_bounded():
     kept = scratch.Workspace()
     batches = (jax.ShapeDtypeStruct((rows, 256), np.float32) for rows in range(8192, 8212))
-    total = sum(sum(kept.reserve(gradient, WEIGHTS, batch)) for batch in batches)
+    total = sum(sum(reserved(kept, batch)) for batch in batches)
     assert 2**29 < total <= 2**30
 
 

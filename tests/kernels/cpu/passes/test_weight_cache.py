@@ -92,21 +92,31 @@ def test_like_looking_work_is_kept_apart_and_effects_run_on_every_call():
     assert len(SEEN) == 3
 
 
-def kept_bytes(store, *batches):
-    weights = [jnp.ones((16, 16)), jnp.ones((16, 16))]
-    call = weight_cache.Prepared(lambda ws, _, xs: xs[0] @ ws[0].T @ ws[1].T, store, lambda _: ())
+def kept_bytes(*batches):
+    """The bytes that a holder keeps for these batch sizes, and weak references to those arrays."""
+    before = jax.live_arrays()
+    net = mk.ModuleHolder(nn.ParameterList([mk.Parameter(np.ones((16, 16), "f4")) for _ in "ab"]))
+    call = net.compiled(lambda weights, x: x @ weights[0].value.T @ weights[1].value.T)
     for batch in batches:
-        assert call(weights, 0, [jnp.ones((batch, 16))])[0, 0] == 256
-    arrays = {id(a): a for _, plan in call._plans.values() for a in plan.arrays}
-    return sum(array.nbytes for array in arrays.values()), list(map(weakref.ref, arrays.values()))
+        assert np.asarray(call(np.ones((batch, 16), "f4")))[0, 0] == 256
+    known = {*map(id, before), *(id(weight.value) for weight in net)}
+    arrays = [a for a in jax.live_arrays() if id(a) not in known and a.shape == (16, 16)]
+    return sum(array.nbytes for array in arrays), list(map(weakref.ref, arrays))
 
 
 def test_shapes_of_input_share_what_is_kept_which_is_bounded_and_freed(monkeypatch):
-    size, arrays = kept_bytes(weight_cache.Store(), 1, 2, 3)
+    size, arrays = kept_bytes(1, 2, 3)
     gc.collect()
     assert (size, [array() for array in arrays]) == (2048, [None, None])
     monkeypatch.setattr(weight_cache, "_MOST_BYTES", 2000)
-    assert kept_bytes(weight_cache.Store(), 1, 2)[0] == 1024
+    assert kept_bytes(1, 2)[0] == 1024
+
+
+@pytest.mark.parametrize("dtype", [jnp.int8, jnp.bfloat16, jnp.float16])
+def test_no_widened_copy_of_a_narrow_matrix_is_kept(dtype):
+    weight, scale = jnp.ones((4, 4), dtype), np.ones((4, 1), np.float32)
+    assert prepared(lambda w, x: x @ (w.astype("f4") * scale).T, weight, np.eye(4)) == []
+    assert prepared(lambda w, x: x @ w.T.astype("f4"), weight, np.eye(4)) == ["transpose"]
 
 
 class Applying(mk.Module):

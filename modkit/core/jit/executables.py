@@ -1,0 +1,142 @@
+"""Compiled programs: found in memory or on disk, or else compiled, and bounded in number."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.experimental import serialize_executable
+
+from modkit import kernels
+from modkit.core.jit import disk_cache
+from modkit.core.jit.digests import placement
+
+_MOST = 256
+_FEWEST = 8
+_SHARE_OF_MAPS = 0.7
+"""Of the memory maps that Linux allows a process. Each program takes hundreds, or thousands."""
+
+_clock = itertools.count()
+
+
+class Executable:
+    """A compiled program, until it is dropped to make room for others."""
+
+    def __init__(self, compiled: jax.stages.Compiled) -> None:
+        self._compiled: jax.stages.Compiled | None = compiled
+        self._call: Callable[..., Any] | None = None
+        self.last_used = next(_clock)
+
+    def callable(self) -> Callable[..., Any] | None:
+        """The function to call, or None if it has been dropped. It counts as a use."""
+        self.last_used = next(_clock)
+        if self._call is None:
+            # After its first call, this is the C++ function that `Compiled.__call__` wraps. With
+            # no bytecode between its return and the caller, Ctrl-C cannot lose a result.
+            self._call = getattr(self._compiled, "_call", None)
+        return self._call or self._compiled
+
+    def drop(self) -> None:
+        self._compiled = self._call = None
+        _alive.discard(self)
+
+
+_alive: weakref.WeakSet[Executable] = weakref.WeakSet()
+_by_key: weakref.WeakValueDictionary[str, Executable] = weakref.WeakValueDictionary()
+
+
+def signature(arguments: object) -> tuple[Hashable, ...]:
+    """What a compiled program needs to be the same in its arguments: types and devices."""
+    leaves, structure = jax.tree.flatten(arguments)
+    return structure, *(
+        (leaf.aval, leaf.sharding, leaf.committed)
+        if isinstance(leaf, jax.Array)
+        else (jax.typeof(leaf), None, False)
+        for leaf in leaves
+    )
+
+
+def executable(
+    function: Callable[..., list[Any]],
+    arguments: Sequence[Any],
+    donated: Sequence[int],
+    digest: str | None,
+) -> Executable:
+    """``function``, which returns a list of arrays, compiled for these arguments.
+
+    ``digest`` must settle what the function computes. Without one, it is always compiled.
+    """
+    key = digest and _key(digest, arguments, donated)
+    if key and (found := _by_key.get(key)) and found.callable():
+        return found
+    _make_room()
+    compiled = _loaded(key, arguments) if key else None
+    if compiled is None:
+        compiled = kernels.jit(function, donated).trace(*arguments).lower().compile()
+        if key and disk_cache.folder():
+            _store(key, compiled)
+    made = Executable(compiled)
+    _alive.add(made)
+    if key:
+        _by_key[key] = made
+    return made
+
+
+def _key(digest: str, arguments: Sequence[Any], donated: Sequence[int]) -> str:
+    structure, *leaves = signature(arguments)
+    # Most arrays share their place with others, and a description is slow to make.
+    numbers: dict[Any, int] = {}
+    order = [numbers.setdefault(leaf[1:], len(numbers)) for leaf in leaves]  # type: ignore[index]
+    places = [(placement(sharding), committed) for sharding, committed in numbers]
+    settings = sorted(jax.config.values.items()), placement(jax.sharding.get_mesh())
+    return repr((digest, structure, order, places, list(donated), settings))
+
+
+def _store(key: str, compiled: Any) -> None:
+    try:
+        payload, _, results = serialize_executable.serialize(compiled)
+        devices = compiled.runtime_executable().local_devices()
+    except Exception:  # not every program can be stored, nor on every platform
+        return
+    header = devices[0].platform, [device.id for device in devices], results.num_leaves
+    disk_cache.write(key, json.dumps(header).encode() + b"\n" + payload)
+
+
+def _loaded(key: str, arguments: Sequence[Any]) -> jax.stages.Compiled | None:
+    if (contents := disk_cache.read(key)) is None:
+        return None
+    header, _, payload = contents.partition(b"\n")
+    backend, ids, count = json.loads(header)
+    trees = jax.tree.structure((tuple(arguments), {})), jax.tree.structure([0] * count)
+    try:
+        devices = {device.id: device for device in jax.devices(backend)}
+        compiled: jax.stages.Compiled = serialize_executable.deserialize_and_load(
+            payload, *trees, backend, [devices[number] for number in ids]
+        )
+    except Exception:  # it is compiled instead, and the entry replaced
+        return None
+    return compiled
+
+
+def _make_room() -> None:
+    """Drop the least recently used programs, until there is room for one more."""
+    by_age = sorted(_alive, key=lambda each: each.last_used)
+    for count, oldest in zip(range(len(by_age), _FEWEST, -1), by_age, strict=False):
+        if count < _MOST and not _is_short_of_maps():
+            return
+        oldest.drop()
+
+
+def _is_short_of_maps() -> bool:
+    try:
+        limit = int(Path("/proc/sys/vm/max_map_count").read_text())
+        used = Path("/proc/self/maps").read_bytes().count(b"\n")
+    except (OSError, ValueError):  # not Linux
+        return False
+    # Some systems allow a million, and would run out of memory first.
+    return used > _SHARE_OF_MAPS * min(limit, 2**16)

@@ -1,0 +1,682 @@
+"""Ways in which users keep a setting, and then change it.
+
+Each case returns ``read`` and ``change``. ``read()`` gives 1 before ``change()``, and 2 after it.
+"""
+
+import argparse
+import collections
+import contextlib
+import contextvars
+import dataclasses
+import enum
+import functools
+import operator
+import threading
+import types
+import typing
+import weakref
+from functools import partial
+
+import attrs
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl import flags
+
+import modkit as mk
+
+CASES = {}
+
+
+def case(function):
+    CASES[function.__name__] = function
+    return function
+
+
+def script(source, name="__main__"):
+    """A module that has run this source, as a script or a notebook does."""
+    module = types.ModuleType(name)
+    exec(compile(source, f"<cell of {name}>", "exec"), vars(module))
+    return module
+
+
+def put(node, name, value=2.0):
+    return partial(setattr, node, name, value)
+
+
+@dataclasses.dataclass
+class Loss:
+    gain: float = 1.0
+
+
+@dataclasses.dataclass
+class Config:
+    loss: Loss = dataclasses.field(default_factory=Loss)
+
+
+# ---- config objects
+
+
+@case
+def nested_dataclass():
+    config = Config()
+    return lambda: config.loss.gain, put(config.loss, "gain")
+
+
+@case
+def section_replaced():
+    config = Config()
+    return lambda: config.loss.gain, put(config, "loss", Loss(2.0))
+
+
+@case
+def dataclass_as_dict():
+    config = Config()
+    return lambda: dataclasses.asdict(config)["loss"]["gain"], put(config.loss, "gain")
+
+
+@case
+def dataclass_copied_with_a_change():
+    loss = Loss()
+    return lambda: dataclasses.replace(loss).gain, put(loss, "gain")
+
+
+@case
+def dataclass_compared_whole():
+    loss, default = Loss(), Loss()
+    return lambda: 1 if loss == default else 2, put(loss, "gain")
+
+
+@case
+def dataclass_in_a_format_string():
+    loss = Loss()
+    return lambda: 1 if "1.0" in f"{loss}" else 2, put(loss, "gain")
+
+
+@case
+def dataclass_matched():
+    loss = Loss()
+
+    def read():
+        match loss:
+            case Loss(gain):
+                return gain
+
+    return read, put(loss, "gain")
+
+
+@case
+def slots():
+    loss = dataclasses.make_dataclass("Slotted", ["gain"], slots=True)(1.0)
+    return lambda: loss.gain, put(loss, "gain")
+
+
+@case
+def attrs_class():
+    @attrs.define
+    class Options:
+        gain: float = 1.0
+
+    options = Options()
+    return lambda: attrs.asdict(options)["gain"], put(options, "gain")
+
+
+@case
+def arguments_unpacked():
+    args = argparse.Namespace(gain=1.0)
+    return lambda: (lambda gain: gain)(**vars(args)), put(args, "gain")
+
+
+@case
+def argument_that_was_missing():
+    args = argparse.Namespace()
+    return lambda: getattr(args, "gain", 1.0), put(args, "gain")
+
+
+@case
+def argument_tested_with_in():
+    args = argparse.Namespace()
+    return lambda: 2 if "gain" in args else 1, put(args, "gain")
+
+
+@case
+def namespace_compared_whole():
+    args, default = types.SimpleNamespace(gain=1), types.SimpleNamespace(gain=1)
+    return lambda: 1 if args == default else 2, put(args, "gain")
+
+
+@case
+def dict_with_attributes():
+    class AttrDict(dict):
+        __getattr__ = dict.__getitem__
+
+    config = AttrDict(loss=AttrDict(gain=1.0))
+    return lambda: config.loss.gain, partial(config["loss"].update, gain=2.0)
+
+
+@case
+def dict_that_is_its_own_attributes():
+    class Bunch(dict):
+        def __init__(self, **items):
+            super().__init__(items)
+            self.__dict__ = self
+
+    config = Bunch(gain=1.0)
+    return lambda: config.gain, put(config, "gain")
+
+
+@case
+def wrapper_with_getattr():
+    class Wrapper:
+        def __init__(self, items):
+            self._items = items
+
+        def __getattr__(self, name):
+            try:
+                return self._items[name]
+            except KeyError:
+                raise AttributeError(name) from None
+
+    config = Wrapper(items := {"gain": 1.0})
+    return lambda: config.gain, partial(items.update, gain=2.0)
+
+
+@case
+def chain_map_overridden():
+    config = collections.ChainMap({}, {"gain": 1.0})
+    return lambda: config["gain"], partial(config.update, gain=2.0)
+
+
+@case
+def read_only_view():
+    view = types.MappingProxyType(items := {"gain": 1.0})
+    return lambda: view.get("gain"), partial(items.update, gain=2.0)
+
+
+@case
+def view_of_values():
+    values = (items := {"gain": 1.0}).values()
+    return lambda: sum(values), partial(items.update, gain=2.0)
+
+
+@case
+def counter_key_that_was_missing():
+    counts = collections.Counter()
+    return lambda: 1 + counts["a"], partial(counts.update, "a")
+
+
+@case
+def set_of_features():
+    features = set()
+    return lambda: 2 if "aux" in features else 1, partial(features.add, "aux")
+
+
+@case
+def list_in_a_named_tuple():
+    options = typing.NamedTuple("Options", [("gains", list)])([1.0])
+    return lambda: options.gains[-1], partial(options.gains.append, 2.0)
+
+
+@case
+def absl_flag():
+    values = flags.FlagValues()
+    flags.DEFINE_float("gain", 1.0, "", flag_values=values)
+    values(["program"])
+    return lambda: values.gain, put(values, "gain")
+
+
+@case
+def absl_flag_holder():
+    values = flags.FlagValues()
+    gain = flags.DEFINE_float("gain", 1.0, "", flag_values=values)
+    values(["program"])
+    return lambda: gain.value, put(values, "gain")
+
+
+@case
+def absl_flags_passed_on():
+    values = flags.FlagValues()
+    flags.DEFINE_float("gain", 1.0, "", flag_values=values)
+    values(["program"])
+    return lambda: (lambda options: options.gain)(values), put(values, "gain")
+
+
+# ---- enums and classes
+
+
+@case
+def enum_member_replaced():
+    Mode = enum.Enum("Mode", "WARM FULL")
+    state = types.SimpleNamespace(mode=Mode.WARM)
+    return lambda: 1 if state.mode is Mode.WARM else 2, put(state, "mode", Mode.FULL)
+
+
+@case
+def attribute_of_an_enum_member():
+    class Phase(enum.Enum):
+        WARM = "warm"
+
+        def __init__(self, _):
+            self.gain = 1.0
+
+    return lambda: Phase("warm").gain, put(Phase.WARM, "gain")
+
+
+@case
+def class_as_a_config():
+    class CFG:
+        class loss:
+            gain = 1.0
+
+    return lambda: CFG.loss.gain, put(CFG.loss, "gain")
+
+
+@case
+def class_attribute_through_type():
+    class Options:
+        gain = 1.0
+
+        def read(self):
+            return type(self).gain
+
+    return Options().read, put(Options, "gain")
+
+
+@case
+def class_method():
+    class Options:
+        gain = 1.0
+
+        @classmethod
+        def read(cls):
+            return cls.gain
+
+    return Options.read, put(Options, "gain")
+
+
+@case
+def singleton():
+    class Settings:
+        _instance = None
+
+        def __new__(cls):
+            if cls._instance is None:
+                cls._instance = super().__new__(cls)
+                cls._instance.gain = 1.0
+            return cls._instance
+
+    return lambda: Settings().gain, lambda: setattr(Settings(), "gain", 2.0)
+
+
+@case
+def singleton_by_metaclass():
+    class Singleton(type):
+        instances = {}  # noqa: RUF012
+
+        def __call__(cls):
+            if cls not in cls.instances:
+                cls.instances[cls] = super().__call__()
+            return cls.instances[cls]
+
+    class Settings(metaclass=Singleton):
+        def __init__(self):
+            self.gain = 1.0
+
+    return lambda: Settings().gain, lambda: setattr(Settings(), "gain", 2.0)
+
+
+@case
+def property_of_a_schedule():
+    class Annealing:
+        epoch = 0
+
+        @property
+        def gain(self):
+            return 1.0 + self.epoch
+
+    annealing = Annealing()
+    return lambda: annealing.gain, put(annealing, "epoch", 1)
+
+
+@case
+def cached_property_deleted():
+    class Data:
+        source = 1.0
+
+        @functools.cached_property
+        def gain(self):
+            return self.source
+
+    data = Data()
+    assert data.gain
+    return lambda: data.gain, lambda: (setattr(data, "source", 2.0), delattr(data, "gain"))
+
+
+@case
+def descriptor():
+    class Setting:
+        value = 1.0
+
+        def __get__(self, instance, owner):
+            return self.value
+
+        def __set__(self, instance, value):
+            self.value = value
+
+    class Options:
+        gain = Setting()
+
+    options = Options()
+    return lambda: options.gain, put(options, "gain")
+
+
+@case
+def method_patched_on_the_instance():
+    class Schedule:
+        def gain(self):
+            return 1.0
+
+    schedule = Schedule()
+    return lambda: schedule.gain(), put(schedule, "gain", lambda: 2.0)
+
+
+@case
+def method_overridden_later():
+    class Base:
+        def __float__(self):
+            return 1.0
+
+    class Child(Base): ...
+
+    gain = Child()
+    return lambda: float(gain), put(Child, "__float__", lambda self: 2.0)
+
+
+@case
+def truth_of_an_object():
+    class Switch:
+        on = False
+
+        def __bool__(self):
+            return self.on
+
+    switch = Switch()
+    return lambda: 2 if switch else 1, put(switch, "on", True)
+
+
+@case
+def class_of_an_instance_replaced():
+    old, new = (type("Options", (), {"gain": gain}) for gain in (1.0, 2.0))
+    options = old()
+    return lambda: (lambda given: given.gain)(options), put(options, "__class__", new)
+
+
+# ---- functions
+
+
+@case
+def closure_of_a_factory():
+    def make():
+        gain = 1.0
+
+        def change():
+            nonlocal gain
+            gain = 2.0
+
+        return (lambda: gain), change
+
+    return make()
+
+
+@case
+def mutable_default():
+    def read(options={"gain": 1.0}):  # noqa: B006
+        return options["gain"]
+
+    return read, partial(read.__defaults__[0].update, gain=2.0)
+
+
+@case
+def decorated():
+    loss = Loss()
+
+    def logged(function):
+        @functools.wraps(function)
+        def wrapper(*args):
+            return function(*args)
+
+        return wrapper
+
+    return logged(lambda: loss.gain), put(loss, "gain")
+
+
+@case
+def registry_entry_replaced():
+    registry, names = {"gain": lambda: 1.0}, ["gain"]
+    return lambda: registry[names[0]](), partial(registry.update, gain=lambda: 2.0)
+
+
+@case
+def single_dispatch_registered_later():
+    gain = functools.singledispatch(lambda value: 1.0)
+    return lambda: gain(0), lambda: gain.register(int, lambda value: 2.0)
+
+
+@case
+def generator_function():
+    loss = Loss()
+
+    def gains():
+        yield loss.gain
+
+    return lambda: sum(gains()), put(loss, "gain")
+
+
+@case
+def context_manager():
+    loss = Loss()
+
+    @contextlib.contextmanager
+    def scaled():
+        yield loss.gain
+
+    def read():
+        with scaled() as gain:
+            return gain
+
+    return read, put(loss, "gain")
+
+
+@case
+def attribute_getter():
+    config, getter = Config(), operator.attrgetter("loss.gain")
+    return lambda: getter(config), put(config.loss, "gain")
+
+
+@case
+def dotted_path():
+    config = Config()
+    return lambda: functools.reduce(getattr, ["loss", "gain"], config), put(config.loss, "gain")
+
+
+@case
+def bound_method_of_a_dict():
+    get = (items := {"gain": 1.0}).get
+    return lambda: get("gain"), partial(items.update, gain=2.0)
+
+
+@case
+def cached_settings_edited():
+    settings = functools.cache(Loss)
+    return lambda: settings().gain, lambda: setattr(settings(), "gain", 2.0)
+
+
+@case
+def cached_settings_by_name():
+    @functools.lru_cache(maxsize=8)
+    def settings(name):
+        return Loss()
+
+    settings("train")
+    return lambda: settings("train").gain, put(settings("train"), "gain")
+
+
+@case
+def cache_cleared():
+    loss = Loss()
+
+    @functools.cache
+    def gain(power):
+        return loss.gain**power
+
+    gain(1)
+    return lambda: gain(1), lambda: (setattr(loss, "gain", 2.0), gain.cache_clear())
+
+
+@case
+def memo_in_a_dict():
+    memo = {}
+    return lambda: memo.setdefault("gain", 1.0), partial(memo.update, gain=2.0)
+
+
+@case
+def evaluated_text():
+    module = script("gain = 1.0\ndef read(): return eval('gain')")
+    return module.read, put(module, "gain")
+
+
+# ---- state of a thread or a context
+
+
+@case
+def context_variable():
+    gain = contextvars.ContextVar("gain", default=1.0)
+    return lambda: gain.get(), partial(gain.set, 2.0)
+
+
+@case
+def context_variable_that_was_unset():
+    gain = contextvars.ContextVar("gain")
+    return lambda: gain.get(1.0), partial(gain.set, 2.0)
+
+
+@case
+def object_in_a_context_variable():
+    current = contextvars.ContextVar("loss", default=(loss := Loss()))
+    return lambda: current.get().gain, put(loss, "gain")
+
+
+@case
+def thread_local():
+    local = threading.local()
+    return lambda: getattr(local, "gain", 1.0), put(local, "gain")
+
+
+@case
+def event():
+    warmed_up = threading.Event()
+    return lambda: 1 + warmed_up.is_set(), warmed_up.set
+
+
+@case
+def weak_reference():
+    reference = weakref.ref(loss := Loss())
+    return lambda: reference().gain, put(loss, "gain")
+
+
+@case
+def weak_proxy():
+    proxy = weakref.proxy(loss := Loss())
+    return lambda: proxy.gain, put(loss, "gain")
+
+
+# ---- scripts and notebooks
+
+
+@case
+def global_that_hides_a_builtin():
+    module = script("def read(): return abs(-1)")
+    return module.read, put(module, "abs", lambda value: 2)
+
+
+@case
+def global_that_was_missing():
+    module = script("def read(): return globals().get('gain', 1)")
+    return module.read, put(module, "gain")
+
+
+@case
+def global_caught_as_missing():
+    module = script("def read():\n try: return gain\n except NameError: return 1")
+    return module.read, put(module, "gain")
+
+
+@case
+def global_in_a_comprehension():
+    module = script("gain = 1\ndef read(): return sum([gain for _ in range(1)])")
+    return module.read, put(module, "gain")
+
+
+@case
+def helper_defined_again():
+    module = script("def gain(): return 1\ndef read(): return gain()")
+    return module.read, lambda: exec("def gain(): return 2", vars(module))
+
+
+@case
+def module_passed_as_a_config():
+    config = script("gain = 1.0", "project_config")
+    return lambda: (lambda options: options.gain)(config), put(config, "gain")
+
+
+@case
+def module_with_getattr():
+    config = script("_items = {'gain': 1}\ndef __getattr__(name): return _items[name]", "lazy")
+    return lambda: config.gain, partial(config._items.update, gain=2)
+
+
+# ---- arrays
+
+
+@case
+def numpy_array_edited():
+    weights = np.ones(3)
+    return lambda: weights[1], partial(weights.fill, 2)
+
+
+@case
+def numpy_view():
+    row = (table := np.ones((2, 3)))[0]
+    return lambda: row.mean(), partial(table.fill, 2)
+
+
+@case
+def array_of_objects():
+    table = np.array([loss := Loss()], object)
+    return lambda: table[0].gain, put(loss, "gain")
+
+
+@case
+def jax_array_replaced():
+    state = {"gain": jnp.ones(())}
+    return lambda: state["gain"], partial(state.update, gain=jnp.full((), 2.0))
+
+
+@case
+def length_of_a_list():
+    batches = [np.ones(3)]
+    return lambda: len(batches), partial(batches.append, np.ones(3))
+
+
+@case
+def buffer_outside_the_model():
+    gain = mk.Buffer(1.0)
+    return lambda: gain.value, put(gain, "value")
+
+
+@case
+def custom_derivative_rule():
+    loss = Loss()
+    identity = jax.custom_jvp(lambda x: x)
+    identity.defjvp(lambda primals, tangents: (primals[0], loss.gain * tangents[0]))
+    return lambda: jax.grad(identity)(1.0), put(loss, "gain")
