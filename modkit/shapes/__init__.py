@@ -1,5 +1,6 @@
 """The static shape checker: an abstract interpreter over ``ast``. It imports no JAX and no mypy."""
 
+import gc
 import sys
 from collections.abc import Callable, Mapping
 
@@ -35,9 +36,12 @@ def check_module(
     from modkit.shapes.check import check
     from modkit.shapes.domain.sources import SourceProvider
 
-    limit = sys.getrecursionlimit()
+    limit, collects = sys.getrecursionlimit(), gc.isenabled()
+    gc.disable()  # A check makes little garbage, and each collection walks every cached syntax tree.
     sys.setrecursionlimit(max(limit, _STACK_FRAMES))
     try:
         return check(name, SourceProvider(find_source, unsaved or {}), sizes, unknown, shapes)
     finally:
         sys.setrecursionlimit(limit)
+        if collects:
+            gc.enable()
