@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -33,6 +34,13 @@ def import_once(libraries: Sequence[str]) -> None:
     _PROCESSES.set_forkserver_preload(
         [__name__, *(zoo.module_name(name) for name in libraries), *lazy]
     )
+
+
+def keep_compiled(folder: Path) -> None:
+    """Processes that start after this will keep what JAX and PyTorch compile in ``folder``."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder.resolve() / "jax")
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder.resolve() / "torch")
 
 
 class Contender:
@@ -63,19 +71,23 @@ class Contender:
             float(self.calls["step"]())
         return memory.resident("VmHWM") - memory.resident("RssFile") - self.idle_bytes
 
-    def results(self, tasks: Sequence[str]) -> dict[str, np.ndarray]:
-        """What must be the same in every library: the first losses, and the outputs."""
-        results = {task: self._losses(task) for task in STEPS if task in tasks}
+    def results(self, tasks: Sequence[str], checked: bool) -> dict[str, np.ndarray]:
+        """Makes the tasks ready to time, and gives their first losses and their outputs.
+
+        With ``checked``, the losses are those that must be the same in every library.
+        """
+        results = {task: self._losses(task, checked) for task in STEPS if task in tasks}
         for batch in INFERENCE_BATCHES:
-            if (task := f"batch {batch}") in tasks:
+            if (task := f"batch {batch}") in tasks and hasattr(self.run, "inference"):
                 self.calls[task] = self.run.inference(self._loaded(self.case), self.case, batch)
                 results[task] = self.run.to_numpy(self.calls[task]())
         return results
 
-    def _losses(self, task: str) -> np.ndarray:
-        """Make the task's step ready to time, and give the first losses without dropout."""
+    def _losses(self, task: str, checked: bool) -> np.ndarray:
         case = replace(self.case, mixed=task == "mixed step")
         step = self.calls[task] = self.run.training(self._loaded(case), case)
+        if not checked:
+            return np.array([float(step())])
         if (plain := case.with_dropout(0.0)) != case:
             float(step()), float(step())
             step = self.run.training(self._loaded(plain), plain)

@@ -1,6 +1,8 @@
 """Times whole models in modkit, Flax, Equinox and PyTorch: python -m benchmarks.models
 
-It runs on JAX's default device, and needs Linux and glibc.
+It runs on JAX's default device, and needs Linux and glibc. Most of its time is compiling. To do
+that while the machine is still busy, run it with `--cache FOLDER --rounds 0`, which also checks
+that the libraries agree, and later with `--cache FOLDER --unchecked`.
 """
 
 import argparse
@@ -18,10 +20,10 @@ import numpy as np
 
 import modkit as mk
 from benchmarks import tables, timing, zoo
-from benchmarks.contender import STEPS, TASKS, Contender, Remote, import_once
-from benchmarks.zoo.cases import CASES, GPU_CASES, Case
+from benchmarks.contender import STEPS, TASKS, Contender, Remote, import_once, keep_compiled
+from benchmarks.zoo.cases import CASES, GPU_CASES, Case, named
 
-PACKAGES = {"Flax": "flax", "Equinox": "equinox", "PyTorch": "torch", zoo.COMPILED_TORCH: "torch"}
+PACKAGES = {"Flax": "flax", "Equinox": "equinox", "PyTorch": "torch"}
 BURST = 0.08
 BFLOAT16 = 3e-2
 """The tolerance for a loss from products in bfloat16, which each library rounds in other places."""
@@ -30,42 +32,48 @@ BFLOAT16 = 3e-2
 def check_agreement(results: dict[str, dict[str, np.ndarray]], tolerance: float) -> None:
     """Each library against modkit. ``tolerance`` is a fraction of the largest value."""
     for library, theirs in results.items():
-        for task, ours in results["modkit"].items():
+        for task, values in theirs.items():
+            ours = results["modkit"][task]
             allowed = (BFLOAT16 if task == "mixed step" else tolerance) * np.abs(ours).max()
             if task in STEPS:
                 # Adam's first steps follow the gradient's sign, which rounding decides near zero.
                 allowed = allowed + 0.05 * np.abs(ours - ours[0])
-            error = np.abs(theirs[task] - ours)
+            error = np.abs(values - ours)
             if not (error <= allowed).all():
                 raise AssertionError(f"{library} differs by {error.max():.2g} in {task!r}")
 
 
+def together(remotes: dict[str, Remote], *question: Any) -> dict[str, Any]:
+    """Each one's answer. They work at the same time."""
+    futures = {name: remote.ask(*question) for name, remote in remotes.items()}
+    return {name: future.result() for name, future in futures.items()}
+
+
 def measure(
-    case: Case, libraries: list[str], rounds: int, tasks: list[str]
+    case: Case, libraries: list[str], rounds: int, tasks: list[str], checked: bool
 ) -> dict[str, dict[str, float]]:
     """Each figure, for each library."""
     weights, gpu = zoo.runner("modkit").weights(case), jax.default_backend() == "gpu"
     with ExitStack() as stack:
         remotes = {n: stack.enter_context(Remote(n, case, weights)) for n in libraries}
-
-        def together(*question: Any) -> dict[str, Any]:
-            futures = {name: remote.ask(*question) for name, remote in remotes.items()}
-            return {name: future.result() for name, future in futures.items()}
-
         for remote in remotes.values():
             remote.started.result()
         figures: dict[str, dict[str, float]] = {}
         if "first step" in tasks:
-            in_turn = {n: r.ask(Contender.first_step).result() for n, r in remotes.items()}
-            figures["first step"] = in_turn
+            first = {n: r for n, r in remotes.items() if n != zoo.COMPILED_TORCH}
+            figures["first step"] = {
+                name: remote.ask(Contender.first_step).result() for name, remote in first.items()
+            }
             if not gpu:
-                figures["memory"] = together(Contender.peak_bytes)
-        results = together(Contender.results, tasks)
-        check_agreement(results, 2e-2 if gpu else 2e-4)  # a GPU multiplies in TensorFloat-32
+                figures["memory"] = together(first, Contender.peak_bytes)
+        results = together(remotes, Contender.results, tasks, checked)
+        if checked:
+            check_agreement(results, 2e-2 if gpu else 2e-4)  # a GPU multiplies in TensorFloat-32
         timers = {
             (task, name): partial(remote.seconds, task)
-            for task in results["modkit"]
+            for task in (results["modkit"] if rounds else ())
             for name, remote in remotes.items()
+            if task in results[name]
         }
         for (task, name), seconds in timing.in_turns(timers, rounds, BURST).items():
             figures.setdefault(task, {})[name] = seconds
@@ -81,12 +89,23 @@ def share_of_peak(case: Case, seconds: float) -> float:
     return flops / rate / seconds
 
 
-def main() -> int:
+def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", default=[""], help="only cases named with one of these")
-    parser.add_argument("--peers", nargs="*", choices=PACKAGES, default=list(zoo.MODULES)[1:])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--peers", nargs="*", choices=PACKAGES, default=list(PACKAGES))
+    parser.add_argument(
+        "--torch-compile",
+        nargs="+",
+        default=[],
+        metavar="WORD",
+        help="the cases whose steps are timed under torch.compile too, which is slow to start",
+    )
+    parser.add_argument("--rounds", type=int, default=5, help="0 compiles and checks, untimed")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument(
+        "--cache", type=Path, help="keeps compiled programs; no first step is timed with it"
+    )
+    parser.add_argument("--unchecked", action="store_true", help="do not compare the results")
     parser.add_argument(
         "--output",
         type=Path,
@@ -94,34 +113,40 @@ def main() -> int:
         help="rewritten after each case; python -m benchmarks.tables prints it",
     )
     options = parser.parse_args()
-    names = [name for name in CASES if any(word in name for word in options.words)]
-    names += [name for name in GPU_CASES if name in options.words]
-    if not names:
-        parser.error(
-            f"no case has one of those words; the cases are {', '.join(CASES | GPU_CASES)}"
-        )
-    libraries = ["modkit", *options.peers]
-    import_once(libraries)
+    if not named(options.words):
+        parser.error(f"no case has those words; the cases are {', '.join(CASES | GPU_CASES)}")
+    return options
+
+
+def main() -> int:
+    options = arguments()
+    tasks, compiled = options.tasks, named(options.torch_compile)
+    if options.cache:
+        keep_compiled(options.cache)
+        tasks = [task for task in tasks if task != "first step"]
+    import_once(["modkit", *options.peers])
     versions = [f"JAX {jax.__version__}", *(f"{n} {version(PACKAGES[n])}" for n in options.peers)]
     setting = f"{', '.join(versions)} on {jax.devices()[0].device_kind}"
     cases: dict[str, Any] = {}
+    failed = False
     options.output.parent.mkdir(parents=True, exist_ok=True)
-    for name in names:
+    for name, case in named(options.words).items():
+        libraries = ["modkit", *options.peers, *[zoo.COMPILED_TORCH] * (name in compiled)]
         try:
-            cases[name] = measure(
-                (CASES | GPU_CASES)[name], libraries, options.rounds, options.tasks
-            )
-            if "step" in cases[name] and jax.default_backend() == "cpu":
-                share = share_of_peak(CASES[name], cases[name]["step"]["modkit"])
-                cases[name]["share"] = {"modkit": share}
+            figures = measure(case, libraries, options.rounds, tasks, not options.unchecked)
+            if "step" in figures and jax.default_backend() == "cpu":
+                figures["share"] = {"modkit": share_of_peak(case, figures["step"]["modkit"])}
         except Exception:  # the other cases are still worth their time
             print(f"{name} failed:\n{traceback.format_exc()}", file=sys.stderr)
-        else:
+            failed = True
+            continue
+        print(tables.line(name, figures), file=sys.stderr)
+        if figures:
+            cases[name] = figures
             options.output.write_text(json.dumps({"setting": setting, "cases": cases}, indent=1))
-            print(tables.line(name, cases[name]), file=sys.stderr)
     if cases:
         print(tables.report(setting, cases))
-    return int(len(cases) < len(names))
+    return int(failed)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks.zoo import MODULES
 from benchmarks.zoo.cases import CASES, GPU_CASES
 
 Figures = dict[str, dict[str, float]]
@@ -57,15 +58,20 @@ def _columns(measure: str, cases: dict[str, Figures], joined: bool) -> list[Colu
     rows = {name: figures[measure] for name, figures in cases.items() if measure in figures}
     if not rows:
         return []
-    first = next(iter(rows.values()))
-    groups = {title: list(first)} if joined else {library: [library] for library in first}
+    libraries = list(dict.fromkeys(library for values in rows.values() for library in values))
+    groups = {title: libraries} if joined else {library: [library] for library in libraries}
+
+    def cell(values: dict[str, float], group: list[str]) -> str:
+        return " / ".join(number(scale * values[each]) for each in group if each in values)
+
     columns = [
-        (heading, {n: " / ".join(number(scale * v[k]) for k in group) for n, v in rows.items()})
+        (heading, {name: cell(values, group) for name, values in rows.items()})
         for heading, group in groups.items()
     ]
-    for kind in _leads(first):
-        leads = {name: _leads(values)[kind] for name, values in rows.items()}
-        columns.append(_ratios(f"vs {kind}", leads))
+    leads = {name: _leads(values) for name, values in rows.items()}
+    for kind in RIVALS:
+        if found := {name: each[kind] for name, each in leads.items() if kind in each}:
+            columns.append(_ratios(f"vs {kind}", found))
     return columns
 
 
@@ -90,7 +96,8 @@ def _table(corner: str, cases: dict[str, Figures], columns: list[Column]) -> str
 
 
 def report(setting: str, cases: dict[str, Figures]) -> str:
-    libraries = " / ".join(next(iter(next(iter(cases.values())).values())))
+    first = next(iter(next(iter(cases.values())).values()))
+    libraries = " / ".join(library for library in first if library in MODULES)
     parts = [f"{setting}."]
     for measure, more in (
         ("step", _columns("share", cases, joined=True)),
@@ -111,7 +118,7 @@ def line(name: str, figures: Figures) -> str:
         for measure, (title, scale) in UNITS.items()
         if measure in figures
     )
-    return f"{name}: {'; '.join(cells)}"
+    return f"{name}: {'; '.join(cells) or 'compiled'}"
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """The models' sizes and batches, which every library shares."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -101,6 +101,13 @@ GPU_CASES = {
     ),
 }
 """The sizes that people train on a GPU. They run only when they are named."""
+
+
+def named(words: Sequence[str]) -> dict[str, Case]:
+    """The cases whose names hold one of the words, and those for a GPU that are named in full."""
+    found = {name: case for name, case in CASES.items() if any(word in name for word in words)}
+    return found | {name: case for name, case in GPU_CASES.items() if name in words}
+
 
 RESNET_BLOCKS = (
     *((64, 64, 1), (64, 64, 1), (64, 128, 2), (128, 128, 1)),

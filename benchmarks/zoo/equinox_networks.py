@@ -12,6 +12,7 @@ from equinox import nn
 from jax import Array
 
 from benchmarks.zoo.cases import RESNET50_BLOCKS, RESNET_BLOCKS, mobilenet_blocks
+from benchmarks.zoo.jax_calls import takes_cudnn
 
 Keys = Iterator[Array]
 _RELU = nn.Lambda(jax.nn.relu)
@@ -183,16 +184,21 @@ class Block(eqx.Module):
 
     def __call__(self, x: Array, *, key: Array | None) -> Array:
         keys = [None] * 3 if key is None else jax.random.split(key, 3)
-        q, k, v = (
-            part.reshape(len(x), self.heads, -1).swapaxes(0, 1)
-            for part in jnp.split(jax.vmap(lambda x: self.qkv(self.norm1(x)))(x), 3, -1)
-        )
+        parts = jnp.split(jax.vmap(lambda x: self.qkv(self.norm1(x)))(x), 3, -1)
+        mixed = self._attend(*(part.reshape(len(x), self.heads, -1) for part in parts), keys[0])
+        x = x + self.drop(jax.vmap(self.out)(mixed.reshape(x.shape)), key=keys[1])
+        return x + self.drop(jax.vmap(self._feed_forward)(x), key=keys[2])
+
+    def _attend(self, q: Array, k: Array, v: Array, key: Array | None) -> Array:
+        if takes_cudnn(q) and key is None:
+            return jax.nn.dot_product_attention(
+                q, k, v, is_causal=self.causal, implementation="cudnn"
+            )
+        q, k, v = (each.swapaxes(0, 1) for each in (q, k, v))
         scores = (q * q.shape[-1] ** -0.5) @ k.mT
         if self.causal:
-            scores = jnp.where(jnp.tri(len(x), dtype=bool), scores, -jnp.inf)
-        mixed = self.drop(jax.nn.softmax(scores), key=keys[0]) @ v
-        x = x + self.drop(jax.vmap(self.out)(mixed.swapaxes(0, 1).reshape(x.shape)), key=keys[1])
-        return x + self.drop(jax.vmap(self._feed_forward)(x), key=keys[2])
+            scores = jnp.where(jnp.tri(scores.shape[-1], dtype=bool), scores, -jnp.inf)
+        return (self.drop(jax.nn.softmax(scores), key=key) @ v).swapaxes(0, 1)
 
     def _feed_forward(self, x: Array) -> Array:
         return self.narrow(jax.nn.gelu(self.widen(self.norm2(x)), approximate=False))

@@ -15,14 +15,32 @@ from benchmarks.zoo.jax_calls import takes_cudnn
 _halve = partial(nnx.max_pool, window_shape=(2, 2), strides=(2, 2))
 
 
+class Linear(nnx.Linear):
+    """On a CPU, XLA has a fast bfloat16 product only for a result in float32."""
+
+    def __init__(self, in_features: int, out_features: int, rngs: nnx.Rngs) -> None:
+        wide = jnp.float32 if jax.default_backend() == "cpu" else None
+        super().__init__(in_features, out_features, preferred_element_type=wide, rngs=rngs)
+
+    def __call__(self, x: Array) -> Array:
+        return super().__call__(x).astype(x.dtype)
+
+
+class Embed(nnx.Embed):
+    """Gives the dtype that its table has now, and not the one that it was built with."""
+
+    def __call__(self, ids: Array) -> Array:
+        return jnp.take(self.embedding[...], ids, axis=0)
+
+
 def mlp(rngs: nnx.Rngs, widths: tuple[int, ...], classes: int) -> nnx.Module:
     layers = []
     for d_in, d_out in pairwise(widths):
-        layers += [nnx.Linear(d_in, d_out, rngs=rngs), nnx.relu]
-    return nnx.Sequential(*layers, nnx.Linear(widths[-1], classes, rngs=rngs))
+        layers += [Linear(d_in, d_out, rngs=rngs), nnx.relu]
+    return nnx.Sequential(*layers, Linear(widths[-1], classes, rngs=rngs))
 
 
-class FlatLinear(nnx.Linear):
+class FlatLinear(Linear):
     """A linear layer on all of an image's values."""
 
     def __init__(self, side: int, channels: int, out_features: int, rngs: nnx.Rngs) -> None:
@@ -38,7 +56,14 @@ def cnn(rngs: nnx.Rngs, widths: tuple[int, ...], side: int, classes: int) -> nnx
     for c_in, c_out in pairwise((3, *widths)):
         layers += [nnx.Conv(c_in, c_out, (3, 3), rngs=rngs), nnx.relu, _halve]
     hidden = FlatLinear(side >> len(widths), widths[-1], 128, rngs)
-    return nnx.Sequential(*layers, hidden, nnx.relu, nnx.Linear(128, classes, rngs=rngs))
+    return nnx.Sequential(*layers, hidden, nnx.relu, Linear(128, classes, rngs=rngs))
+
+
+class BatchNorm(nnx.BatchNorm):
+    """Gives its input's dtype, which the float32 statistics would otherwise widen."""
+
+    def __call__(self, x: Array) -> Array:
+        return super().__call__(x).astype(x.dtype)
 
 
 def _conv_norm(
@@ -46,11 +71,11 @@ def _conv_norm(
 ) -> list[Any]:
     options = {"padding": size // 2, "feature_group_count": groups, "use_bias": False}
     conv = nnx.Conv(c_in, c_out, (size, size), stride, **options, rngs=rngs)
-    return [conv, nnx.BatchNorm(c_out, momentum=0.9, rngs=rngs)]
+    return [conv, BatchNorm(c_out, momentum=0.9, rngs=rngs)]
 
 
 def _pooled_head(rngs: nnx.Rngs, channels: int, classes: int) -> list[Any]:
-    return [partial(jnp.mean, axis=(1, 2)), nnx.Linear(channels, classes, rngs=rngs)]
+    return [partial(jnp.mean, axis=(1, 2)), Linear(channels, classes, rngs=rngs)]
 
 
 class Residual(nnx.Module):
@@ -132,7 +157,7 @@ def _small_normal(rngs: nnx.Rngs, *shape: int) -> nnx.Param:
 
 class Block(nnx.Module):
     def __init__(self, rngs: nnx.Rngs, width: int, heads: int, dropout: float, causal: bool):
-        linear = partial(nnx.Linear, rngs=rngs)
+        linear = partial(Linear, rngs=rngs)
         self.qkv, self.out = linear(width, 3 * width), linear(width, width)
         self.widen, self.narrow = linear(width, 4 * width), linear(4 * width, width)
         self.norm1, self.norm2 = _norm(rngs, width), _norm(rngs, width)
@@ -167,12 +192,12 @@ class GPT(nnx.Module):
         dropout: float,
     ) -> None:
         self.positions = _small_normal(rngs, context, width)
-        self.tokens = nnx.Embed(vocabulary, width, rngs=rngs)
+        self.tokens = Embed(vocabulary, width, rngs=rngs)
         self.body = nnx.Sequential(
             nnx.Dropout(dropout, rngs=rngs),
             *(Block(rngs, width, heads, dropout, causal=True) for _ in range(depth)),
             _norm(rngs, width),
-            nnx.Linear(width, vocabulary, rngs=rngs),
+            Linear(width, vocabulary, rngs=rngs),
         )
 
     def __call__(self, ids: Array) -> Array:
@@ -196,7 +221,7 @@ class ViT(nnx.Module):
         self.blocks = nnx.Sequential(
             *(Block(rngs, width, heads, 0.0, causal=False) for _ in range(depth))
         )
-        self.norm, self.head = _norm(rngs, width), nnx.Linear(width, classes, rngs=rngs)
+        self.norm, self.head = _norm(rngs, width), Linear(width, classes, rngs=rngs)
 
     def __call__(self, x: Array) -> Array:
         token = jnp.broadcast_to(self.token[...], (len(x), *self.token.shape))
@@ -207,10 +232,10 @@ class ViT(nnx.Module):
 
 class LanguageModel(nnx.Module):
     def __init__(self, rngs: nnx.Rngs, vocabulary: int, width: int, depth: int, dropout: float):
-        self.tokens = nnx.Embed(vocabulary, width, rngs=rngs)
+        self.tokens = Embed(vocabulary, width, rngs=rngs)
         self.cells = nnx.List(nnx.OptimizedLSTMCell(width, width, rngs=rngs) for _ in range(depth))
         self.drop = nnx.Dropout(dropout, rngs=rngs)
-        self.head = nnx.Linear(width, vocabulary, rngs=rngs)
+        self.head = Linear(width, vocabulary, rngs=rngs)
 
     def __call__(self, ids: Array) -> Array:
         x = self.tokens(ids.T)

@@ -72,8 +72,9 @@ def stepping(
     return step
 
 
-def training(model: Any, case: Case) -> Callable[[], Any]:
-    loss = torch.autocast(_device(), torch.bfloat16, case.mixed)(networks.loss(LIBRARY, case))
+def training(model: Any, case: Case, loss: Any = None) -> Callable[[], Any]:
+    autocast = torch.autocast(_device(), torch.bfloat16, case.mixed)
+    loss = autocast(loss or networks.loss(LIBRARY, case))
     return stepping(model, loss, _data(case, case.batch))
 
 

@@ -36,8 +36,9 @@ def for_products(tree: Any, case: Case) -> Any:
 
 
 def takes_cudnn(query: jax.Array) -> bool:
-    """Whether JAX has cuDNN's attention for this (batch, tokens, heads, width) array."""
-    return jax.default_backend() == "gpu" and query.dtype == jnp.bfloat16
+    """Whether JAX has cuDNN's attention for this ``(..., tokens, heads, width)`` array."""
+    even = query.shape[-3] % 2 == 0  # which its backward pass needs
+    return jax.default_backend() == "gpu" and query.dtype == jnp.bfloat16 and even
 
 
 def in_order(weights: dict[str, np.ndarray]) -> Iterator[np.ndarray]:
