@@ -18,7 +18,7 @@ import numpy as np
 _SMALL = 2**15
 _MOST_JOINED = 16
 """A GPU kernel takes a limited number of arrays, and each term is computed from about four."""
-_LARGEST_JOINED = 2**22
+_PARTIAL_SUMS = 2**12
 
 
 class Verdict(NamedTuple):
@@ -58,15 +58,28 @@ def terms(gradient: jax.Array | None, bad: jax.Array | None = None) -> jax.Array
 
 
 def verdict(parts: Sequence[jax.Array], join: bool) -> Verdict:
-    """Sum the terms in few reductions. With ``join``, as on a GPU, arrays are concatenated."""
-    if join:
-        small = [part.ravel() for part in parts if part.size <= _LARGEST_JOINED]
-        starts = range(0, len(small), _MOST_JOINED)
-        groups = [jnp.concatenate(small[start : start + _MOST_JOINED]) for start in starts]
-        groups += [part for part in parts if part.size > _LARGEST_JOINED]
-    else:  # starting a reduction costs more than a pass over a small array
-        alike = defaultdict(list)
-        for index, part in enumerate(parts):
-            alike[part.shape if part.size <= _SMALL else index].append(part)
-        groups = [reduce(jnp.add, group) for group in alike.values()]
-    return Verdict(reduce(jnp.add, (group.sum() for group in groups)))
+    """Sum the terms in few reductions. With ``join``, as on a GPU, in as few as possible."""
+    alike = defaultdict(list)
+    for index, part in enumerate(parts):
+        # On a CPU, starting a reduction costs more than a pass over a small array.
+        alike[part.shape if join or part.size <= _SMALL else index].append(part)
+    if not join:
+        return Verdict(reduce(jnp.add, (reduce(jnp.add, group).sum() for group in alike.values())))
+    runs = (
+        group[start : start + _MOST_JOINED]
+        for group in alike.values()
+        for start in range(0, len(group), _MOST_JOINED)
+    )
+    vectors = jax.lax.optimization_barrier([_shortened(reduce(jnp.add, r).ravel()) for r in runs])
+    # XLA would split the sum of a concatenation into a reduction for each part.
+    longest = max(map(len, vectors))
+    return Verdict(reduce(jnp.add, (jnp.pad(v, (0, longest - len(v))) for v in vectors)).sum())
+
+
+def _shortened(vector: jax.Array) -> jax.Array:
+    """A vector with the same sum, of at most ``_PARTIAL_SUMS`` elements."""
+    if len(vector) <= _PARTIAL_SUMS:
+        return vector
+    rows = min(_PARTIAL_SUMS, -(-len(vector) // _PARTIAL_SUMS))
+    rows = 1 << (rows - 1).bit_length()  # divides most sizes
+    return jnp.pad(vector, (0, -len(vector) % rows)).reshape(rows, -1).sum(1)

@@ -21,6 +21,13 @@ def assert_close(got, want, tolerance=2e-5):
     np.testing.assert_allclose(np.asarray(got, float), want, rtol=0, atol=tolerance * scale)
 
 
+def named(name, op, precision=None):
+    """The implementation of ``op`` with this name, for whichever engine it is."""
+    attrs = kernels.Attributes(precision, derivatives="none")
+    found = (each for e in ("cpu", "gpu") for each in kernels.implementations(op, attrs, e))
+    return next(each for each in found if each.name == name)
+
+
 def windows(op, window):
     """Yields each result's position, with the (element, input position) pairs that it reads."""
     for out in itertools.product(*map(range, op.out_shape[2:])):

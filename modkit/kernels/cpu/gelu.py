@@ -47,4 +47,4 @@ def _run(op: Gelu, x: Array) -> Array:
     return _gelu(op.tanh, x.astype(working_dtype(op.dtype))).astype(op.dtype)
 
 
-IMPLEMENTATIONS = [Implementation("recomputing", Gelu, _run, engine="cpu")]
+IMPLEMENTATIONS = [Implementation("recomputing", Gelu, _run)]

@@ -26,18 +26,24 @@ from modkit.kernels.ops.pooling import (
 _MOST_SLICES = 49
 
 
-def _max(op: MaxPool, x: Array) -> Array:
-    return leave(stored(reduce(lax.max, Sliding.of(op).taps(enter(x), op.lowest))), op.dtype)
+def _kept(x: Array, store: bool) -> Array:
+    return stored(x) if store else x
 
 
-def _winners(op: MaxPoolWinners, x: Array) -> Array:
+def maxima(op: MaxPool, x: Array, *, store: bool = True) -> Array:
+    """Each window's maximum. Without ``store``, XLA is free to fuse it with what follows."""
+    return leave(_kept(reduce(lax.max, Sliding.of(op).taps(enter(x), op.lowest)), store), op.dtype)
+
+
+def winners_of(op: MaxPoolWinners, x: Array, *, store: bool = True) -> Array:
+    """Which element of each window is its maximum."""
     sliding = Sliding.of(op.pool)
     best, *rest = sliding.taps(enter(x), op.pool.lowest)
     winner = jnp.broadcast_to(sliding.first_inside().astype(op.out_dtype), best.shape)
     for element, tap in enumerate(rest, 1):
         wins = (tap > best) | jnp.isnan(tap)
         winner, best = jnp.where(wins, element, winner), lax.select(wins, tap, best)
-    return leave(stored(winner), op.out_dtype)
+    return leave(_kept(winner, store), op.out_dtype)
 
 
 def _take(op: MaxPoolTake, tangent: Array, winners: Array) -> Array:
@@ -48,12 +54,14 @@ def _take(op: MaxPoolTake, tangent: Array, winners: Array) -> Array:
     return leave(taken, op.out_dtype)
 
 
-def _max_grad(op: MaxPoolGrad, grad: Array, winners: Array) -> Array:
+def max_grad(op: MaxPoolGrad, grad: Array, winners: Array, *, store: bool = True) -> Array:
+    """For each element, the sum of the gradients of the windows that it won."""
+
     def share(elements: np.ndarray[Any, Any], won: Array, grad: Array) -> Array:
         return jnp.where(won == elements.astype(won.dtype), grad, 0)
 
-    sliding = Sliding.of(op.pool)
-    spread = sliding.spread(op.out_shape[2:], share, enter(winners), stored(enter(grad)))
+    results = enter(winners), _kept(enter(grad), store)
+    spread = Sliding.of(op.pool).spread(op.out_shape[2:], share, *results, store=store)
     return leave(spread, op.out_dtype)
 
 
@@ -70,7 +78,8 @@ def _sum_grad(op: SumPoolGrad, grad: Array) -> Array:
     )
 
 
-def _refuse(op: Any, attrs: Attributes, hint: ForwardChoice) -> str | None:
+def why_not_slices(op: Any, attrs: Attributes, hint: ForwardChoice) -> str | None:
+    """The reason for which a pooling operation is not unrolled, if there is one."""
     pool: Pool = op if isinstance(op, Pool) else op.pool
     if reason := why_not_shapes(pool.input_shape, pool.out_shape):
         return reason
@@ -82,10 +91,10 @@ def _refuse(op: Any, attrs: Attributes, hint: ForwardChoice) -> str | None:
 
 
 IMPLEMENTATIONS: list[Implementation[Any]] = [
-    Implementation("slices", MaxPool, _max, _refuse, "cpu"),
-    Implementation("slices", MaxPoolWinners, _winners, _refuse, "cpu"),
-    Implementation("slices", MaxPoolTake, _take, _refuse, "cpu"),
-    Implementation("slices", MaxPoolGrad, _max_grad, _refuse, "cpu"),
-    Implementation("slices", SumPool, _sum, _refuse, "cpu"),
-    Implementation("slices", SumPoolGrad, _sum_grad, _refuse, "cpu"),
+    Implementation("slices", MaxPool, maxima, why_not_slices, "cpu"),
+    Implementation("slices", MaxPoolWinners, winners_of, why_not_slices, "cpu"),
+    Implementation("slices", MaxPoolTake, _take, why_not_slices, "cpu"),
+    Implementation("slices", MaxPoolGrad, max_grad, why_not_slices, "cpu"),
+    Implementation("slices", SumPool, _sum, why_not_slices, "cpu"),
+    Implementation("slices", SumPoolGrad, _sum_grad, why_not_slices, "cpu"),
 ]

@@ -141,7 +141,9 @@ class Sliding:
         firsts = [np.clip(-((np.arange(m) * s - low) // d), 0, k - 1) for m, k, s, d, low in axes]
         return np.ravel_multi_index(np.ix_(*firsts), self.window)[..., None]
 
-    def spread(self, sizes: Shape, share: Callable[..., Array], *results: Array) -> Array:
+    def spread(
+        self, sizes: Shape, share: Callable[..., Array], *results: Array, store: bool = True
+    ) -> Array:
         """Computes an elementwise transpose of ``sizes`` as one loop, a block of strides at a time.
 
         A position gets the sum of ``share(element, *values)`` over the windows near it: ``values``
@@ -157,7 +159,7 @@ class Sliding:
         blocks = tuple((-(-np.array(sizes) // step)).tolist())
         before = tuple((reach - (lead + self.before) // step - 1).tolist())
         nearby = Sliding(blocks, reach, (1,) * rank, (1,) * rank, before)
-        taps = [nearby.taps(each, store=nearby.area > 1) for each in results]
+        taps = [nearby.taps(each, store=store and nearby.area > 1) for each in results]
 
         terms, within = [], range(2, 2 * rank + 1, 2)
         offsets = itertools.product(*(reversed(range(r)) for r in reach))

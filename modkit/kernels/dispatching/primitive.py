@@ -59,7 +59,9 @@ def _chosen(op: Operation, request: Request, engine: str) -> Callable[..., Array
 
 def _result_type(*operands: ShapedArray, op: PrimitiveOperation, request: Request) -> ShapedArray:
     like = operands[0]
-    sharding = like.sharding.update(spec=jax.P(*[None] * len(op.out_shape)))
+    # One split operand, such as a weight, puts the result on its mesh.
+    placed = next((each for each in operands if not each.sharding.mesh.empty), like)
+    sharding = placed.sharding.update(spec=jax.P(*[None] * len(op.out_shape)))
     result: ShapedArray = like.update(
         shape=op.out_shape, dtype=op.out_dtype, weak_type=False, sharding=sharding
     )

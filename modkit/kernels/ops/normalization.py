@@ -1,5 +1,6 @@
 """Standardisation by an array's own statistics, which is what every kind of norm computes."""
 
+import math
 from dataclasses import dataclass
 
 import jax.numpy as jnp
@@ -50,18 +51,46 @@ class Norm(Operation):
         """
         return 0 in self.axes and len(self.axes) > 1
 
+    @property
+    def count(self) -> int:
+        """How many elements a statistic spans."""
+        return math.prod(self.shape) // math.prod(self.statistics_shape)
+
+    def grouped(self, x: Array) -> tuple[Array, tuple[int, ...]]:
+        """``x`` in a shape in which a statistic spans whole axes, and those axes."""
+        channels = self.shape[-1]
+        if self.groups == channels:
+            return x, self.axes
+        if self.groups == 1:
+            return x, (*self.axes, x.ndim - 1)
+        return x.reshape(*x.shape[:-1], self.groups, channels // self.groups), (*self.axes, x.ndim)
+
+    def mean(self, terms: Array) -> Array:
+        """The mean over what each statistic spans. ``terms`` may be summed along ``axes``."""
+        sums = terms.sum(self.axes, keepdims=True)
+        if self.groups == 1:
+            return sums.sum(-1, keepdims=True) * (1 / self.count)
+        return sums.reshape(*self.statistics_shape, -1).sum(-1) * (1 / self.count)
+
+    def per_channel(self, statistic: Array) -> Array:
+        """A statistic in a shape that broadcasts against ``x``."""
+        if self.groups in (1, self.shape[-1]):
+            return statistic
+        return jnp.repeat(statistic, self.shape[-1] // self.groups, -1)
+
+    def coefficients(self, weight: Array | None, bias: Array | None) -> tuple[Array, Array]:
+        """The weight and the bias in at least float32, with ones and zeros for None."""
+        wide, channels = working_dtype(self.dtype), self.shape[-1]
+        return (
+            jnp.ones(channels, wide) if weight is None else weight.astype(wide),
+            jnp.zeros(channels, wide) if bias is None else bias.astype(wide),
+        )
+
     def reference(
         self, x: Array, weight: Array | None, bias: Array | None
     ) -> tuple[Array, Array, Array]:
-        wide, channels = self.out_dtype[1], self.shape[-1]
-        y = x.astype(wide)
-        if self.groups == channels:
-            axes = self.axes
-        elif self.groups == 1:
-            axes = (*self.axes, x.ndim - 1)
-        else:
-            y = y.reshape(*x.shape[:-1], self.groups, channels // self.groups)
-            axes = (*self.axes, x.ndim)
+        wide = self.out_dtype[1]
+        y, axes = self.grouped(x.astype(wide))
         mean = jnp.mean(y, axes, keepdims=True)
         if self.centred:
             y = y - mean

@@ -71,7 +71,7 @@ class OptimizerState:
         self.on_cpu = next(iter(next(iter(self._params().values())).devices())).platform == "cpu"
         self.spread = any(map(is_spread, self._params().values()))
         # A stack has no one parameter whose sharding it could take.
-        self._stacking = Stacking(self.outline, enabled=not self.spread)
+        self._stacking = Stacking(self.outline, enabled=self.on_cpu and not self.spread)
 
     def _params(self) -> Named:
         return {name: cell.peek() for name, cell in self.cells.items()}
@@ -184,7 +184,14 @@ class OptimizerState:
         """A branch is cheapest on a CPU, but would make the host wait for an accelerator."""
         if self.on_cpu:
             return jax.lax.cond(condition, yes, no)
-        return jax.tree.map(lambda a, b: jax.lax.select(condition, a, b), yes(), no())
+        return self.select(condition, yes(), no())
+
+    def select(self, condition: jax.Array, yes: Any, no: Any) -> Any:
+        """Every array of the pytree ``yes``, or else of ``no``."""
+        if self.joins_checks:
+            # On a GPU, XLA gives loops of one shape one launch if they read a common vector.
+            condition = jax.lax.optimization_barrier(jnp.broadcast_to(condition, 2))[0]
+        return jax.tree.map(lambda a, b: jax.lax.select(condition, a, b), yes, no)
 
     def gradient_point(
         self, params: Sequence[jax.Array], arrays: Sequence[jax.Array]

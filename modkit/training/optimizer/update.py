@@ -125,8 +125,8 @@ class Twice:
         self._results = jax.tree.structure(shapes).unflatten(flow.results)
         self.leaves_xla = flow.leaves_xla()
         # With no branch between them, XLA would merge the two computations and store the result.
-        apart = grads if on_cpu else jax.lax.optimization_barrier(grads)
-        given = dict(zip(flow.arguments, jax.tree.leaves((apart, rest)), strict=True))
+        apart = rest if on_cpu else jax.lax.optimization_barrier(rest)
+        given = dict(zip(flow.arguments, jax.tree.leaves((grads, apart)), strict=True))
         arrays = evaluate(flow.needed(), given)
         self.first = jax.tree.map(lambda value: read([value], arrays)[0], self._results)
         self._stored = {value: array for value, array in arrays.items() if _is_stored(value)}

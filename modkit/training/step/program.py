@@ -103,10 +103,8 @@ class _StepTracer:
         moved, state = proposal.apply(moves, unmoved)
         params = [moved[name] for name in optimization.cells]
 
-        kept = {
-            cell: _like(cell, jax.lax.select(counts, new, before[cell]))
-            for cell, new in written.items()
-        }
+        chosen = optimization.select(counts, [*written.values()], [before[c] for c in written])
+        kept = {cell: _like(cell, array) for cell, array in zip(written, chosen, strict=True)}
         averages = [kept.pop(cell, old) for cell, old in zip(roles.averages, averages, strict=True)]
         if roles.average is not None:
             now = before | kept | dict(zip(roles.trained, params, strict=True))

@@ -1,4 +1,4 @@
-"""Both implementations of the norms, against the definition in float64."""
+"""Every implementation of the norms, against the definition in float64."""
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from modkit import kernels
 from modkit.kernels import Norm
-from tests.kernels.oracles import FLOAT32, assert_close, normal
+from tests.kernels.oracles import FLOAT32, assert_close, named, normal
 
-both = pytest.mark.parametrize("name", ["sums", "reference"])
+each_implementation = pytest.mark.parametrize("name", ["sums", "moments", "reference"])
 
 
 @st.composite
@@ -41,15 +41,10 @@ def definition(op, x, weight, bias, grad):
 
 
 def run(name, op, *operands):
-    (implementation,) = (
-        each
-        for each in kernels.implementations(op, kernels.Attributes(derivatives="none"), "cpu")
-        if each.name == name
-    )
-    return implementation.run(op, *operands)
+    return named(name, op).run(op, *operands)
 
 
-@both
+@each_implementation
 @settings(max_examples=settings().max_examples // 3)
 @given(norms())
 @example(Norm((3, 4, 5, 6), FLOAT32, (0, 1, 2), 6, 1e-5))
@@ -69,7 +64,7 @@ def test_values_statistics_and_gradients(name, op):
         assert_close(got, want)
 
 
-@both
+@each_implementation
 @pytest.mark.parametrize(("axes", "groups"), [((), 1), ((1,), 7), ((1,), 1)])
 def test_a_large_constant_has_no_variance(name, axes, groups):
     op = Norm((2, 11, 7), FLOAT32, axes, groups, 1e-5)
@@ -81,11 +76,36 @@ def test_a_large_constant_has_no_variance(name, axes, groups):
     assert variance.max() < 1e-12
 
 
-def test_the_backward_pass_keeps_one_array_of_the_input_size():
+@pytest.mark.parametrize("place", [1024, 2048, 3072])
+def test_one_outlier_costs_the_one_pass_variance_no_accuracy(place):
+    op, x = Norm((4096, 1), FLOAT32, (0,), 1, 1e-5), normal((4096, 1))
+    x[place] = 1e4
+    _, _, variance = jax.jit(lambda x: run("moments", op, x, None, None))(x)
+    np.testing.assert_allclose(variance, x.astype(float).var(), rtol=1e-5)
+
+
+@each_implementation
+def test_half_precision_sums_in_float32_both_ways(name):
+    op = Norm((20_000, 2), jnp.dtype(jnp.bfloat16), (0,), 2, 1e-5)
+    x, grad = ((normal(op.shape, seed) + 1).astype(op.dtype) for seed in (0, 1))
+    weight, bias = normal((2, 2), 2)
+
+    @jax.jit
+    def both_ways(*operands):
+        (y, *statistics), pull = jax.vjp(lambda *a: run(name, op, *a), *operands)
+        return y, *statistics, *pull((grad, *statistics))
+
+    wanted = definition(op, x, weight, bias, grad.astype(float))
+    for got, want in zip(both_ways(x, weight, bias), wanted, strict=True):
+        assert_close(got, want, 1e-2 if got.dtype == op.dtype else 2e-4)
+
+
+@pytest.mark.parametrize("name", ["sums", "moments"])
+def test_the_backward_pass_keeps_one_array_of_the_input_size(name):
     op = Norm((4, 5, 6), FLOAT32, (0, 1), 6, 1e-5)
     x, weight = jnp.ones(op.shape), jnp.ones(6)
     _, pull = jax.eval_shape(
-        lambda *a: jax.vjp(lambda *a: run("sums", op, *a), *a), x, weight, weight
+        lambda *a: jax.vjp(lambda *a: run(name, op, *a), *a), x, weight, weight
     )
     assert [each.shape for each in jax.tree.leaves(pull) if each.size > 6] == [op.shape]
 
