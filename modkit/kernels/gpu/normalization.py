@@ -4,7 +4,6 @@ A variance about the mean would need the mean first, which is one more pass and 
 So both moments are taken at once, about a value of the input that stands in for the mean.
 """
 
-import math
 from functools import partial
 from typing import TypeAlias
 

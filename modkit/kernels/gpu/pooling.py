@@ -12,6 +12,8 @@ from modkit.kernels.ops.pooling import MaxPool, MaxPoolGrad, MaxPoolWinners
 
 IMPLEMENTATIONS: list[Implementation[Any]] = [
     Implementation("fused", MaxPool, partial(maxima, store=False), why_not_slices, "gpu"),
-    Implementation("fused", MaxPoolWinners, partial(winners_of, store=False), why_not_slices, "gpu"),
+    Implementation(
+        "fused", MaxPoolWinners, partial(winners_of, store=False), why_not_slices, "gpu"
+    ),
     Implementation("fused", MaxPoolGrad, partial(max_grad, store=False), why_not_slices, "gpu"),
 ]
