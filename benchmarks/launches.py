@@ -20,6 +20,7 @@ from jax.experimental import topologies
 
 from benchmarks import tables, zoo
 from benchmarks.zoo.cases import Case, named
+from modkit.core.jit.runners import Runner
 
 _FREE = {"parameter", "constant", "bitcast", "tuple", "get-tuple-element", "opt-barrier"}
 _OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
@@ -44,7 +45,8 @@ def lowered_step(library: str, case: Case) -> jax.stages.Lowered:
             found.append(jit(function, **options).lower(*types))
             raise _LoweredError
 
-        return lower if "donate_argnums" in options else jit(function, **options)
+        is_step = options.get("donate_argnums", ()) != ()
+        return mock.Mock(side_effect=lower, trace=lower) if is_step else jit(function, **options)
 
     model = run.build(case)
     with (
@@ -54,6 +56,7 @@ def lowered_step(library: str, case: Case) -> jax.stages.Lowered:
             mock.PropertyMock(return_value=False),
             create=True,
         ),
+        mock.patch("modkit.core.jit.compiler.with_scratch", lambda _, *rest: Runner(*rest)),
         mock.patch("jax.jit", lowering_jit),
         suppress(_LoweredError),
     ):
@@ -81,6 +84,7 @@ def main() -> int:
     parser.add_argument("words", nargs="*", default=[""], help="only cases named with one of these")
     options = parser.parse_args()
     os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
+    os.environ["MODKIT_CACHE"] = "0"
     jax.config.update("jax_platforms", "cpu")
     print(tables.markdown(["launches in a step", "modkit", "Flax", "within budget"], []))
     passed = True
