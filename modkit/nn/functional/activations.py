@@ -140,7 +140,7 @@ def tanh(input: Operand) -> Array:
 
 def silu(input: Operand, inplace: bool = False) -> Array:
     """``x * sigmoid(x)``."""
-    x = floating(input, op="silu")
+    x = inexact(input, op="silu")
     return jax.nn.silu(widened(x)).astype(x.dtype)
 
 

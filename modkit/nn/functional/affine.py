@@ -8,7 +8,7 @@ from jax import Array
 from modkit import kernels
 from modkit.core.state.cells import Operand, as_array
 from modkit.errors import ShapeError
-from modkit.nn.inputs import check_shape, floating, inexact_or_sparse
+from modkit.nn.inputs import check_shape, inexact, inexact_or_sparse
 from modkit.types import Sparse
 
 
@@ -29,8 +29,8 @@ def bilinear(
 ) -> Array:
     """``y[..., o] = x1 @ weight[o] @ x2 + bias[o]``. The inputs share their leading axes."""
     x1, x2, weight = (
-        floating(input1, op="bilinear"),
-        floating(input2, op="bilinear"),
+        inexact(input1, op="bilinear"),
+        inexact(input2, op="bilinear"),
         as_array(weight),
     )
     if weight.ndim != 3:

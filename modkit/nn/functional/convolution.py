@@ -18,7 +18,7 @@ from modkit.nn.functional.windows import (
     check_window_fits,
     with_batch,
 )
-from modkit.nn.inputs import check_shape, floating
+from modkit.nn.inputs import check_shape, inexact
 
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
@@ -123,7 +123,7 @@ def conv_nd(
 ) -> Array:
     """Convolution over ``rank`` spatial axes."""
     op = f"conv{rank}d"
-    x, weight = floating(x, op=op), _checked_weight(weight, rank, groups, op=op)
+    x, weight = inexact(x, op=op), _checked_weight(weight, rank, groups, op=op)
     steps = per_axis("stride", stride, rank, op=op)
     gaps = per_axis("dilation", dilation, rank, op=op)
     pairs = _pairs(conv_padding(padding, steps, op=op), weight.shape[2:], gaps)
@@ -159,7 +159,7 @@ def conv_transpose_nd(
 ) -> Array:
     """Transposed convolution over ``rank`` spatial axes. ``output_size`` sets output_padding."""
     op = f"conv_transpose{rank}d"
-    x, weight = floating(x, op=op), _checked_weight(weight, rank, groups, op=op)
+    x, weight = inexact(x, op=op), _checked_weight(weight, rank, groups, op=op)
     steps = per_axis("stride", stride, rank, op=op)
     gaps = per_axis("dilation", dilation, rank, op=op)
     margins = per_axis("padding", padding, rank, 0, op=op)
@@ -245,7 +245,7 @@ def _extras_to_reach(
 
 
 def _checked_weight(weight: Operand, rank: int, groups: int, *, op: str) -> Array:
-    array = floating(weight, "weight", op=op)
+    array = inexact(weight, "weight", op=op)
     check_int("groups", groups, op=op)
     if array.ndim != rank + 2 or array.size == 0:
         raise ShapeError(f"takes a weight of {rank + 2} non-empty axes, got {array.shape}", op=op)
@@ -257,6 +257,6 @@ def _checked_weight(weight: Operand, rank: int, groups: int, *, op: str) -> Arra
 def _checked_bias(bias: Operand | None, channels: int, *, op: str) -> Array | None:
     if bias is None:
         return None
-    array = floating(bias, "bias", op=op)
+    array = inexact(bias, "bias", op=op)
     check_shape("a bias", array, (channels,), op=op)
     return array

@@ -17,7 +17,7 @@ from modkit.core.state.row_lookups import take_rows
 from modkit.errors import ArgumentError, IndexRangeError, ShapeError
 from modkit.nn.arguments import check_choice, check_int, check_number
 from modkit.nn.functional.distances import vector_norm
-from modkit.nn.inputs import check_shape, floating, indices, integral, widened
+from modkit.nn.inputs import check_shape, floating, indices, inexact, integral, widened
 
 BagMode: TypeAlias = Literal["sum", "mean", "max"]
 
@@ -125,7 +125,7 @@ def _rows(
 ) -> Array:
     # Reading the whole of a sparse table would make its gradient dense.
     by_rows = sparse and isinstance(weight, Parameter)
-    table = weight if by_rows else floating(weight, "weight", op=op)
+    table = weight if by_rows else inexact(weight, "weight", op=op)
     if table.ndim != 2:
         raise ShapeError(f"takes a weight (rows, features), got {table.shape}", op=op)
     size, ids = table.shape[0], indices(ids)

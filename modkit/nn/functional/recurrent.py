@@ -16,11 +16,12 @@ from modkit.nn.functional.recurrent_cells import (
     CellWeights,
     Nonlinearity,
     check_features,
+    check_ordered,
     read_state,
     read_weights,
     state_sizes,
 )
-from modkit.nn.inputs import Lengths, check_shape, floating, lengths_of, widened
+from modkit.nn.inputs import Lengths, check_shape, inexact, lengths_of, widened
 
 
 def rnn(
@@ -96,7 +97,7 @@ def _run(
 ) -> tuple[Array, State]:
     op = recurrence.kind
     check_number("dropout", dropout, 0, 1, op=op)
-    x = floating(x, op=op)
+    x = inexact(x, op=op)
     if x.ndim not in (2, 3):
         axes = "batch, time" if batch_first else "time, batch"
         raise ShapeError(f"takes ({axes}, features) or (time, features), got {x.shape}", op=op)
@@ -111,6 +112,7 @@ def _run(
     shapes = [(len(cells), *batch, size) for size in sizes]
     initial = read_state(hx, shapes, x, op=op)
     dtype = jnp.result_type(x, cells[0]["weight_ih"], *initial)
+    check_ordered(recurrence, cells[0], dtype, op=op)
     live, valid = (None, None) if lengths is None else _read_lengths(lengths, steps, batch, op)
 
     # Half precision would round away small updates of the state, and of the weights' gradients.

@@ -5,12 +5,13 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from modkit.core.state.cells import Operand
 from modkit.errors import ArgumentError, ShapeError
 from modkit.kernels.ops.recurrent import Recurrence, State, advance
 from modkit.nn.arguments import check_choice, check_number
-from modkit.nn.inputs import check_shape, floating, widened
+from modkit.nn.inputs import check_shape, inexact, widened
 
 Nonlinearity: TypeAlias = Literal["tanh", "relu"]
 
@@ -68,7 +69,7 @@ def _run_cell(
     weights: CellWeights,
     op: str,
 ) -> State:
-    x = floating(x, op=op)
+    x = inexact(x, op=op)
     if x.ndim not in (1, 2):
         raise ShapeError(f"takes (batch, features) or (features,), got {x.shape}", op=op)
     arrays = read_weights(recurrence, weights, op=op)
@@ -76,6 +77,7 @@ def _run_cell(
     shapes = [(*x.shape[:-1], size) for size in state_sizes(recurrence, arrays)]
     state = read_state(hx, shapes, x, op=op)
     dtype = jnp.result_type(x, arrays["weight_ih"], *state)
+    check_ordered(recurrence, arrays, dtype, op=op)
     wide = {name: widened(array) for name, array in arrays.items()}
     from_x = jnp.inner(widened(x), wide["weight_ih"])
     after = advance(recurrence, wide, tuple(widened(part) for part in state), from_x)
@@ -91,10 +93,20 @@ def check_options(recurrence: Recurrence, projected: bool, *, op: str) -> None:
         raise ArgumentError("has a proj_clip, but no projection to clip", op=op)
 
 
+def check_ordered(
+    recurrence: Recurrence, weights: dict[str, Array], dtype: DTypeLike, *, op: str
+) -> None:
+    """Refuse complex numbers where a step would compare them, or take their variance."""
+    clipped = recurrence.cell_clip or recurrence.proj_clip
+    needs_real = recurrence.nonlinearity == "relu" or clipped or "weight_ln" in weights
+    if needs_real and jnp.issubdtype(dtype, jnp.complexfloating):
+        raise ShapeError("takes no complex numbers with relu, clipping or a layer norm", op=op)
+
+
 def read_weights(recurrence: Recurrence, weights: CellWeights, *, op: str) -> dict[str, Array]:
     """The weights that are present, by name, refused unless they fit together."""
     check_options(recurrence, weights.weight_hr is not None, op=op)
-    weight_ih = floating(weights.weight_ih, "weight_ih", op=op)
+    weight_ih = inexact(weights.weight_ih, "weight_ih", op=op)
     if weight_ih.ndim != 2 or weight_ih.shape[0] % recurrence.gates:
         raise ShapeError(
             f"takes weight_ih of shape ({recurrence.gates} * hidden_size, input_size), "
@@ -118,7 +130,7 @@ def read_weights(recurrence: Recurrence, weights: CellWeights, *, op: str) -> di
         if weight is not None:
             if lstm_only and recurrence.kind != "lstm":
                 raise ArgumentError(f"takes no {name}: only an LSTM does", op=op)
-            arrays[name] = floating(weight, name, op=op)
+            arrays[name] = inexact(weight, name, op=op)
             check_shape(name, arrays[name], shape, op=op)
     return arrays
 
@@ -148,7 +160,7 @@ def read_state(
     if len(parts) != len(shapes):
         wanted = "a pair (h, c)" if len(shapes) == 2 else "one array"
         raise ShapeError(f"takes {wanted} as its state, got {len(parts)}", op=op)
-    state = tuple(floating(part, "state", op=op) for part in parts)
+    state = tuple(inexact(part, "state", op=op) for part in parts)
     check_shape("a hidden state", state[0], shapes[0], op=op)
     if len(shapes) == 2:
         check_shape("a cell state", state[1], shapes[1], op=op)
