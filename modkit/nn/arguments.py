@@ -17,14 +17,20 @@ DType: TypeAlias = DTypeLike | None
 IntOrInts: TypeAlias = int | Sequence[int]
 
 
-def place(layer: Module, device: Device, dtype: DType) -> None:
-    """Apply a constructor's ``device=`` and ``dtype=`` to the state that it has made."""
-    if dtype is not None and not jnp.issubdtype(dtype, jnp.floating):
+def place(layer: Module, device: Device, dtype: DType, *, drawn: bool = True) -> None:
+    """Apply a constructor's ``device=`` and ``dtype=`` to the state that it has made.
+
+    Weights that it has ``drawn`` are drawn again for a complex dtype, with imaginary parts.
+    """
+    if dtype is not None and not jnp.issubdtype(dtype, jnp.inexact):
         raise ArgumentTypeError(
             f"needs a floating-point dtype, got {jnp.dtype(dtype)}", op=type(layer).__name__
         )
     if device is not None or dtype is not None:
         layer.to(device, dtype)
+    is_complex = dtype is not None and jnp.issubdtype(dtype, jnp.complexfloating)
+    if is_complex and drawn and hasattr(layer, "reset_parameters"):
+        layer.reset_parameters()
 
 
 def check_int(name: str, value: int, minimum: int | None = 1, *, op: str) -> None:

@@ -16,7 +16,7 @@ from modkit.nn.functional.lookup import (
     embedding_bag,
     padding_row,
 )
-from modkit.nn.inputs import check_shape, floating
+from modkit.nn.inputs import check_shape, inexact
 
 
 class _Table(Module):
@@ -51,12 +51,12 @@ class _Table(Module):
                 values[padding_idx] = 0
             self.weight = Parameter(values)
         else:
-            given = floating(_weight, "table", op=op)
+            given = inexact(_weight, "table", op=op)
             check_shape("a table", given, (num_embeddings, embedding_dim), op=op)
             self.weight = Parameter(given)
         if _freeze:
             self.freeze()
-        place(self, device, dtype)
+        place(self, device, dtype, drawn=_weight is None)
 
     def _table(self) -> Operand:
         # Given the parameter, max_norm writes to it. Evaluation changes no state.

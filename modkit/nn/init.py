@@ -5,7 +5,7 @@ One with it is PyTorch's: it overwrites a parameter or a buffer, and returns it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import jax.numpy as jnp
@@ -126,17 +126,18 @@ def ones_(tensor: C) -> C:
 
 def uniform_(tensor: C, a: float = 0.0, b: float = 1.0) -> C:
     """Fill uniformly from ``a`` to ``b``."""
-    return _write(tensor, uniform(_shape_of(tensor), a, b))
+    return _draw(tensor, lambda shape: uniform(shape, a, b))
 
 
 def normal_(tensor: C, mean: float = 0.0, std: float = 1.0) -> C:
-    """Fill from a normal distribution."""
-    return _write(tensor, normal(_shape_of(tensor), mean, std))
+    """Fill from a normal distribution. The parts of a complex number share its variance."""
+    spread = std / math.sqrt(2) if _is_complex(tensor) else std
+    return _draw(tensor, lambda shape: normal(shape, mean, spread))
 
 
 def fan_in_uniform_(tensor: C, fan_in: int) -> C:
     """Fill as :func:`fan_in_uniform` does."""
-    return _write(tensor, fan_in_uniform(_shape_of(tensor), fan_in))
+    return _draw(tensor, lambda shape: fan_in_uniform(shape, fan_in))
 
 
 def trunc_normal_(
@@ -154,12 +155,12 @@ def trunc_normal_(
 
 def xavier_uniform_(tensor: C, gain: float = 1.0) -> C:
     """Fill as :func:`xavier_uniform` does."""
-    return _write(tensor, xavier_uniform(_shape_of(tensor), gain))
+    return _draw(tensor, lambda shape: xavier_uniform(shape, gain))
 
 
 def xavier_normal_(tensor: C, gain: float = 1.0) -> C:
     """Fill as :func:`xavier_normal` does."""
-    return _write(tensor, xavier_normal(_shape_of(tensor), gain))
+    return normal_(tensor, 0.0, _xavier_std(_shape_of(tensor), gain))
 
 
 def kaiming_uniform_(
@@ -239,6 +240,18 @@ def _shape_of(tensor: Cell | None, ranks: tuple[int, ...] | None = None) -> tupl
         wanted = " or ".join(map(str, ranks))
         raise ShapeError(f"this initialiser takes {wanted} axes, got shape {shape}")
     return shape
+
+
+def _is_complex(tensor: Cell | None) -> bool:
+    return jnp.issubdtype(_cell(tensor).dtype, jnp.complexfloating)
+
+
+def _draw(tensor: C, sample: Callable[[Sequence[int]], Values]) -> C:
+    """Fill with a sample of its shape, or with one for each part of a complex number."""
+    shape = _shape_of(tensor)
+    if _is_complex(tensor) and not _stays_abstract(tensor):
+        return _write(tensor, sample(shape) + 1j * sample(shape))
+    return _write(tensor, sample(shape))
 
 
 def _write(tensor: C, values: NDArray[Any]) -> C:

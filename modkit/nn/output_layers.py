@@ -133,6 +133,12 @@ class AdaptiveLogSoftmaxWithLoss(Module):
         terms = functional.nll_loss(logs, target, ignore_index=-(2**31), reduction="none")
         return AdaptiveOutput((-terms).astype(dtype), reduced(terms, "mean", dtype))
 
+    def reset_parameters(self) -> None:
+        """Draw the weights afresh, as the constructor does."""
+        for layer in self.modules():
+            if isinstance(layer, Linear):
+                layer.reset_parameters()
+
     def log_prob(self, input: Operand) -> Array:
         """The log-probabilities of all the classes, ``(N, n_classes)``."""
         logs, dtype = self._log_probabilities(input)

@@ -53,8 +53,8 @@ def _dtype_for(cell: Cell, dtype: np.dtype[Any] | None) -> np.dtype[Any]:
 
 def _floating(element: ElementLike) -> np.dtype[Any]:
     wanted = element_type(element)
-    if wanted.dtype is None or not jnp.issubdtype(wanted.dtype, jnp.floating):
-        raise ArgumentError(f"a module is cast to a floating dtype, got {wanted}")
+    if wanted.dtype is None or not jnp.issubdtype(wanted.dtype, jnp.inexact):
+        raise ArgumentError(f"a module is cast to a floating or complex dtype, got {wanted}")
     if jax.dtypes.canonicalize_dtype(wanted.dtype) != wanted.dtype:
         raise ArgumentError(
             f"JAX has no {wanted} until you call jax.config.update('jax_enable_x64', True)"

@@ -17,7 +17,7 @@ from modkit.core.state.cells import Operand, as_array
 from modkit.core.state.random import next_key
 from modkit.errors import ArgumentError, ShapeError
 from modkit.nn.arguments import DType, check_choice, check_number
-from modkit.nn.inputs import axis_of, floating, held_by, widened
+from modkit.nn.inputs import axis_of, floating, held_by, inexact, widened
 
 Approximation: TypeAlias = Literal["none", "tanh"]
 
