@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import gradients_together, stored, transposed_product
 from modkit.kernels.dispatching.attributes import Attributes
@@ -16,6 +16,8 @@ from modkit.kernels.ops.linear import Linear
 from modkit.types import DenseTensor
 
 _FEWEST_ROWS = 256
+_MOST_ROWS, _FEWEST_WEIGHTS = 16, 2**16
+"""Where reading the weight is the cost, as in decoding."""
 _LARGE = 2**23
 """From this many elements, a temporary's pages are mapped anew on every call."""
 
@@ -64,6 +66,24 @@ def _on_vector(op: Linear, x: Array, weight: Array, bias: Array | None) -> Array
     return op.finish((weight @ x.ravel()).reshape(op.out_shape), bias)
 
 
+def _weight_first(op: Linear, x: Array, weight: Array, bias: Array | None) -> Array:
+    """XLA's matrix library repacks its right operand on each call, and reads its left in place."""
+    rows = stored(x.reshape(-1, op.shape[-1]).astype(np.float32))
+    columns = lax.dot_general(weight.astype(np.float32), rows, (((1,), (1,)), ((), ())))
+    # Stored, or XLA would swap the operands back to save the transpose.
+    return op.finish(stored(columns).T.reshape(op.out_shape), bias)
+
+
+def _refuse_few(op: Linear, attrs: Attributes, hint: ForwardChoice) -> str | None:
+    if reason := _refuse_types(op, attrs):
+        return reason
+    rows = math.prod(op.shape[:-1])
+    if not 2 <= rows <= _MOST_ROWS:
+        return f"is faster for 2 to {_MOST_ROWS} rows, got {rows}"
+    small = math.prod(op.weight_shape) < _FEWEST_WEIGHTS
+    return f"is faster from {_FEWEST_WEIGHTS} weights" if small else None
+
+
 def _on_stored_rows(op: Linear, x: Array, weight: Array, bias: Array | None) -> Array:
     """Apart from what made ``x``: XLA would fuse a norm's sums into the product, and slow it."""
     rows, columns = x.reshape(-1, op.shape[-1]).astype(op.dtype), weight.T.astype(op.dtype)
@@ -84,4 +104,5 @@ IMPLEMENTATIONS: list[Implementation[Any]] = [
     Implementation("products", Linear, _with_backward, _refuse_products, "cpu", "reverse"),
     Implementation("rows", Linear, _on_stored_rows, _refuse_operands, "cpu", "none"),
     Implementation("vector", Linear, _on_vector, _refuse_vector, "cpu", "none"),
+    Implementation("few_rows", Linear, _weight_first, _refuse_few, "cpu", "none"),
 ]

@@ -53,7 +53,13 @@ def test_operands_are_rounded_only_on_request():
 
 @pytest.mark.parametrize(
     ("name", "leading", "outputs"),
-    [("rows", (3, 87), 5), ("rows", (3, 87), 2**15 + 1), ("vector", (), 5), ("vector", (1, 1), 5)],
+    [
+        ("rows", (3, 87), 5),
+        ("rows", (3, 87), 2**15 + 1),
+        ("vector", (), 5),
+        ("vector", (1, 1), 5),
+        ("few_rows", (2, 2), 2**15),
+    ],
 )
 @pytest.mark.parametrize("bias_axes", [None, 0, 1])
 def test_inference_follows_the_formula(name, leading, outputs, bias_axes):

@@ -12,7 +12,7 @@ from modkit.kernels.dispatching.operation import why_not_shapes
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
 from modkit.kernels.ops.cache import CachedAttention, visible
 
-_BLOCK = 64
+_BLOCK = 128
 
 Running = tuple[Array, Array, Array]
 """A softmax so far: the largest score, the sum of the powers, and the values that they weigh."""
@@ -35,10 +35,12 @@ def _run(
     def add_block(index: Array, running: Running) -> Running:
         first = jnp.minimum(index * _BLOCK, capacity - _BLOCK)
         block = partial(lax.dynamic_slice_in_dim, start_index=first, slice_size=_BLOCK)
+        # Tied to the index, or XLA would widen the whole of a bfloat16 cache before the loop.
+        _, all_keys, all_values = lax.optimization_barrier((index, keys, values))
         slots = first + jnp.arange(_BLOCK)
         # The last block may overlap the one before it.
         seen = visible(jnp.where(slots < index * _BLOCK, capacity + count, slots), start, count)
-        scores = (rows @ block(keys, axis=2).astype(wide).mT).reshape(batch, heads, count, _BLOCK)
+        scores = (rows @ block(all_keys, axis=2).astype(wide).mT).reshape(batch, heads, count, _BLOCK)
         for mask in masks:
             part = block(mask, axis=-1) if mask.shape[-1:] == (capacity,) else mask
             if mask.dtype == jnp.bool_:
@@ -46,7 +48,7 @@ def _run(
             else:
                 scores = scores + jnp.broadcast_to(part.astype(wide), scores.shape)
         scores = jnp.where(seen, scores, -jnp.inf).reshape(batch, groups, -1, _BLOCK)
-        filled = jnp.where(seen[..., -1:, :].mT, block(values, axis=2).astype(wide), 0)
+        filled = jnp.where(seen[..., -1:, :].mT, block(all_values, axis=2).astype(wide), 0)
         peak, total, mixed = running
         higher = jnp.maximum(peak, scores.max(-1, keepdims=True))
         powers, decay = jnp.exp(scores - higher), jnp.exp(peak - higher)
