@@ -43,7 +43,10 @@ class Threshold(Module):
 
 
 class Hardtanh(Module):
-    """``x`` clipped to a range. ``min_value`` and ``max_value`` are older names for its ends."""
+    """``x`` clipped to a range. ``min_value`` and ``max_value`` are older names for its ends.
+
+    The range is from ``min_val`` to ``max_val``.
+    """
 
     def __init__(
         self,
@@ -87,7 +90,10 @@ class LeakyReLU(Module):
 
 
 class PReLU(Module):
-    """Leaky ReLU with a trained slope: a single one, or one for each channel (axis 1)."""
+    """Leaky ReLU with a trained slope: a single one, or one for each channel (axis 1).
+
+    ``num_parameters`` is 1 or the number of channels. The slopes, ``weight``, start at ``init``.
+    """
 
     def __init__(
         self,
@@ -148,7 +154,10 @@ class SELU(_TakesInplace):
 
 
 class GELU(Module):
-    """``x`` times the normal distribution function of ``x``: exact, or by its ``tanh`` fit."""
+    """``x`` times the normal distribution function of ``x``: exact, or by its ``tanh`` fit.
+
+    ``approximate`` is ``"none"`` or ``"tanh"``.
+    """
 
     def __init__(self, approximate: Approximation = "none") -> None:
         check_choice("approximate", approximate, ("none", "tanh"), op="GELU")

@@ -93,7 +93,23 @@ class _Conv(_Filters):
 
 
 class Conv1d(_Conv):
-    """Cross-correlation along a sequence, from ``(N, in_channels, L)``. See `Conv2d`."""
+    """Cross-correlation along a sequence, from ``(N, in_channels, L)``. See `Conv2d`.
+
+    ``weight`` is ``(out_channels, in_channels / groups, *kernel_size)``. It and ``bias`` start
+    uniform within ``±1 / sqrt(weight[0].size)``.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: The window's size. This and the other sizes are one integer, or one for each
+            axis.
+        stride: The step between windows.
+        padding: How much to add on both sides, or ``"same"`` or ``"valid"``.
+        dilation: The step between a window's taps.
+        groups: Into how many separate groups the input's and the output's channels are split.
+        bias: Whether to add a trained number to each channel.
+        padding_mode: What the padding holds.
+    """
 
     _rank = 1
 
@@ -104,13 +120,44 @@ class Conv2d(_Conv):
     Each spatial size becomes ``(size + 2 * padding - dilation * (kernel_size - 1) - 1) // stride
     + 1``. ``padding`` may also be ``"valid"`` (none) or ``"same"`` (keep the sizes).
     ``padding_mode`` is ``"zeros"``, ``"reflect"``, ``"replicate"`` or ``"circular"``.
+
+    ``weight`` is ``(out_channels, in_channels / groups, *kernel_size)``. It and ``bias`` start
+    uniform within ``±1 / sqrt(weight[0].size)``.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: The window's size. This and the other sizes are one integer, or one for each
+            axis.
+        stride: The step between windows.
+        padding: How much to add on both sides, or ``"same"`` or ``"valid"``.
+        dilation: The step between a window's taps.
+        groups: Into how many separate groups the input's and the output's channels are split.
+        bias: Whether to add a trained number to each channel.
+        padding_mode: What the padding holds.
     """
 
     _rank = 2
 
 
 class Conv3d(_Conv):
-    """Cross-correlation over a volume, from ``(N, in_channels, D, H, W)``. See `Conv2d`."""
+    """Cross-correlation over a volume, from ``(N, in_channels, D, H, W)``. See `Conv2d`.
+
+    ``weight`` is ``(out_channels, in_channels / groups, *kernel_size)``. It and ``bias`` start
+    uniform within ``±1 / sqrt(weight[0].size)``.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: The window's size. This and the other sizes are one integer, or one for each
+            axis.
+        stride: The step between windows.
+        padding: How much to add on both sides, or ``"same"`` or ``"valid"``.
+        dilation: The step between a window's taps.
+        groups: Into how many separate groups the input's and the output's channels are split.
+        bias: Whether to add a trained number to each channel.
+        padding_mode: What the padding holds.
+    """
 
     _rank = 3
 
@@ -157,7 +204,24 @@ class _ConvTranspose(_Filters):
 
 
 class ConvTranspose1d(_ConvTranspose):
-    """The transpose of `Conv1d`, from ``(N, in_channels, L)``. See `ConvTranspose2d`."""
+    """The transpose of `Conv1d`, from ``(N, in_channels, L)``. See `ConvTranspose2d`.
+
+    ``weight`` is ``(in_channels, out_channels / groups, *kernel_size)``. It and ``bias`` start
+    uniform within ``±1 / sqrt(weight[0].size)``.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: The window's size. This and the other sizes are one integer, or one for each
+            axis.
+        stride: The step between windows in the output.
+        padding: How much to cut from both sides of the output.
+        output_padding: How much to add to the output's far side.
+        dilation: The step between a window's taps.
+        groups: Into how many separate groups the input's and the output's channels are split.
+        bias: Whether to add a trained number to each channel.
+        padding_mode: Only ``"zeros"``.
+    """
 
     _rank = 1
 
@@ -168,12 +232,45 @@ class ConvTranspose2d(_ConvTranspose):
     Each spatial size becomes ``(size - 1) * stride - 2 * padding + dilation * (kernel_size - 1)
     + 1 + output_padding``. A call's ``output_size``, spatial or a whole shape, chooses the output
     padding that gives it.
+
+    ``weight`` is ``(in_channels, out_channels / groups, *kernel_size)``. It and ``bias`` start
+    uniform within ``±1 / sqrt(weight[0].size)``.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: The window's size. This and the other sizes are one integer, or one for each
+            axis.
+        stride: The step between windows in the output.
+        padding: How much to cut from both sides of the output.
+        output_padding: How much to add to the output's far side.
+        dilation: The step between a window's taps.
+        groups: Into how many separate groups the input's and the output's channels are split.
+        bias: Whether to add a trained number to each channel.
+        padding_mode: Only ``"zeros"``.
     """
 
     _rank = 2
 
 
 class ConvTranspose3d(_ConvTranspose):
-    """The transpose of `Conv3d`, from ``(N, in_channels, D, H, W)``. See `ConvTranspose2d`."""
+    """The transpose of `Conv3d`, from ``(N, in_channels, D, H, W)``. See `ConvTranspose2d`.
+
+    ``weight`` is ``(in_channels, out_channels / groups, *kernel_size)``. It and ``bias`` start
+    uniform within ``±1 / sqrt(weight[0].size)``.
+
+    Args:
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+        kernel_size: The window's size. This and the other sizes are one integer, or one for each
+            axis.
+        stride: The step between windows in the output.
+        padding: How much to cut from both sides of the output.
+        output_padding: How much to add to the output's far side.
+        dilation: The step between a window's taps.
+        groups: Into how many separate groups the input's and the output's channels are split.
+        bias: Whether to add a trained number to each channel.
+        padding_mode: Only ``"zeros"``.
+    """
 
     _rank = 3

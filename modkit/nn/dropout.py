@@ -31,7 +31,10 @@ class _ChannelDropout(_Dropout):
 
 
 class Dropout1d(_ChannelDropout):
-    """`Dropout` of whole channels of ``(N, C, L)`` or ``(C, L)``."""
+    """`Dropout` of whole channels of ``(N, C, L)`` or ``(C, L)``.
+
+    In training, each is zeroed with probability ``p``, and the rest are divided by ``1 - p``.
+    """
 
     _rank = 1
 
@@ -41,13 +44,18 @@ class Dropout2d(_ChannelDropout):
 
     Three axes could be ``(C, H, W)`` or ``(N, C, L)``, so in training they are refused where
     PyTorch warns.
+
+    In training, each is zeroed with probability ``p``, and the rest are divided by ``1 - p``.
     """
 
     _rank = 2
 
 
 class Dropout3d(_ChannelDropout):
-    """`Dropout` of whole channels of ``(N, C, D, H, W)`` or ``(C, D, H, W)``."""
+    """`Dropout` of whole channels of ``(N, C, D, H, W)`` or ``(C, D, H, W)``.
+
+    In training, each is zeroed with probability ``p``, and the rest are divided by ``1 - p``.
+    """
 
     _rank = 3
 

@@ -66,9 +66,18 @@ class _Table(Module):
 class Embedding(_Table):
     """Looks up a trained vector for each id, from ``(...)`` to ``(..., embedding_dim)``.
 
-    An id outside ``[0, num_embeddings)`` is an ``IndexError``. Row ``padding_idx`` starts as zeros
-    and gets no gradient. Rows longer than ``max_norm`` are scaled down to it, and in training the
-    table keeps them so. With ``sparse``, a Trainer updates only the rows that were looked up.
+    An id outside ``[0, num_embeddings)`` is an ``IndexError``. ``weight`` is
+    ``(num_embeddings, embedding_dim)``, and starts standard normal.
+
+    Args:
+        num_embeddings: The number of rows.
+        embedding_dim: The width of a row.
+        padding_idx: A row that starts as zeros and gets no gradient.
+        max_norm: The length to which longer rows are scaled down. In training the table keeps them
+            so.
+        norm_type: The ``p`` of the norm that measures that length.
+        scale_grad_by_freq: Whether to divide a row's gradient by how often the batch names it.
+        sparse: Whether a Trainer updates only the rows that were looked up.
     """
 
     @classmethod
@@ -97,6 +106,19 @@ class EmbeddingBag(_Table):
 
     The ids are ``(bags, length)``, or flat with each bag's start in ``offsets``. Those equal to
     ``padding_idx`` are left out, and an empty bag gives zeros. The rest is as in ``Embedding``.
+
+    ``weight`` is ``(num_embeddings, embedding_dim)``, and starts standard normal.
+
+    Args:
+        num_embeddings: The number of rows.
+        embedding_dim: The width of a row.
+        padding_idx: A row that starts as zeros and gets no gradient.
+        max_norm: The length to which longer rows are scaled down when they are looked up.
+        norm_type: The ``p`` of the norm that measures that length.
+        scale_grad_by_freq: Whether to divide a row's gradient by how often the batch names it.
+        sparse: Whether a Trainer updates only the rows that were looked up.
+        mode: ``"sum"``, ``"mean"`` or ``"max"``.
+        include_last_offset: Whether ``offsets`` also has the end of the last bag.
     """
 
     def __init__(

@@ -27,6 +27,9 @@ class Linear(Module):
     """``y = x @ weight.T + bias``, from ``(..., in_features)`` to ``(..., out_features)``.
 
     The input may be sparse, a ``BCOO`` or a ``BCSR``.
+
+    ``weight`` is ``(out_features, in_features)``. It and ``bias``, which ``bias=False`` leaves out,
+    start uniform within ``±1 / sqrt(in_features)``.
     """
 
     def __init__(
@@ -49,7 +52,12 @@ class Linear(Module):
 
 
 class Bilinear(Module):
-    """``y[..., o] = x1 @ weight[o] @ x2 + bias[o]``, giving ``(..., out_features)``."""
+    """``y[..., o] = x1 @ weight[o] @ x2 + bias[o]``, giving ``(..., out_features)``.
+
+    The inputs are ``(..., in1_features)`` and ``(..., in2_features)``, and ``weight`` is
+    ``(out_features, in1_features, in2_features)``. It and ``bias``, which ``bias=False`` leaves
+    out, start uniform within ``±1 / sqrt(in1_features)``.
+    """
 
     def __init__(
         self,

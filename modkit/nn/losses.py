@@ -62,6 +62,10 @@ class CrossEntropyLoss(_LabelLoss):
 
     The logits are ``(N, C, ...)`` or ``(C,)``. A label equal to ``ignore_index`` is left out, and
     any other outside ``[0, C)`` is an ``IndexError``.
+
+    ``weight`` has a factor for each class, by which a mean over labels is weighted too.
+    ``label_smoothing`` is the share of each target that is spread over all classes. ``reduction``
+    is ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
     """
 
     def __init__(
@@ -89,7 +93,12 @@ class CrossEntropyLoss(_LabelLoss):
 
 
 class NLLLoss(_LabelLoss):
-    """``-input`` at the label: cross-entropy for an input of log-probabilities."""
+    """``-input`` at the label: cross-entropy for an input of log-probabilities.
+
+    The input is ``(N, C, ...)`` and the labels ``(N, ...)``. Those equal to ``ignore_index`` are
+    left out. ``weight`` has a factor for each class, by which the mean is weighted too.
+    ``reduction`` is ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
+    """
 
     def forward(self, input: Operand, target: Operand) -> Array:
         return functional.nll_loss(
@@ -98,14 +107,22 @@ class NLLLoss(_LabelLoss):
 
 
 class BCELoss(WeightedLoss):
-    """``-(target * log(input) + (1 - target) * log(1 - input))``, for probabilities."""
+    """``-(target * log(input) + (1 - target) * log(1 - input))``, for probabilities.
+
+    The input and the target have one shape, to which ``weight`` broadcasts. ``reduction`` is
+    ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
+    """
 
     def forward(self, input: Operand, target: Operand) -> Array:
         return functional.binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
 
 
 class BCEWithLogitsLoss(WeightedLoss):
-    """Binary cross-entropy of ``sigmoid(input)``. ``pos_weight`` scales the positive term."""
+    """Binary cross-entropy of ``sigmoid(input)``. ``pos_weight`` scales the positive term.
+
+    The input and the target have one shape, to which ``weight`` and ``pos_weight`` broadcast.
+    ``reduction`` is ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
+    """
 
     def __init__(
         self,
@@ -128,6 +145,9 @@ class KLDivLoss(Module):
     """``target * (log(target) - input)``, for an input of log-probabilities.
 
     ``"batchmean"`` gives the divergence for each example; ``"mean"`` divides by every element.
+
+    The input and the target have one shape. With ``log_target`` the target is log-probabilities
+    too. ``reduction`` may also be ``"sum"`` or ``"none"``.
     """
 
     def __init__(
@@ -148,21 +168,31 @@ class KLDivLoss(Module):
 
 
 class MSELoss(Loss):
-    """``(input - target)**2``, for an input and a target of the same shape."""
+    """``(input - target)**2``, for an input and a target of the same shape.
+
+    ``reduction`` is ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
+    """
 
     def forward(self, input: Operand, target: Operand) -> Array:
         return functional.mse_loss(input, target, reduction=self.reduction)
 
 
 class L1Loss(Loss):
-    """``|input - target|``, for an input and a target of the same shape."""
+    """``|input - target|``, for an input and a target of the same shape.
+
+    ``reduction`` is ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
+    """
 
     def forward(self, input: Operand, target: Operand) -> Array:
         return functional.l1_loss(input, target, reduction=self.reduction)
 
 
 class SmoothL1Loss(Loss):
-    """``d**2 / (2 * beta)`` for a distance ``d`` under ``beta``, and ``d - beta / 2`` beyond."""
+    """``d**2 / (2 * beta)`` for a distance ``d`` under ``beta``, and ``d - beta / 2`` beyond.
+
+    The input and the target have one shape. ``reduction`` is ``"mean"``, ``"sum"``, or ``"none"``
+    for all the terms.
+    """
 
     def __init__(
         self,
@@ -180,7 +210,11 @@ class SmoothL1Loss(Loss):
 
 
 class HuberLoss(Loss):
-    """``d**2 / 2`` for a distance ``d`` under ``delta``, and ``delta * (d - delta / 2)`` beyond."""
+    """``d**2 / 2`` for a distance ``d`` under ``delta``, and ``delta * (d - delta / 2)`` beyond.
+
+    The input and the target have one shape. ``reduction`` is ``"mean"``, ``"sum"``, or ``"none"``
+    for all the terms.
+    """
 
     def __init__(self, reduction: Reduction = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction=reduction)
@@ -196,6 +230,8 @@ class PoissonNLLLoss(Loss):
 
     The input is ``log(rate)``. With ``log_input=False`` it is the rate, and its log adds ``eps``.
     ``full`` adds Stirling's approximation of ``log(target!)``.
+
+    ``reduction`` is ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
     """
 
     def __init__(
@@ -222,6 +258,8 @@ class GaussianNLLLoss(Loss):
 
     The target is shaped like the input. So is ``var``, but for one axis of size 1 or but for the
     last axis; or it is a number. It is raised to at least ``eps``, and a negative one is an error.
+
+    ``reduction`` is ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
     """
 
     def __init__(
@@ -236,7 +274,13 @@ class GaussianNLLLoss(Loss):
 
 
 class CTCLoss(Loss):
-    """Minus the log-probability of all alignments of each target with ``log_probs (T, N, C)``."""
+    """Minus the log-probability of all alignments of each target with ``log_probs (T, N, C)``.
+
+    The targets are ``(N, S)``, padded, or all in a row; both lengths are ``(N,)``. ``blank`` is the
+    class for no symbol. With ``zero_infinity``, a target that cannot be aligned adds 0. The mean
+    first divides each term by its target's length. ``reduction`` is ``"mean"``, ``"sum"``, or
+    ``"none"`` for all the terms.
+    """
 
     def __init__(
         self, blank: int = 0, reduction: Reduction = "mean", zero_infinity: bool = False

@@ -25,7 +25,11 @@ class _MarginLoss(Loss):
 
 
 class CosineEmbeddingLoss(_MarginLoss):
-    """``1 - cos`` where the target is 1, and ``max(0, cos - margin)`` where it is -1."""
+    """``1 - cos`` where the target is 1, and ``max(0, cos - margin)`` where it is -1.
+
+    The inputs are ``(N, D)`` with a target ``(N,)``, or ``(D,)`` with a scalar. ``reduction`` is
+    ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
+    """
 
     def forward(self, input1: Operand, input2: Operand, target: Operand) -> Array:
         return functional.cosine_embedding_loss(
@@ -34,7 +38,10 @@ class CosineEmbeddingLoss(_MarginLoss):
 
 
 class MarginRankingLoss(_MarginLoss):
-    """``max(0, margin - target * (input1 - input2))``. All three have one shape."""
+    """``max(0, margin - target * (input1 - input2))``. All three have one shape.
+
+    ``reduction`` is ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
+    """
 
     def forward(self, input1: Operand, input2: Operand, target: Operand) -> Array:
         return functional.margin_ranking_loss(
@@ -43,7 +50,12 @@ class MarginRankingLoss(_MarginLoss):
 
 
 class TripletMarginLoss(_MarginLoss):
-    """``max(0, margin + d(anchor, positive) - d(anchor, negative))``, in the ``p``-norm."""
+    """``max(0, margin + d(anchor, positive) - d(anchor, negative))``, in the ``p``-norm.
+
+    The inputs are ``(N, D)`` or ``(D,)``, and ``eps`` is added to their differences. With ``swap``,
+    the negative is measured from the anchor or the positive, whichever is nearer. ``reduction`` is
+    ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
+    """
 
     def __init__(
         self,
@@ -74,6 +86,8 @@ class TripletMarginWithDistanceLoss(Loss):
     ``distance_function`` takes two arrays ``(N, ...)`` and gives ``(N,)``. It may be a module, and
     is the Euclidean distance by default. With ``swap``, the negative is measured from the anchor or
     the positive, whichever is nearer.
+
+    ``reduction`` is ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
     """
 
     def __init__(
@@ -105,6 +119,8 @@ class HingeEmbeddingLoss(_MarginLoss):
     """``input`` where the target is 1, and ``max(0, margin - input)`` where it is -1.
 
     The input, usually of distances, and the target have one shape.
+
+    ``reduction`` is ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
     """
 
     def __init__(
@@ -121,7 +137,10 @@ class HingeEmbeddingLoss(_MarginLoss):
 
 
 class SoftMarginLoss(Loss):
-    """``log(1 + exp(-target * input))``, for a target of 1 and -1 shaped like the input."""
+    """``log(1 + exp(-target * input))``, for a target of 1 and -1 shaped like the input.
+
+    ``reduction`` is ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
+    """
 
     def forward(self, input: Operand, target: Operand) -> Array:
         return functional.soft_margin_loss(input, target, reduction=self.reduction)
@@ -132,6 +151,8 @@ class MultiLabelSoftMarginLoss(WeightedLoss):
 
     The target is 1 for each of an example's classes and 0 for the rest. ``weight`` broadcasts to
     the input, and usually has one factor for each class.
+
+    ``reduction`` is ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
     """
 
     def forward(self, input: Operand, target: Operand) -> Array:
@@ -145,6 +166,8 @@ class MultiMarginLoss(WeightedLoss):
 
     The scores are ``(N, C)`` with labels ``(N,)``, or ``(C,)`` with one label. ``p`` is 1 or 2, and
     ``weight`` has one factor for each label.
+
+    ``reduction`` is ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
     """
 
     def __init__(
@@ -175,6 +198,8 @@ class MultiLabelMarginLoss(Loss):
 
     The scores and the target are ``(N, C)`` or ``(C,)``. A row of the target lists an example's
     labels, up to its first -1.
+
+    ``reduction`` is ``"mean"``, ``"sum"``, or ``"none"`` for all the terms.
     """
 
     def forward(self, input: Operand, target: Operand) -> Array:

@@ -94,7 +94,18 @@ class _BatchNorm(_ChannelNorm):
 
 
 class BatchNorm1d(_BatchNorm):
-    """Standardises each channel of ``(N, C)`` or ``(N, C, L)``. See `BatchNorm2d`."""
+    """Standardises each channel of ``(N, C)`` or ``(N, C, L)``. See `BatchNorm2d`.
+
+    The output has the input's shape.
+
+    Args:
+        num_features: The number of channels, ``C``.
+        eps: Added to the variance.
+        momentum: The share of each batch in the running statistics.
+        affine: Whether to train a ``weight`` and a ``bias`` for each channel, from 1 and 0.
+        track_running_stats: Whether to keep ``running_mean`` and ``running_var``, from 0 and 1.
+        bias: False leaves the ``bias`` out.
+    """
 
     _rank = 1
 
@@ -104,13 +115,34 @@ class BatchNorm2d(_BatchNorm):
 
     Training uses the batch's statistics and moves the running ones towards them by ``momentum``;
     ``None`` averages all batches equally. Evaluation uses the running ones, if they are tracked.
+
+    The output has the input's shape.
+
+    Args:
+        num_features: The number of channels, ``C``.
+        eps: Added to the variance.
+        momentum: The share of each batch in the running statistics.
+        affine: Whether to train a ``weight`` and a ``bias`` for each channel, from 1 and 0.
+        track_running_stats: Whether to keep ``running_mean`` and ``running_var``, from 0 and 1.
+        bias: False leaves the ``bias`` out.
     """
 
     _rank = 2
 
 
 class BatchNorm3d(_BatchNorm):
-    """Standardises each channel of ``(N, C, D, H, W)``. See `BatchNorm2d`."""
+    """Standardises each channel of ``(N, C, D, H, W)``. See `BatchNorm2d`.
+
+    The output has the input's shape.
+
+    Args:
+        num_features: The number of channels, ``C``.
+        eps: Added to the variance.
+        momentum: The share of each batch in the running statistics.
+        affine: Whether to train a ``weight`` and a ``bias`` for each channel, from 1 and 0.
+        track_running_stats: Whether to keep ``running_mean`` and ``running_var``, from 0 and 1.
+        bias: False leaves the ``bias`` out.
+    """
 
     _rank = 3
 
@@ -150,7 +182,18 @@ class _InstanceNorm(_ChannelNorm):
 
 
 class InstanceNorm1d(_InstanceNorm):
-    """Standardises each channel of each sequence in ``(N, C, L)``. See `InstanceNorm2d`."""
+    """Standardises each channel of each sequence in ``(N, C, L)``. See `InstanceNorm2d`.
+
+    The output has the input's shape.
+
+    Args:
+        num_features: The number of channels, ``C``.
+        eps: Added to the variance.
+        momentum: The share of each batch in the running statistics.
+        affine: Whether to train a ``weight`` and a ``bias`` for each channel, from 1 and 0.
+        track_running_stats: Whether to keep ``running_mean`` and ``running_var``, from 0 and 1.
+        bias: False leaves the ``bias`` out.
+    """
 
     _rank = 1
 
@@ -160,19 +203,50 @@ class InstanceNorm2d(_InstanceNorm):
 
     With ``track_running_stats``, evaluation uses statistics gathered in training. An input whose
     channels are not ``num_features`` is refused, also where PyTorch only warns.
+
+    The output has the input's shape.
+
+    Args:
+        num_features: The number of channels, ``C``.
+        eps: Added to the variance.
+        momentum: The share of each batch in the running statistics.
+        affine: Whether to train a ``weight`` and a ``bias`` for each channel, from 1 and 0.
+        track_running_stats: Whether to keep ``running_mean`` and ``running_var``, from 0 and 1.
+        bias: False leaves the ``bias`` out.
     """
 
     _rank = 2
 
 
 class InstanceNorm3d(_InstanceNorm):
-    """Standardises each channel of each volume in ``(N, C, D, H, W)``. See `InstanceNorm2d`."""
+    """Standardises each channel of each volume in ``(N, C, D, H, W)``. See `InstanceNorm2d`.
+
+    The output has the input's shape.
+
+    Args:
+        num_features: The number of channels, ``C``.
+        eps: Added to the variance.
+        momentum: The share of each batch in the running statistics.
+        affine: Whether to train a ``weight`` and a ``bias`` for each channel, from 1 and 0.
+        track_running_stats: Whether to keep ``running_mean`` and ``running_var``, from 0 and 1.
+        bias: False leaves the ``bias`` out.
+    """
 
     _rank = 3
 
 
 class GroupNorm(Module):
-    """Standardises each example of ``(N, num_channels, *spatial)`` within groups of channels."""
+    """Standardises each example of ``(N, num_channels, *spatial)`` within groups of channels.
+
+    The output has the input's shape.
+
+    Args:
+        num_groups: The number of groups, which divides ``num_channels``.
+        num_channels: The size of axis 1.
+        eps: Added to the variance.
+        affine: Whether to train a ``weight`` and a ``bias`` for each channel, from 1 and 0.
+        bias: False leaves the ``bias`` out.
+    """
 
     def __init__(
         self,
@@ -207,7 +281,17 @@ class GroupNorm(Module):
 
 
 class LayerNorm(Module):
-    """``(x - mean) / sqrt(var + eps) * weight + bias`` over the axes of ``normalized_shape``."""
+    """``(x - mean) / sqrt(var + eps) * weight + bias`` over the axes of ``normalized_shape``.
+
+    The output has the input's shape.
+
+    Args:
+        normalized_shape: The sizes of the input's last axes, or that of the last alone.
+        eps: Added to the variance.
+        elementwise_affine: Whether to train a ``weight`` and a ``bias`` of that shape, from 1 and
+            0.
+        bias: False leaves the ``bias`` out.
+    """
 
     def __init__(
         self,
@@ -230,7 +314,15 @@ class LayerNorm(Module):
 
 
 class RMSNorm(Module):
-    """``x / sqrt(mean(x**2) + eps) * weight`` over the axes of ``normalized_shape``."""
+    """``x / sqrt(mean(x**2) + eps) * weight`` over the axes of ``normalized_shape``.
+
+    The output has the input's shape.
+
+    Args:
+        normalized_shape: The sizes of the input's last axes, or that of the last alone.
+        eps: Added to the mean square. By default it is float32's machine epsilon.
+        elementwise_affine: Whether to train a ``weight`` of that shape, from 1.
+    """
 
     def __init__(
         self,
@@ -252,7 +344,10 @@ class RMSNorm(Module):
 
 
 class LocalResponseNorm(Module):
-    """``x / (k + alpha * mean(x**2)) ** beta``, the mean over ``size`` neighbouring channels."""
+    """``x / (k + alpha * mean(x**2)) ** beta``, the mean over ``size`` neighbouring channels.
+
+    The input and the output are ``(N, C, *spatial)``.
+    """
 
     def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
         check_int("size", size, op=type(self).__name__)

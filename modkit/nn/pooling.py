@@ -72,7 +72,19 @@ class _MaxPool(_Maxima[Indices]):
 
 
 class MaxPool1d(_MaxPool[Indices]):
-    """The maximum of each window of ``(N, C, L)``. See `MaxPool2d`."""
+    """The maximum of each window of ``(N, C, L)``.
+
+    An axis of ``n`` becomes ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1``.
+
+    Args:
+        kernel_size: The window's size. This and the other sizes are one integer, or one for each
+            axis.
+        stride: The step between windows, by default ``kernel_size``.
+        padding: How much to add on both sides: at most half a window.
+        dilation: The step between a window's taps.
+        return_indices: Whether to return each maximum's index in its flattened channel too.
+        ceil_mode: Whether to add a last, partial window.
+    """
 
     _rank = 1
 
@@ -80,15 +92,35 @@ class MaxPool1d(_MaxPool[Indices]):
 class MaxPool2d(_MaxPool[Indices]):
     """The maximum of each window of ``(N, C, H, W)``.
 
-    ``stride`` defaults to ``kernel_size``. ``ceil_mode`` adds a last, partial window. With
-    ``return_indices`` a call also gives each maximum's int32 index in its flattened channel.
+    An axis of ``n`` becomes ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1``.
+
+    Args:
+        kernel_size: The window's size. This and the other sizes are one integer, or one for each
+            axis.
+        stride: The step between windows, by default ``kernel_size``.
+        padding: How much to add on both sides: at most half a window.
+        dilation: The step between a window's taps.
+        return_indices: Whether to return each maximum's index in its flattened channel too.
+        ceil_mode: Whether to add a last, partial window.
     """
 
     _rank = 2
 
 
 class MaxPool3d(_MaxPool[Indices]):
-    """The maximum of each window of ``(N, C, D, H, W)``. See `MaxPool2d`."""
+    """The maximum of each window of ``(N, C, D, H, W)``.
+
+    An axis of ``n`` becomes ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1``.
+
+    Args:
+        kernel_size: The window's size. This and the other sizes are one integer, or one for each
+            axis.
+        stride: The step between windows, by default ``kernel_size``.
+        padding: How much to add on both sides: at most half a window.
+        dilation: The step between a window's taps.
+        return_indices: Whether to return each maximum's index in its flattened channel too.
+        ceil_mode: Whether to add a last, partial window.
+    """
 
     _rank = 3
 
@@ -107,7 +139,10 @@ class _AdaptiveMaxPool(_Maxima[Indices]):
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPool[Indices]):
-    """Max pooling of ``(N, C, L)`` to ``output_size``. See `AdaptiveMaxPool2d`."""
+    """Max pooling of ``(N, C, L)`` to ``output_size``. See `AdaptiveMaxPool2d`.
+
+    With ``return_indices`` a call also gives each maximum's index in its flattened channel.
+    """
 
     _rank = 1
 
@@ -116,13 +151,18 @@ class AdaptiveMaxPool2d(_AdaptiveMaxPool[Indices]):
     """Max pooling of ``(N, C, H, W)`` to ``output_size``.
 
     The windows are those of `AdaptiveAvgPool2d`, and the indices those of `MaxPool2d`.
+
+    With ``return_indices`` a call also gives each maximum's index in its flattened channel.
     """
 
     _rank = 2
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPool[Indices]):
-    """Max pooling of ``(N, C, D, H, W)`` to ``output_size``. See `AdaptiveMaxPool2d`."""
+    """Max pooling of ``(N, C, D, H, W)`` to ``output_size``. See `AdaptiveMaxPool2d`.
+
+    With ``return_indices`` a call also gives each maximum's index in its flattened channel.
+    """
 
     _rank = 3
 
@@ -160,7 +200,19 @@ class _AvgPool(Module):
 
 
 class AvgPool1d(_AvgPool):
-    """The mean of each window of ``(N, C, L)``. See `AvgPool2d`."""
+    """The mean of each window of ``(N, C, L)``.
+
+    An axis of ``n`` becomes ``(n + 2 * padding - kernel_size) // stride + 1``.
+
+    Args:
+        kernel_size: The window's size. This and the other sizes are one integer, or one for each
+            axis.
+        stride: The step between windows, by default ``kernel_size``.
+        padding: How much to add on both sides: at most half a window.
+        ceil_mode: Whether to add a last, partial window.
+        count_include_pad: Whether the padding's zeros count in a mean.
+        divisor_override: What to divide each sum by, in place of the window's size.
+    """
 
     _rank = 1
 
@@ -168,15 +220,35 @@ class AvgPool1d(_AvgPool):
 class AvgPool2d(_AvgPool):
     """The mean of each window of ``(N, C, H, W)``.
 
-    The zeros of the padding count unless ``count_include_pad`` is false. ``divisor_override``
-    divides each window's sum in place of its size.
+    An axis of ``n`` becomes ``(n + 2 * padding - kernel_size) // stride + 1``.
+
+    Args:
+        kernel_size: The window's size. This and the other sizes are one integer, or one for each
+            axis.
+        stride: The step between windows, by default ``kernel_size``.
+        padding: How much to add on both sides: at most half a window.
+        ceil_mode: Whether to add a last, partial window.
+        count_include_pad: Whether the padding's zeros count in a mean.
+        divisor_override: What to divide each sum by, in place of the window's size.
     """
 
     _rank = 2
 
 
 class AvgPool3d(_AvgPool):
-    """The mean of each window of ``(N, C, D, H, W)``. See `AvgPool2d`."""
+    """The mean of each window of ``(N, C, D, H, W)``.
+
+    An axis of ``n`` becomes ``(n + 2 * padding - kernel_size) // stride + 1``.
+
+    Args:
+        kernel_size: The window's size. This and the other sizes are one integer, or one for each
+            axis.
+        stride: The step between windows, by default ``kernel_size``.
+        padding: How much to add on both sides: at most half a window.
+        ceil_mode: Whether to add a last, partial window.
+        count_include_pad: Whether the padding's zeros count in a mean.
+        divisor_override: What to divide each sum by, in place of the window's size.
+    """
 
     _rank = 3
 
@@ -237,7 +309,17 @@ class _LPPool(Module):
 
 
 class LPPool1d(_LPPool):
-    """``sum(x**p) ** (1 / p)`` over each window of ``(N, C, L)``. See `LPPool2d`."""
+    """``sum(x**p) ** (1 / p)`` over each window of ``(N, C, L)``.
+
+    An axis of ``n`` becomes ``(n - kernel_size) // stride + 1``.
+
+    Args:
+        norm_type: The power ``p``.
+        kernel_size: The window's size. This and the other sizes are one integer, or one for each
+            axis.
+        stride: The step between windows, by default ``kernel_size``.
+        ceil_mode: Whether to add a last, partial window.
+    """
 
     _rank = 1
 
@@ -247,12 +329,31 @@ class LPPool2d(_LPPool):
 
     ``p`` is ``norm_type``; infinity gives the largest magnitude. Where a window's sum is zero, so
     is its gradient.
+
+    An axis of ``n`` becomes ``(n - kernel_size) // stride + 1``.
+
+    Args:
+        norm_type: The power ``p``.
+        kernel_size: The window's size. This and the other sizes are one integer, or one for each
+            axis.
+        stride: The step between windows, by default ``kernel_size``.
+        ceil_mode: Whether to add a last, partial window.
     """
 
     _rank = 2
 
 
 class LPPool3d(_LPPool):
-    """``sum(x**p) ** (1 / p)`` over each window of ``(N, C, D, H, W)``. See `LPPool2d`."""
+    """``sum(x**p) ** (1 / p)`` over each window of ``(N, C, D, H, W)``.
+
+    An axis of ``n`` becomes ``(n - kernel_size) // stride + 1``.
+
+    Args:
+        norm_type: The power ``p``.
+        kernel_size: The window's size. This and the other sizes are one integer, or one for each
+            axis.
+        stride: The step between windows, by default ``kernel_size``.
+        ceil_mode: Whether to add a last, partial window.
+    """
 
     _rank = 3

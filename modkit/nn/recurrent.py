@@ -93,6 +93,18 @@ class RNN(RNNBase):
 
     ``lengths``, one for each row, stands in for PyTorch's ``PackedSequence``. Each row then runs
     as if alone and unpadded, in both directions, and its output is zero past its length.
+
+    The weights and biases start uniform within ``±1 / sqrt(hidden_size)``.
+
+    Args:
+        input_size: The width of the input.
+        hidden_size: The width of the state.
+        bias: Whether the gates have biases.
+        num_layers: How many cells are stacked, each on the outputs of the one below.
+        batch_first: Whether the batch axis comes before time.
+        dropout: The rate of dropout between layers, in training.
+        bidirectional: Whether each layer has a second cell, which runs backwards.
+        nonlinearity: ``"tanh"`` or ``"relu"``.
     """
 
     def __init__(
@@ -139,7 +151,19 @@ class RNN(RNNBase):
 
 
 class GRU(RNNBase):
-    """Layers of :class:`GRUCell`, with the shapes and the ``lengths`` of :class:`RNN`."""
+    """Layers of :class:`GRUCell`, with the shapes and the ``lengths`` of :class:`RNN`.
+
+    The weights and biases start uniform within ``±1 / sqrt(hidden_size)``.
+
+    Args:
+        input_size: The width of the input.
+        hidden_size: The width of the state.
+        bias: Whether the gates have biases.
+        num_layers: How many cells are stacked, each on the outputs of the one below.
+        batch_first: Whether the batch axis comes before time.
+        dropout: The rate of dropout between layers, in training.
+        bidirectional: Whether each layer has a second cell, which runs backwards.
+    """
 
     def __init__(
         self,
@@ -186,6 +210,17 @@ class LSTM(RNNBase):
 
     Shapes and ``lengths`` are those of :class:`RNN`. With ``proj_size``, the output and ``h`` have
     that width in place of ``hidden_size``.
+
+    The weights and biases start uniform within ``±1 / sqrt(hidden_size)``.
+
+    Args:
+        input_size: The width of the input.
+        hidden_size: The width of the state.
+        bias: Whether the gates have biases.
+        num_layers: How many cells are stacked, each on the outputs of the one below.
+        batch_first: Whether the batch axis comes before time.
+        dropout: The rate of dropout between layers, in training.
+        bidirectional: Whether each layer has a second cell, which runs backwards.
     """
 
     def __init__(

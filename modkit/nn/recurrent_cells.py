@@ -76,6 +76,14 @@ class RNNCell(RNNCellBase):
     """``h' = tanh(W_ih x + b_ih + W_hh h + b_hh)``, or with ``relu``.
 
     From ``(batch, input_size)`` or ``(input_size,)`` and a state, by default zeros, to the next.
+
+    The weights and biases start uniform within ``±1 / sqrt(hidden_size)``.
+
+    Args:
+        input_size: The width of the input.
+        hidden_size: The width of the state.
+        bias: Whether the gates have biases.
+        nonlinearity: ``"tanh"`` or ``"relu"``.
     """
 
     def __init__(
@@ -107,6 +115,13 @@ class GRUCell(RNNCellBase):
         z = sigmoid(W_iz x + b_iz + W_hz h + b_hz)
         n = tanh(W_in x + b_in + r * (W_hn h + b_hn))
         h' = (1 - z) * n + z * h
+
+    The weights and biases start uniform within ``±1 / sqrt(hidden_size)``.
+
+    Args:
+        input_size: The width of the input.
+        hidden_size: The width of the state.
+        bias: Whether the gates have biases.
     """
 
     def __init__(
@@ -140,6 +155,14 @@ class LSTMCell(RNNCellBase):
     ``peephole`` adds ``p`` (``weight_ch``), ``layer_norm`` the norm and its scale (``weight_ln``),
     and ``proj_size`` ``W_hr`` (``weight_hr``). ``cifg`` sets ``i = 1 - f`` and drops the input
     gate's rows from every weight. A clip of 0 is off.
+
+    The input is ``(batch, input_size)`` or ``(input_size,)``. The weights and biases start uniform
+    within ``±1 / sqrt(hidden_size)``, and the norm's scale at 1.
+
+    Args:
+        input_size: The width of the input.
+        hidden_size: The width of the state.
+        bias: Whether the gates have biases.
     """
 
     def __init__(

@@ -60,6 +60,8 @@ class TransformerEncoder(_Stack[TransformerEncoderLayer]):
 
     ``enable_nested_tensor`` and ``mask_check`` are accepted and have no effect: padded positions
     are computed like any other, where PyTorch's inference fast path gives zeros.
+
+    The copies start with that layer's weights, and take its shapes and masks.
     """
 
     def __init__(
@@ -102,7 +104,10 @@ class TransformerEncoder(_Stack[TransformerEncoderLayer]):
 
 
 class TransformerDecoder(_Stack[TransformerDecoderLayer]):
-    """``num_layers`` copies of ``decoder_layer``, then ``norm``."""
+    """``num_layers`` copies of ``decoder_layer``, then ``norm``.
+
+    The copies start with that layer's weights, and take its shapes and masks.
+    """
 
     def __init__(
         self, decoder_layer: TransformerDecoderLayer, num_layers: int, norm: Module | None = None
@@ -162,6 +167,23 @@ class Transformer(Module, Generic[Encoder, Decoder]):
     """An encoder for ``src`` and a decoder for ``tgt``, which attends to the encoder's output.
 
     As in PyTorch, every matrix is drawn anew with ``xavier_uniform_``, a custom part's included.
+
+    The output has the shape of ``tgt``.
+
+    Args:
+        d_model: The width of the input and the output.
+        nhead: The number of attention heads, which divides ``d_model``.
+        dim_feedforward: The width inside the feed-forward network.
+        dropout: The rate for attention weights, the network's hidden layer and each branch.
+        activation: ``"relu"``, ``"gelu"`` or a function.
+        layer_norm_eps: The norms' ``eps``.
+        batch_first: Whether the batch axis comes before time.
+        norm_first: Whether to normalise before each branch, and not after the sum.
+        bias: Whether the linear layers and the norms have biases.
+        num_encoder_layers: The depth of the encoder.
+        num_decoder_layers: The depth of the decoder.
+        custom_encoder: A module to use in place of the encoder.
+        custom_decoder: A module to use in place of the decoder.
     """
 
     def __init__(

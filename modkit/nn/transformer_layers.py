@@ -77,6 +77,19 @@ class TransformerEncoderLayer(_Block):
 
     Each is a residual branch, normalised after the sum, or before the branch if ``norm_first``.
     Shapes, masks, ``is_causal`` and ``batch_first`` are :class:`MultiheadAttention`'s.
+
+    The output has the input's shape. Each part starts as a layer of its own class does.
+
+    Args:
+        d_model: The width of the input and the output.
+        nhead: The number of attention heads, which divides ``d_model``.
+        dim_feedforward: The width inside the feed-forward network.
+        dropout: The rate for attention weights, the network's hidden layer and each branch.
+        activation: ``"relu"``, ``"gelu"`` or a function.
+        layer_norm_eps: The norms' ``eps``.
+        batch_first: Whether the batch axis comes before time.
+        norm_first: Whether to normalise before each branch, and not after the sum.
+        bias: Whether the linear layers and the norms have biases.
     """
 
     def __init__(
@@ -121,7 +134,21 @@ class TransformerEncoderLayer(_Block):
 
 
 class TransformerDecoderLayer(_Block):
-    """:class:`TransformerEncoderLayer`, with attention to ``memory`` between its two parts."""
+    """:class:`TransformerEncoderLayer`, with attention to ``memory`` between its two parts.
+
+    The output has the input's shape. Each part starts as a layer of its own class does.
+
+    Args:
+        d_model: The width of the input and the output.
+        nhead: The number of attention heads, which divides ``d_model``.
+        dim_feedforward: The width inside the feed-forward network.
+        dropout: The rate for attention weights, the network's hidden layer and each branch.
+        activation: ``"relu"``, ``"gelu"`` or a function.
+        layer_norm_eps: The norms' ``eps``.
+        batch_first: Whether the batch axis comes before time.
+        norm_first: Whether to normalise before each branch, and not after the sum.
+        bias: Whether the linear layers and the norms have biases.
+    """
 
     def __init__(
         self,

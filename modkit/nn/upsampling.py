@@ -17,7 +17,16 @@ from modkit.nn.functional.upsampling import (
 
 
 class Upsample(Module):
-    """Resizes ``(N, C, *spatial)`` to ``size`` or by ``scale_factor``, as `interpolate` does."""
+    """Resizes ``(N, C, *spatial)`` to ``size`` or by ``scale_factor``, as `interpolate` does.
+
+    Args:
+        size: The new spatial sizes: one for all axes, or one for each.
+        scale_factor: What to multiply them by, in place of ``size``.
+        mode: ``"nearest"``, ``"nearest-exact"`` or ``"area"``; or by the number of axes
+            ``"linear"``, ``"bilinear"``, ``"bicubic"`` or ``"trilinear"``.
+        align_corners: Whether to line up the corner pixels' centres, and not their outer edges.
+        recompute_scale_factor: Whether to sample by the ratio of the rounded sizes.
+    """
 
     def __init__(
         self,
@@ -48,14 +57,20 @@ class Upsample(Module):
 
 
 class UpsamplingNearest2d(Upsample):
-    """`Upsample` in ``"nearest"`` mode."""
+    """`Upsample` in ``"nearest"`` mode.
+
+    It resizes ``(N, C, H, W)`` to ``size``, or by ``scale_factor``.
+    """
 
     def __init__(self, size: IntOrInts | None = None, scale_factor: Factors | None = None) -> None:
         super().__init__(size, scale_factor, "nearest")
 
 
 class UpsamplingBilinear2d(Upsample):
-    """`Upsample` in ``"bilinear"`` mode, with ``align_corners``."""
+    """`Upsample` in ``"bilinear"`` mode, with ``align_corners``.
+
+    It resizes ``(N, C, H, W)`` to ``size``, or by ``scale_factor``.
+    """
 
     def __init__(self, size: IntOrInts | None = None, scale_factor: Factors | None = None) -> None:
         super().__init__(size, scale_factor, "bilinear", align_corners=True)
@@ -73,7 +88,10 @@ class PixelShuffle(Module):
 
 
 class PixelUnshuffle(Module):
-    """From ``(..., C, H * r, W * r)`` to ``(..., C * r * r, H, W)``, undoing `PixelShuffle`."""
+    """From ``(..., C, H * r, W * r)`` to ``(..., C * r * r, H, W)``, undoing `PixelShuffle`.
+
+    ``r`` is ``downscale_factor``.
+    """
 
     def __init__(self, downscale_factor: int) -> None:
         check_int("downscale_factor", downscale_factor, op=type(self).__name__)
