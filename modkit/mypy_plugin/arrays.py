@@ -2,19 +2,10 @@
 
 from mypy.checker import TypeChecker
 from mypy.plugin import FunctionContext
-from mypy.typeops import make_simplified_union
-from mypy.types import (
-    CallableType,
-    Instance,
-    Overloaded,
-    TupleType,
-    Type,
-    TypeAliasType,
-    UnionType,
-    get_proper_type,
-)
+from mypy.types import CallableType, Instance, Overloaded, Type, UnionType, get_proper_type
 
 from .members import library_class
+from .swapping import Swap
 
 
 def taking_numpy(checker: TypeChecker, callee: Type) -> Type:
@@ -49,15 +40,5 @@ def _array_types(checker: TypeChecker) -> tuple[Type, Type]:
 
 
 def _swapped(typ: Type, old: Type, new: Type) -> Type:
-    """``typ`` with ``new`` for the class of ``old``, in unions and plain tuples too."""
-    if isinstance(typ, TypeAliasType) and typ.is_recursive:
-        return typ
-    proper, old = get_proper_type(typ), get_proper_type(old)
-    if isinstance(proper, Instance) and isinstance(old, Instance) and proper.type is old.type:
-        return new
-    if isinstance(proper, UnionType):
-        items = [_swapped(item, old, new) for item in proper.items]
-        return typ if items == proper.items else make_simplified_union(items)
-    if isinstance(proper, TupleType) and proper.partial_fallback.type.fullname == "builtins.tuple":
-        return proper.copy_modified(items=[_swapped(item, old, new) for item in proper.items])
-    return typ
+    cls = get_proper_type(old)
+    return Swap(cls.type.fullname, new, "kept")(typ) if isinstance(cls, Instance) else typ
