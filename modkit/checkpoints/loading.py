@@ -16,14 +16,12 @@ from modkit.checkpoints import (
     vocabularies,
 )
 from modkit.checkpoints.contents import ASIDE_PREFIX, TRAINER_KEY, TRAINER_PREFIX, Source, Target
-from modkit.checkpoints.selection import Only
+from modkit.checkpoints.selection import Only, Rename
 from modkit.core.graph import state_dict
 from modkit.core.graph.state_dict import UnmatchedKeys
 from modkit.core.state.cells import Buffer, Cell, as_array
 from modkit.core.state.ownership import LOCK, is_eager
 from modkit.errors import CheckpointError, StateError
-
-Rename: TypeAlias = Callable[[str], str | None] | None
 
 _WRAPPERS = ("module.", "_orig_mod.")
 """What PyTorch's DataParallel and torch.compile put before every name."""
@@ -137,11 +135,7 @@ def _read(
 
 def _sources(names: Iterable[str], rename: Rename, cells: Mapping[str, Cell]) -> dict[str, str]:
     """The file's name for each tensor, by the name that the model should have for it."""
-    sources: dict[str, str] = {}
-    for old in names:
-        new = rename(old) if rename else old
-        if new is not None and sources.setdefault(new, old) != old:
-            raise CheckpointError(f"rename gives {new!r} for both {sources[new]!r} and {old!r}")
+    sources = selection.renamed(names, rename)
     while sources and cells.keys().isdisjoint(sources):
         wrapper = next((w for w in _WRAPPERS if all(n.startswith(w) for n in sources)), None)
         if wrapper is None:

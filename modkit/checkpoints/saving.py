@@ -24,7 +24,7 @@ from modkit.checkpoints import (
 from modkit.checkpoints.contents import TRAINER_PREFIX, Contents, HostArray, Resumable, Target
 from modkit.checkpoints.reading import DTYPES
 from modkit.checkpoints.replacing import replacing
-from modkit.checkpoints.selection import Only
+from modkit.checkpoints.selection import Only, Rename
 from modkit.core.graph.state_dict import is_key, saved_cells
 from modkit.core.module.base import Module
 from modkit.core.state.cells import refuse_abstract
@@ -32,14 +32,15 @@ from modkit.core.state.ownership import LOCK, is_eager
 from modkit.errors import CheckpointError, StateError
 
 
-def save(target: Target, path: paths.PathLike, *, only: Only = None, orbax: bool = False) -> None:
+def save(target: Target, path: paths.PathLike, *, only: Only = None, rename: Rename = None, orbax: bool = False,) -> None:
     """Write a module, a holder or a Trainer to a safetensors file, which is replaced atomically.
 
     A model's file has its ``state_dict``, which PyTorch loads as it is, and in its metadata the
     words of each ``Vocabulary``. Weights that are not finite never replace a file's finite ones.
 
     ``only`` saves a part: ``"trainable"`` for the parameters that are not frozen and the buffers
-    that training writes, a pattern of names as in ``mk.shard``, or a list of these.
+    that training writes, a pattern of names as in ``mk.shard``, or a list of these. ``rename``
+    maps each of the model's names to the file's, or to None to leave it out.
 
     If the last training step failed, the state before that step is saved and then its error is
     raised. With several processes, all call this and the first writes. With ``orbax``, ``path`` is
@@ -51,7 +52,7 @@ def save(target: Target, path: paths.PathLike, *, only: Only = None, orbax: bool
     with LOCK:  # no step may reuse these arrays' memory meanwhile
         failures = failed_steps.collect(module)
         try:
-            arrays, metadata = _gathered(module, trainer, only)
+            arrays, metadata = _gathered(module, trainer, only, rename)
             if orbax:
                 distributed.write(arrays, metadata, paths.as_url(path) or paths.local(path))
             else:
@@ -68,13 +69,13 @@ def save(target: Target, path: paths.PathLike, *, only: Only = None, orbax: bool
         raise first
 
 
-def _gathered(module: Module, trainer: Resumable | None, only: Only) -> Contents:
+def _gathered(module: Module, trainer: Resumable | None, only: Only, rename: Rename) -> Contents:
     metadata = {"format": "pt", contents.FORMAT_KEY: str(contents.FORMAT)}
-    metadata |= vocabularies.as_metadata(module)
+    metadata |= vocabularies.as_metadata(module, rename)
     cells = saved_cells(module)
     part = selection.select(module, cells, only)
     refuse_abstract(part.values(), part)
-    arrays = {name: cell.peek() for name, cell in part.items()}
+    arrays = {new: part[old].peek() for new, old in selection.renamed(part, rename).items()}
     if omitted := cells.keys() - part.keys():
         metadata[contents.PART_KEY] = json.dumps(only)
     if trainer:

@@ -1,6 +1,6 @@
-"""Chooses the part of a model that ``only=`` names."""
+"""Chooses the part of a model that ``only=`` names, and applies ``rename=``."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import TypeAlias
 
@@ -8,12 +8,26 @@ from modkit.core.graph import patterns
 from modkit.core.graph.state_dict import BATCH_COUNTER
 from modkit.core.module.base import Module
 from modkit.core.state.cells import Buffer, Cell
-from modkit.errors import ArgumentError, ArgumentTypeError
+from modkit.errors import ArgumentError, ArgumentTypeError, CheckpointError
 
 Only: TypeAlias = str | Sequence[str] | None
 """``"trainable"``, a pattern of names, a list of either, or None for the whole model."""
 
+Rename: TypeAlias = Callable[[str], str | None] | None
+
 TRAINABLE = "trainable"
+
+
+def renamed(names: Iterable[str], rename: Rename) -> dict[str, str]:
+    """Each old name by its new one, without those that ``rename`` maps to None."""
+    olds: dict[str, str] = {}
+    for old in names:
+        new = rename(old) if rename else old
+        if new is not None and not isinstance(new, str):
+            raise ArgumentTypeError(f"rename must give a name or None, got {new!r} for {old!r}")
+        if new is not None and olds.setdefault(new, old) != old:
+            raise CheckpointError(f"rename gives {new!r} for both {olds[new]!r} and {old!r}")
+    return olds
 
 
 def select(

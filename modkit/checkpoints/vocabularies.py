@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from modkit.checkpoints.contents import is_ours
+from modkit.checkpoints.selection import Rename, renamed
 from modkit.core.graph.names import named_modules
 from modkit.core.graph.state_dict import UnmatchedKeys
 from modkit.core.module.base import Module
@@ -31,15 +32,19 @@ def _named(module: Module) -> dict[str, Vocabulary]:
     return {join(path, "words"): m for path, m in everything if isinstance(m, Vocabulary)}
 
 
-def as_metadata(module: Module) -> dict[str, str]:
-    saved = {name: {"words": v.words, "unknown": v.unknown} for name, v in _named(module).items()}
+def as_metadata(module: Module, rename: Rename) -> dict[str, str]:
+    own = _named(module)
+    saved = {
+        new: {"words": own[old].words, "unknown": own[old].unknown}
+        for new, old in renamed(own, rename).items()
+    }
     return {KEY: json.dumps(saved)} if saved else {}
 
 
 def fit(
     module: Module,
     metadata: Mapping[str, str],
-    rename: Callable[[str], str | None] | None,
+    rename: Rename,
     strict: bool,
     partial: bool,
 ) -> Fitted:

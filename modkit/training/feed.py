@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any, NamedTuple, TypeAlias
 
 from modkit.checkpoints.json_state import decode, encode
@@ -92,11 +92,12 @@ class Feed:
         if left.iterator is self._loader and left.epoch == number:
             self.used(done)
             return self._read(self._continued(number, done))
+        reloaded = self._saved is not None and self._saved["between"] is not None
         epoch = self._restored(number, done)
         left.unused.clear()
         left.iterator = self._loader if epoch.iterator is self._loader else None
         left.epoch, left.numbers = number, count(done + 1)
-        return self._read(epoch)
+        return chain(self._read(epoch), self._read_again(epoch) if reloaded else ())
 
     def _read(self, epoch: _Epoch) -> Iterator[Any]:
         left = self._left
@@ -108,6 +109,14 @@ class Feed:
             if stateful:
                 self.mark()
             yield batch
+
+    def _read_again(self, epoch: _Epoch) -> Iterator[Any]:
+        """Given its state from an epoch's end, a loader may first finish that epoch once more."""
+        if not epoch.read:
+            self._set_states(encode(epoch.start))
+            epoch.iterator = iter(self._loader)
+            epoch.marks.clear()
+            yield from self._read(epoch)
 
     def used(self, done: int) -> None:
         """Let go of the epoch's first ``done`` batches, whose steps are over."""
@@ -146,10 +155,10 @@ class Feed:
         mark = _Mark(*saved["mark"]) if saved and saved["mark"] else _Mark(0, encode({}), None)
         if saved:
             self._set_workers(saved["had_workers"])
-            if mark.own is not None and _has_state(loader):
-                self._load(mark.own)
             self._set_states(saved["start"])
         start, had_workers = self._states(), self._has_workers()
+        if mark.own is not None and _has_state(loader):
+            self._load(mark.own)
         epoch = _Epoch(number, iter(loader), start, had_workers, deque(maxlen=2 * self._lag + 6))
         if mark.own is not None:
             if not _has_state(loader):
@@ -210,6 +219,8 @@ class Feed:
         with suppress(ArgumentTypeError):
             if _has_state(self._loader):
                 return encode(self._loader.state_dict())
+            if hasattr(self._loader, "state_dict"):
+                return None
             if _has_state(iterator):
                 return encode(iterator.state_dict())
             if hasattr(iterator, "get_state") and hasattr(iterator, "set_state"):
@@ -233,8 +244,17 @@ class Feed:
             self._loader._iterator = None
 
 
-def _has_state(source: object) -> bool:
-    return hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
+def _has_state(source: Any) -> bool:
+    """Whether it has a state from which it can go on."""
+    if not (hasattr(source, "state_dict") and hasattr(source, "load_state_dict")):
+        return False
+    # torchdata skips ahead in another's batch sampler only later, when the generators have moved.
+    sampler = getattr(source, "batch_sampler", None)
+    sampler = getattr(source, "sampler", None) if sampler is None else sampler
+    by_index = not hasattr(getattr(source, "dataset", ()), "__iter__")
+    if not (by_index and hasattr(source, "snapshot_every_n_steps")):
+        return True
+    return type(sampler).__module__.startswith("torchdata") or _has_state(sampler)
 
 
 def _load_into_iterator(iterator: Any, state: Any) -> None:

@@ -119,3 +119,24 @@ def test_a_pickle_is_refused_and_the_advice_works(zipped, theirs, tmp_path, monk
     exec(f"import safetensors.torch, torch; {advice}")
     mk.load(ours, "model.safetensors")
     assert_same_state(ours, theirs)
+
+
+def test_the_advice_for_a_pickle_works_for_tied_and_channels_last_weights(tmp_path, monkeypatch):
+    def build(nn):
+        return nn.Sequential(tied(nn), convolutional(nn))
+
+    monkeypatch.chdir(tmp_path)
+    theirs, ours = build(torch.nn).to(memory_format=torch.channels_last), build(nn)
+    torch.save(theirs.state_dict(), "it's.pt")
+    with pytest.raises(CheckpointError, match="Convert it with ") as refusal:
+        mk.load(ours, "it's.pt")
+    exec("import safetensors.torch, torch; " + str(refusal.value).partition("Convert it with ")[2])
+    mk.load(ours, "model.safetensors")
+    assert_same_state(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn])
+def test_tensors_that_numpy_has_no_dtype_for_load(theirs, dtype):
+    ours = convolutional(nn)
+    ours.load_state_dict(theirs.to(dtype).state_dict(keep_vars=True))
+    assert_same_state(ours, theirs)

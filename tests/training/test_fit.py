@@ -1,6 +1,8 @@
 import linecache
+import math
 import signal
 import sys
+from itertools import islice
 
 import jax
 import jax.numpy as jnp
@@ -176,3 +178,132 @@ def test_an_iterator_resumes_from_its_own_place_and_an_error_saves_the_run(tmp_p
     for again in dying, [ONE]:
         with pytest.raises(ValueError, match="stopped after 2 batches"):
             trainer.fit(again, resume=True, progress=False)
+
+
+class Numbers:
+    """The batches 1 to 3, in an order that NumPy's global generator gives."""
+
+    def __iter__(self):
+        return iter(np.float32(np.random.permutation(3) + 1))
+
+
+class Tally(mk.callbacks.Callback):
+    def on_epoch(self, run, values):
+        assert math.isfinite(values["val_loss"])
+
+
+def is_in_the_loop(frame):
+    name = frame.f_globals.get("__name__", "")
+    return name.startswith("modkit.training.") and not name.endswith(("generators", "bar"))
+
+
+@pytest.mark.parametrize("stride", [23, pytest.param(1, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("once", [False, True])
+def test_ctrl_c_at_any_line_of_fit_leaves_the_history_right(tmp_path, stride, once):
+    trainer = mk.Trainer(Counter(), optax.sgd(1.0), call)
+    mk.save(trainer, tmp_path / "start")
+    options = {"validation": [ONE], "callbacks": [Tally()], "resume": True, "progress": False}
+
+    def run(line):
+        mk.load(trainer, tmp_path / "start")
+        np.random.seed(0)
+        batches, epochs = (iter(Numbers()), 1) if once else (Numbers(), 2)
+        left, interrupted = iter(range(line)), False
+
+        def trace(frame, event, arg):
+            if event == "line" and not is_with(frame) and next(left, None) is None:
+                raise KeyboardInterrupt
+            return trace if is_in_the_loop(frame) else None
+
+        sys.settrace(trace)
+        try:
+            trainer.fit(batches, epochs, **options)
+        except KeyboardInterrupt:
+            interrupted = True
+        finally:
+            sys.settrace(None)
+        return interrupted, trainer.fit(batches, epochs, **options), contents(trainer)
+
+    _, *unbroken = run(10**9)
+    for line in range(0, 10**9, stride):
+        interrupted, *result = run(line)
+        assert result == unbroken, line
+        if not interrupted:
+            break
+    assert line > 200
+
+
+def test_resuming_never_drops_steps_that_the_file_lacks(tmp_path):
+    def started(steps):
+        trainer = mk.Trainer(Counter(), optax.sgd(0.0), call)
+        for _ in range(steps):
+            trainer.step(ONE)
+        return trainer
+
+    options = {"checkpoint": tmp_path / "run", "resume": True, "progress": False}
+    first = started(1)
+    first.fit([ONE], 2, **options)
+    first.step(ONE)
+    first.fit([ONE], 3, **options)
+    assert first.steps == first.model.total.value == 5
+
+    for steps in 2, 9:
+        with pytest.raises(mk.CheckpointError, match=f"has taken {steps} steps.*at step 5"):
+            started(steps).fit([ONE], 4, **options)
+    again = started(1)  # as when the first's script is run again
+    again.fit([ONE], 4, **options)
+    assert again.steps == 6
+    first.fit([ONE], 4, **options)  # which is behind, and has nothing that the file lacks
+    assert first.steps == 6
+
+
+@pytest.mark.parametrize("steps_before", [0, 1])
+def test_a_run_is_saved_after_a_failed_step_and_the_first_error_is_seen(tmp_path, steps_before):
+    def batches():
+        yield from [ONE] * (1 - steps_before)
+        yield np.nan * ONE
+        raise OSError("a later error")
+
+    trainer = mk.Trainer(Scale(), optax.sgd(1.0), call)
+    for _ in range(steps_before):
+        trainer.step(ONE)
+    with pytest.raises(mk.NonFiniteError, match="in step 2"):
+        trainer.fit(batches(), checkpoint=tmp_path / "run", progress=False)
+    mk.load(saved := Scale(), tmp_path / "run")
+    assert saved.w.value == 0
+
+
+def test_weights_that_a_callback_spoils_do_not_replace_the_checkpoint(tmp_path):
+    class Spoiler(mk.callbacks.Callback):
+        def on_epoch(self, run, values):
+            if run.epoch == 2:
+                run.trainer.model.w.value = np.nan
+
+    trainer = mk.Trainer(Scale(), optax.sgd(1.0), call)
+    with pytest.raises(mk.CheckpointError, match="w is not finite"):
+        trainer.fit([ONE], 3, callbacks=[Spoiler()], checkpoint=tmp_path / "run", progress=False)
+    mk.load(saved := Scale(), tmp_path / "run")
+    assert saved.w.value == 0
+
+
+def test_an_order_that_cannot_be_found_again_gets_a_warning():
+    values = iter(np.arange(99, dtype=np.float32))
+
+    class Drifting:
+        def __iter__(self):
+            for value in islice(values, 3):
+                if value == 2:
+                    raise KeyboardInterrupt
+                yield np.array(value)
+
+    trainer = mk.Trainer(Scale(), optax.sgd(0.0), call)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.fit(Drifting(), progress=False)
+    with pytest.warns(UserWarning, match="differ from those that this epoch began with"):
+        trainer.fit(Drifting(), resume=True, progress=False)
+
+
+def test_a_checkpoint_that_would_leave_out_a_trained_weight_is_refused(tmp_path):
+    trainer = mk.Trainer(Counter(), optax.sgd(0.0), call)
+    with pytest.raises(mk.ArgumentError, match="leaves out w, which is trained"):
+        trainer.fit([ONE], checkpoint=tmp_path / "run", checkpoint_only="total")
