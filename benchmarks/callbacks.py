@@ -56,7 +56,9 @@ def main() -> None:
     print("| callbacks | median step, µs | over none |\n|---|---|---|")
     for name, times in seconds.items():
         median = statistics.median(times)
-        print(f"| {name} | {1e6 * median:.0f} | {median / statistics.median(seconds['none']):.3f} |")
+        print(
+            f"| {name} | {1e6 * median:.0f} | {median / statistics.median(seconds['none']):.3f} |"
+        )
 
 
 if __name__ == "__main__":

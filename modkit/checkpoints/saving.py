@@ -32,7 +32,14 @@ from modkit.core.state.ownership import LOCK, is_eager
 from modkit.errors import CheckpointError, StateError
 
 
-def save(target: Target, path: paths.PathLike, *, only: Only = None, rename: Rename = None, orbax: bool = False,) -> None:
+def save(
+    target: Target,
+    path: paths.PathLike,
+    *,
+    only: Only = None,
+    rename: Rename = None,
+    orbax: bool = False,
+) -> None:
     """Write a module, a holder or a Trainer to a safetensors file, which is replaced atomically.
 
     A model's file has its ``state_dict``, which PyTorch loads as it is, and in its metadata the

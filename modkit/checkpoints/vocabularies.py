@@ -1,7 +1,7 @@
 """A model's vocabularies, as JSON in a file's metadata. Each is named ``<its path>.words``."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from modkit.checkpoints.contents import is_ours

@@ -8,7 +8,7 @@ from modkit.errors import ArgumentError, ShapeError
 from modkit.nn import functional
 from modkit.nn.arguments import Device, DType, check_choice, check_int, check_number, place
 from modkit.nn.functional.activations import Approximation, check_divisor
-from modkit.nn.init import constant
+from modkit.nn.init import constant, constant_
 
 
 class _TakesInplace(Module):
@@ -107,6 +107,10 @@ class PReLU(Module):
         self.num_parameters, self.init = num_parameters, init
         self.weight = Parameter(constant((num_parameters,), init))
         place(self, device, dtype)
+
+    def reset_parameters(self) -> None:
+        """Set every slope to ``init``."""
+        constant_(self.weight, self.init)
 
     def forward(self, x: Operand) -> Array:
         return functional.prelu(x, self.weight)

@@ -9,7 +9,7 @@ from jax import Array
 from modkit.core.module.base import Module
 from modkit.core.state.cells import Operand, Parameter
 from modkit.errors import ArgumentError
-from modkit.nn import init
+from modkit.nn import init, resetting
 from modkit.nn.arguments import Device, DType, IntOrInts, check_choice, check_int, per_axis, place
 from modkit.nn.functional.convolution import (
     PADDING_MODES,
@@ -54,6 +54,10 @@ class _Filters(Module):
         fan_in = math.prod(shape[1:])
         self.weight = Parameter(init.fan_in_uniform(shape, fan_in))
         self.bias = Parameter(init.fan_in_uniform((out_channels,), fan_in)) if bias else None
+
+    def reset_parameters(self) -> None:
+        """Draw the weights afresh, as the constructor does."""
+        resetting.by_fan_in(math.prod(self.weight.shape[1:]), self.weight, self.bias)
 
 
 class _Conv(_Filters):

@@ -46,10 +46,7 @@ class _Table(Module):
         self.padding_idx, self.max_norm, self.norm_type = padding_idx, max_norm, norm_type
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         if _weight is None:
-            values = init.normal((num_embeddings, embedding_dim))
-            if padding_idx is not None:
-                values[padding_idx] = 0
-            self.weight = Parameter(values)
+            self.weight = Parameter(self._drawn())
         else:
             given = inexact(_weight, "table", op=op)
             check_shape("a table", given, (num_embeddings, embedding_dim), op=op)
@@ -57,6 +54,16 @@ class _Table(Module):
         if _freeze:
             self.freeze()
         place(self, device, dtype, drawn=_weight is None)
+
+    def reset_parameters(self) -> None:
+        """Draw the table afresh, as the constructor does."""
+        self.weight.value = self._drawn()
+
+    def _drawn(self) -> init.Values:
+        values = init.normal((self.num_embeddings, self.embedding_dim))
+        if self.padding_idx is not None:
+            values[self.padding_idx] = 0
+        return values
 
     def _table(self) -> Operand:
         # Given the parameter, max_norm writes to it. Evaluation changes no state.

@@ -6,7 +6,7 @@ from jax import Array
 
 from modkit.core.module.base import Module
 from modkit.core.state.cells import Operand, Parameter
-from modkit.nn import functional, init
+from modkit.nn import functional, init, resetting
 from modkit.nn.arguments import Device, DType, check_int, place
 from modkit.types import Sparse
 
@@ -47,6 +47,10 @@ class Linear(Module):
         self.bias = Parameter(init.fan_in_uniform((out_features,), in_features)) if bias else None
         place(self, device, dtype)
 
+    def reset_parameters(self) -> None:
+        """Draw the weights afresh, as the constructor does."""
+        resetting.by_fan_in(self.in_features, self.weight, self.bias)
+
     def forward(self, x: Operand | Sparse) -> Array:
         return functional.linear(x, self.weight, self.bias)
 
@@ -77,6 +81,10 @@ class Bilinear(Module):
         self.weight = Parameter(init.fan_in_uniform(shape, in1_features))
         self.bias = Parameter(init.fan_in_uniform((out_features,), in1_features)) if bias else None
         place(self, device, dtype)
+
+    def reset_parameters(self) -> None:
+        """Draw the weights afresh, as the constructor does."""
+        resetting.by_fan_in(self.in1_features, self.weight, self.bias)
 
     def forward(self, x1: Operand, x2: Operand) -> Array:
         return functional.bilinear(x1, x2, self.weight, self.bias)

@@ -8,7 +8,7 @@ from jax import Array
 from modkit.core.module.base import Module
 from modkit.core.state.cells import Buffer, Operand, Parameter, as_array
 from modkit.errors import ArgumentError, ShapeError
-from modkit.nn import init
+from modkit.nn import init, resetting
 from modkit.nn.arguments import Device, DType, IntOrInts, check_int, check_number, place
 from modkit.nn.functional.normalization import (
     batch_norm,
@@ -59,6 +59,11 @@ class _ChannelNorm(Module):
         self.running_var = Buffer(init.ones(shape), averaged=True) if tracks else None
         self.num_batches_tracked = Buffer(np.zeros((), np.int32)) if tracks else None
         place(self, device, dtype)
+
+    def reset_parameters(self) -> None:
+        """Set the scale to one and the shift to zero, and forget the running statistics."""
+        self.reset_running_stats()
+        resetting.to_identity(self.weight, self.bias)
 
     def reset_running_stats(self) -> None:
         """Forget the statistics gathered so far."""
@@ -273,6 +278,10 @@ class GroupNorm(Module):
         self.bias = Parameter(init.zeros((num_channels,))) if affine and bias else None
         place(self, device, dtype)
 
+    def reset_parameters(self) -> None:
+        """Set the scale to one and the shift to zero."""
+        resetting.to_identity(self.weight, self.bias)
+
     def forward(self, x: Operand) -> Array:
         x = as_array(x)
         if x.ndim >= 2:
@@ -309,6 +318,10 @@ class LayerNorm(Module):
         self.bias = Parameter(init.zeros(shape)) if elementwise_affine and bias else None
         place(self, device, dtype)
 
+    def reset_parameters(self) -> None:
+        """Set the scale to one and the shift to zero."""
+        resetting.to_identity(self.weight, self.bias)
+
     def forward(self, x: Operand) -> Array:
         return layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
 
@@ -338,6 +351,10 @@ class RMSNorm(Module):
         self.eps, self.elementwise_affine = eps, elementwise_affine
         self.weight = Parameter(init.ones(self.normalized_shape)) if elementwise_affine else None
         place(self, device, dtype)
+
+    def reset_parameters(self) -> None:
+        """Set the scale to one."""
+        resetting.to_identity(self.weight)
 
     def forward(self, x: Operand) -> Array:
         return rms_norm(x, self.normalized_shape, self.weight, self.eps)

@@ -1,5 +1,6 @@
 """Modules that hold parameters, in order or by name."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, SupportsIndex, TypeAlias, overload
 
@@ -60,7 +61,10 @@ class ParameterList(Ordered[Parameter]):
 
 
 class ParameterDict(Keyed[Parameter]):
-    """Parameters by name, in the order of insertion. An array that is added becomes a parameter."""
+    """Parameters by name. An array that is added becomes a parameter.
+
+    They are in the order of insertion. As in PyTorch, a plain dict's items go in sorted by name.
+    """
 
     def __init__(
         self,
@@ -76,8 +80,10 @@ class ParameterDict(Keyed[Parameter]):
         | Keyed[Parameter],
     ) -> None:
         """Add or replace the given parameters."""
-        for name, value in dict(parameters).items():
-            self[name] = value
+        given = dict(parameters)
+        unordered = isinstance(parameters, Mapping) and not isinstance(parameters, OrderedDict)
+        for name in sorted(given, key=str) if unordered else given:
+            self[name] = given[name]
 
     def get(self, key: str, default: Parameter | None = None) -> Parameter | None:
         """The parameter called ``key``, or else ``default``."""

@@ -7,6 +7,7 @@ from jax import Array
 from modkit.core.module.base import Module
 from modkit.core.state.cells import Operand, Parameter
 from modkit.kernels.ops.recurrent import Recurrence
+from modkit.nn import resetting
 from modkit.nn.arguments import Device, DType, check_choice, check_int, check_number, place
 from modkit.nn.functional.recurrent import gru, lstm, rnn
 from modkit.nn.functional.recurrent_cells import CellWeights, Nonlinearity
@@ -63,6 +64,11 @@ class RNNBase(Module):
     def all_weights(self) -> list[list[Parameter]]:
         """The parameters of each layer's directions in turn."""
         return [[each for each in cell if isinstance(each, Parameter)] for cell in self._weights()]
+
+    def reset_parameters(self) -> None:
+        """Draw the weights afresh, as the constructor does."""
+        for weights in self._weights():
+            resetting.recurrent_cell(weights._asdict(), self.hidden_size)
 
     def flatten_parameters(self) -> None:
         """Accepted for code from PyTorch, and has no effect: XLA chooses the layout."""

@@ -6,7 +6,7 @@ from modkit.core.module.base import Module
 from modkit.core.state.cells import Operand, Parameter
 from modkit.errors import ArgumentError
 from modkit.kernels.ops.recurrent import Recurrence
-from modkit.nn import init
+from modkit.nn import init, resetting
 from modkit.nn.arguments import Device, DType, check_choice, check_int, place
 from modkit.nn.functional.recurrent_cells import (
     CellWeights,
@@ -70,6 +70,11 @@ class RNNCellBase(Module):
         self.weight_hh = weights["weight_hh"]
         self.bias_ih = weights.get("bias_ih")
         self.bias_hh = weights.get("bias_hh")
+
+    def reset_parameters(self) -> None:
+        """Draw the weights afresh, as the constructor does."""
+        weights = {name: getattr(self, name, None) for name in CellWeights._fields}
+        resetting.recurrent_cell(weights, self.hidden_size)
 
 
 class RNNCell(RNNCellBase):

@@ -68,7 +68,7 @@ class Log:
         for event in self.events:
             earliest = max(free.get(event.thread, 0), _microseconds(event.start - origin))
             free[event.thread] = _lay_out(event, earliest, origin, event.thread, slices)
-        Path(path).write_text(json.dumps({"traceEvents": slices}), encoding="ascii")
+        Path(path).expanduser().write_text(json.dumps({"traceEvents": slices}), encoding="ascii")
 
 
 def _tree(event: Event, first: str, rest: str) -> Iterator[str]:

@@ -114,7 +114,10 @@ def fit(
         path,
         options.checkpoint_only,
     )
-    return _Loop(run, progress, batches, options, callbacks).run()
+    try:
+        return _Loop(run, progress, batches, options, callbacks).run()
+    finally:
+        progress.refresh = None  # again, in case Ctrl-C cut the loop's own clean-up short
 
 
 class _Loop:

@@ -1,18 +1,25 @@
 """Finds the random generators that a data loader may draw from, and reads and sets their state."""
 
+import inspect
 import random
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from types import ModuleType
+from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from modkit.core.objects import code_origin, fields
+from modkit.core.state.random import SOURCE
+
 GLOBAL = "global "
 """How the name of a library's global generator starts."""
 
-_DEPTH = 5
+_DEPTH = 7
+_METHODS = ("__iter__", "__next__", "__getitem__", "__getitems__", "__call__")
+"""The methods through which a loader, a sampler, a dataset or a transform is used."""
 _LONGEST_LIST = 32
 """A longer list holds examples, and not samplers or transforms."""
 
@@ -23,8 +30,10 @@ class Generator(NamedTuple):
 
 
 def of(loader: object) -> dict[str, Generator]:
-    """The global generators of Python, NumPy and PyTorch, and those in the loader, by path."""
+    """The libraries' global generators, and those that the loader holds or names, by path."""
+    stream = SOURCE.get().stream
     found = {
+        f"{GLOBAL}modkit": Generator(lambda: stream.state, partial(setattr, stream, "state")),
         f"{GLOBAL}python": Generator(random.getstate, random.setstate),
         f"{GLOBAL}numpy": Generator(partial(np.random.get_state, False), np.random.set_state),
     }
@@ -65,5 +74,34 @@ def _parts(node: object) -> list[tuple[Any, Any]]:
         return [(key, part) for key, part in named if isinstance(key, str)]
     if isinstance(node, type | ModuleType):
         return []
+    if isinstance(node, partial):
+        return [("func", node.func), ("args", node.args), ("keywords", node.keywords)]
+    if isinstance(node, MethodType):
+        return [("self", node.__self__), ("func", node.__func__)]
+    if isinstance(node, FunctionType):
+        return _used_by(node)
+    if isinstance(node, GeneratorType):
+        frame = node.gi_frame
+        return [*frame.f_locals.items(), *_named(node.gi_code, frame.f_globals)] if frame else []
+    methods = [(name, inspect.getattr_static(type(node), name, None)) for name in _METHODS]
     # What a DataLoader keeps under `_iterator` exists only once an epoch has begun.
-    return [pair for pair in getattr(node, "__dict__", {}).items() if pair[0] != "_iterator"]
+    held = [pair for pair in fields(node).items() if pair[0] != "_iterator"]
+    return held + [pair for pair in methods if isinstance(pair[1], FunctionType)]
+
+
+def _used_by(function: FunctionType) -> list[tuple[Any, Any]]:
+    """The closure, defaults and globals of a function of the user's own."""
+    if code_origin(function.__module__) != "own":
+        return []
+    used = [("defaults", function.__defaults__), *_named(function.__code__, function.__globals__)]
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not assigned yet
+            used.append((name, cell.cell_contents))
+    return used
+
+
+def _named(code: CodeType, namespace: dict[str, Any]) -> list[tuple[Any, Any]]:
+    """The globals that the code, or a comprehension or a lambda in it, refers to."""
+    inner = [_named(const, namespace) for const in code.co_consts if isinstance(const, CodeType)]
+    own = [(name, namespace[name]) for name in code.co_names if name in namespace]
+    return own + [pair for pairs in inner for pair in pairs]

@@ -58,7 +58,7 @@ def _move(targets: Mapping[Cell, NamedSharding], mesh: Mesh) -> None:
     agreed = from_first_process([cell.value for cell in local], mesh) if local else []
     values = {cell: cell.value for cell in filled} | dict(zip(local, agreed, strict=True))
     moved: dict[Cell, Any] = {
-        cell: Unfilled(cell.shape, cell.dtype, sharding=target)  # type: ignore[no-untyped-call]
+        cell: Unfilled(cell.shape, cell.dtype, sharding=target)
         if cell.is_abstract
         else jax.device_put(values[cell], target)
         for cell, target in targets.items()

@@ -103,7 +103,9 @@ def test_a_step_hook_makes_the_host_wait_only_if_it_reads(fit, monkeypatch):
     class Idle(Callback):
         def on_step(self, run, values):
             assert "loss" in values
-            unfinished.append(fit.trainer._last_step.number - run.trainer._progress.position.counted)
+            unfinished.append(
+                fit.trainer._last_step.number - run.trainer._progress.position.counted
+            )
 
     checks, check = [], mk.Trainer.check
     monkeypatch.setattr(mk.Trainer, "check", lambda self: checks.append(check(self)))

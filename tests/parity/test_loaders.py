@@ -109,7 +109,9 @@ LOADERS = {
         lambda: data.WeightedRandomSampler(WEIGHTS, SIZE), StatefulDataLoader
     ),
     "stateful subset": sampled(
-        lambda: data.SubsetRandomSampler(range(SIZE), generator()), StatefulDataLoader, num_workers=1
+        lambda: data.SubsetRandomSampler(range(SIZE), generator()),
+        StatefulDataLoader,
+        num_workers=1,
     ),
     "stateful distributed": sampled(
         lambda: StatefulDistributedSampler(Rows(), 1, 0), StatefulDataLoader

@@ -1,3 +1,5 @@
+from collections import OrderedDict
+
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -57,6 +59,9 @@ def test_parameter_containers_have_pytorchs_names():
 
     theirs, ours = build(torch.nn, torch.tensor), build(nn, np.asarray)
     assert list(ours.state_dict()) == list(theirs.state_dict())
+    for kind in dict, OrderedDict:
+        order = list(torch.nn.ParameterDict(kind.fromkeys("zb", torch.ones(1))))
+        assert list(nn.ParameterDict(kind.fromkeys("zb", np.ones(1)))) == order
     assert ours[1]["b"] is ours[1].b is ours[0][-1]
 
 
@@ -66,3 +71,9 @@ def test_half_precision_tensors_are_inputs():
         assert call(x).dtype == jnp.bfloat16
         assert call(x).tolist() == [[1.5], [0]]
     assert mk.Buffer(x.to(torch.float8_e4m3fn)).value.tolist() == [[1.5], [-2]]
+
+
+def test_every_layer_that_pytorch_can_reset_can_be_reset():
+    theirs = [n for n in nn.__all__ if hasattr(getattr(torch.nn, n, None), "reset_parameters")]
+    assert len(theirs) > 20
+    assert [name for name in theirs if not hasattr(getattr(nn, name), "reset_parameters")] == []

@@ -24,8 +24,8 @@ def manual():
     return names
 
 
-def network(nn):
-    class Network(nn.Module):
+def network(base, nn):
+    class Network(base):
         def __init__(self):
             super().__init__()
             self.q, self.k, self.v = nn.Linear(4, 3), nn.Linear(4, 3), nn.Linear(3, 2)
@@ -39,7 +39,7 @@ def network(nn):
 @pytest.fixture
 def pair():
     torch.manual_seed(0)
-    theirs, ours = network(torch.nn), network(nn)
+    theirs, ours = network(torch.nn.Module, torch.nn), network(mk.Module, nn)
     ours.load_state_dict(theirs.state_dict())
     return theirs, nn.utils.lora(ours, "q", "v", rank=2, alpha=6)
 

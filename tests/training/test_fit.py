@@ -1,9 +1,11 @@
 import linecache
 import math
+import random
 import signal
 import sys
 from itertools import islice
 
+import jax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -307,3 +309,53 @@ def test_a_checkpoint_that_would_leave_out_a_trained_weight_is_refused(tmp_path)
     trainer = mk.Trainer(Counter(), optax.sgd(0.0), call)
     with pytest.raises(mk.ArgumentError, match="leaves out w, which is trained"):
         trainer.fit([ONE], checkpoint=tmp_path / "run", checkpoint_only="total")
+
+
+GENERATOR = np.random.default_rng()
+
+
+class FromAGlobal:
+    def __iter__(self):
+        yield from np.float32(GENERATOR.permutation(6))
+
+
+class FromModkitsKeys:
+    def __iter__(self):
+        return iter(np.float32(jax.random.permutation(mk.next_key(), 6)))
+
+
+class FromAFunction:
+    def __init__(self):
+        generator = random.Random(int(GENERATOR.integers(99)))
+        self.order = lambda: generator.sample(range(6), 6)
+
+    def __iter__(self):
+        return iter(np.float32(self.order()))
+
+
+class Recording(mk.callbacks.Callback):
+    def __init__(self, seen, stop=None):
+        self.seen, self.stop = seen, stop
+
+    def on_step(self, run, values):
+        self.seen.append(values["x"])
+        if run.step == self.stop:
+            run.stop()
+
+
+@pytest.mark.parametrize("loader", [FromAGlobal, FromModkitsKeys, FromAFunction])
+def test_a_hand_written_loader_resumes_wherever_it_keeps_its_generator(loader, tmp_path):
+    trainer = mk.Trainer(nn.PReLU(), optax.sgd(0.0), lambda m, x: (m(x[None]).sum(), {"x": x}))
+    mk.save(trainer, tmp_path / "start")
+
+    def run(seed, watcher, checkpoint=None):
+        mk.load(trainer, tmp_path / "start")
+        mk.seed(seed)
+        GENERATOR.bit_generator.state = np.random.PCG64(seed).state
+        options = {"checkpoint": checkpoint, "resume": True, "progress": False}
+        trainer.fit(loader(), 3, callbacks=[watcher], **options)
+
+    run(0, Recording(unbroken := []))
+    run(0, Recording(seen := [], stop=8), tmp_path / "run")
+    run(1, Recording(seen), tmp_path / "run")
+    assert seen == unbroken

@@ -49,6 +49,7 @@ class Record:
     def __init__(self, packages: Collection[str]) -> None:
         self._packages = packages
         self._running: dict[FrameType, tuple[int, list[int]]] = {}
+        self._hashed: defaultdict[str, set[str]] = defaultdict(set)
         self.paths: defaultdict[CodeType, list[list[int]]] = defaultdict(list)
         """For each call of a function, the offsets of the instructions that it ran."""
         self.numbers: dict[tuple[CodeType, int, int, CodeType], dict[Any, Any]] = {}
@@ -91,6 +92,9 @@ class Record:
         elif code.co_name == "__hash__" and is_symbolic(given[0]):  # a set's or a dict's lookup
             for key in _keys_near(caller):
                 self.suspects.setdefault((str(given[0]), key), _line(caller))
+            for other in self._hashed[_line(caller)] - {str(given[0])}:  # as in len(set(x.shape))
+                self.suspects.setdefault((f"{given[0]} - ({other})", 0), _line(caller))
+            self._hashed[_line(caller)].add(str(given[0]))
         number, path = self._running[caller]
         call = caller.f_code, number, len(path), code
         self.numbers.setdefault(call, dict(_numbers_in(given, ())))

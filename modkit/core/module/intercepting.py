@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -50,7 +49,7 @@ def capture(
     """
     if not patterns:
         raise ArgumentError("takes at least one pattern, such as 'blocks.*'", op="mk.capture")
-    captures, layers = _CAPTURES.get(), matching_layers(model, patterns)
+    captures, layers = _CAPTURES.get(), _callable_layers(model, patterns, "mk.capture")
     added = [
         (layer, (len(captures), name, inputs))
         for name, layer in {n: m for found in layers.values() for n, m in found.items()}.items()
@@ -79,12 +78,33 @@ def patch(
         )
     added = [
         # In a partial, a function that is itself a module does not become part of the model.
-        (layer, partial(operator.call, functions[pattern]))
-        for pattern, found in matching_layers(model, functions).items()
+        (layer, partial(_apply, functions[pattern]))
+        for pattern, found in _callable_layers(model, functions, "mk.patch").items()
         for layer in {id(layer): layer for layer in found.values()}.values()
     ]
     with overriding("_patches", _appended("_patches", added)):
         yield
+
+
+def _apply(function: Callable[[Any], Any], output: Any) -> Any:
+    patched = function(output)
+    if patched is None and output is not None:
+        raise ArgumentTypeError("a function of mk.patch returned None: return the new output")
+    return patched
+
+
+def _callable_layers(model: object, patterns: Iterable[str], op: str) -> dict[str, dict[str, Any]]:
+    """The layers that each pattern matches, of which one at least must have an output."""
+    matched = matching_layers(model, patterns)
+    for pattern, layers in matched.items():
+        if not any(hasattr(layer, "forward") for layer in layers.values()):
+            name, layer = next(iter(layers.items()))
+            raise ArgumentError(
+                f"finds no output for {pattern!r}, since a {type(layer).__name__} is never called. "
+                f"Name the layers in it, as in '{name}.0'",
+                op=op,
+            )
+    return matched
 
 
 def _appended(name: str, added: Iterable[tuple[Any, object]]) -> Iterable[tuple[Any, object]]:
@@ -99,10 +119,7 @@ def _appended(name: str, added: Iterable[tuple[Any, object]]) -> Iterable[tuple[
 def intercept(layer: Any, args: tuple[Any, ...], output: Any) -> Any:
     """Apply a layer's patches to its output, and then give the result to its captures."""
     for function in layer._patches:
-        patched = function(output)
-        if patched is None and output is not None:
-            raise ArgumentTypeError("a function of mk.patch returned None: return the new output")
-        output = patched
+        output = function(output)
     for position, name, inputs in layer._captures:
         _report(position, name, args if inputs else output)
     return output

@@ -59,7 +59,7 @@ def recorded(recorder: Recorder, call: Call, run: Callable[[], Any], arguments: 
     return result
 
 
-def _arrays_in(value: object) -> list[jax.Array]:
+def _arrays_in(value: object) -> list[Any]:
     """JAX's arrays and NumPy's floats. An eager layer may take what JAX refuses, such as dates."""
     packer = Packer(is_leaf=lambda node: hasattr(type(node), "__array__"))
     packer.pack(value)

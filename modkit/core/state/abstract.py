@@ -8,7 +8,8 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from types import FrameType
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -20,9 +21,15 @@ from modkit.core.state.random import SOURCE, Source, drawing_from
 ABSTRACT: ContextVar[bool] = ContextVar("abstract", default=False)
 """Whether a ``with mk.abstract():`` block is open."""
 
+_EXTENDING: ContextVar[bool] = ContextVar("extending", default=False)
+
 
 class Unfilled(jax.ShapeDtypeStruct):
     """What an abstract parameter or buffer holds: the shape, dtype and sharding of its array."""
+
+    if TYPE_CHECKING:  # JAX's constructor has no annotations
+
+        def __init__(self, shape: Sequence[int], dtype: Any, *, sharding: Any = None) -> None: ...
 
     @property
     def committed(self) -> bool:
@@ -60,9 +67,25 @@ def is_known(value: Any) -> bool:
     return not np.any(value != value)
 
 
+@contextmanager
+def extending() -> Iterator[None]:
+    """Add to an abstract layer as its constructor would, whether or not a block is still open."""
+    token = _EXTENDING.set(True)
+    try:
+        with abstract():
+            yield
+    finally:
+        _EXTENDING.reset(token)
+
+
 def is_constructing() -> bool:
-    """Whether a module's ``__init__`` is running under ``mk.abstract``."""
-    return ABSTRACT.get() and any(
-        frame.f_code.co_name == "__init__" and isinstance(frame.f_locals.get("self"), ModuleBase)
-        for frame, _ in traceback.walk_stack(sys._getframe())
-    )
+    """Whether a layer is being built under ``mk.abstract``, and so may read its weights as NaN."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return ABSTRACT.get() and (_EXTENDING.get() or any(map(_is_constructor, frames)))
+
+
+def _is_constructor(frame: FrameType) -> bool:
+    code = frame.f_code
+    if code.co_name not in ("__init__", "__post_init__") or not code.co_argcount:
+        return False
+    return isinstance(frame.f_locals.get(code.co_varnames[0]), ModuleBase)

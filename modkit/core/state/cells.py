@@ -99,12 +99,14 @@ class Cell:
                 if self in scope.values:
                     return fetched(scope.values[self])
                 scope = scope.parent
+        array: Any
         with LOCK:
             self._shared, array = True, self._array
         if type(array) is Unfilled:
             return self._read_unfilled()
         # Layers compute on it, which they cannot do in pinned host memory.
-        return fetched(array) if transformed or call_stack.CALLERS.get() else array
+        value: jax.Array = fetched(array) if transformed or call_stack.CALLERS.get() else array
+        return value
 
     @value.setter
     def value(self, value: ArrayLike) -> None:
@@ -177,7 +179,8 @@ class Cell:
     @property
     def is_abstract(self) -> bool:
         """Whether it was built under ``mk.abstract``, and has been given no array since."""
-        return type(self._array) is Unfilled
+        held: object = self._array
+        return type(held) is Unfilled
 
     def _is_held(self) -> bool:
         return False

@@ -13,6 +13,7 @@ from modkit.core.state.cells import Cell
 from modkit.core.state.host_reports import Report, send
 from modkit.core.state.ownership import SCOPE, TOP, Scope, TraceNotes, level
 from modkit.core.state.random import SOURCE, Source, Stream, drawing_from
+from modkit.errors import ModkitError
 
 
 class TransformBoundary:
@@ -58,6 +59,14 @@ class TransformBoundary:
                 kernels.differentiated(self.derivatives),
             ):
                 yield scope
+        except LookupError as error:
+            waiting = any(not (report.is_check or report.is_due) for report in scope.reports)
+            if waiting and not isinstance(error, ModkitError):
+                error.add_note(
+                    "Forward hooks have not run yet: they run after the whole call. To use a "
+                    "layer's output here, open `with mk.capture(model, pattern) as seen:`."
+                )
+            raise
         finally:
             SCOPE.reset(token)
 

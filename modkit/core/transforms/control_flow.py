@@ -21,19 +21,28 @@ from modkit.core.state.scope import TransformBoundary, commit
 from modkit.core.transforms.loop_state import (
     LoopState,
     TraceAgain,
+    flattened,
     for_each_pass,
     matching_leaves,
     passing,
     refuse_captures,
 )
-from modkit.core.transforms.module_args import StandIns, shelled_modules
-from modkit.errors import ArgumentTypeError, ShapeError
+from modkit.core.transforms.module_args import StandIns, as_input, shelled_modules
+from modkit.errors import ArgumentError, ArgumentTypeError, ShapeError
 
 Carry = TypeVar("Carry")
 X = TypeVar("X")
 Y = TypeVar("Y")
 
 _FIRST = np.uint32(0)
+
+
+def _check_functions(op: str, *functions: object) -> None:
+    for function in functions:
+        if not callable(function):
+            raise ArgumentTypeError(
+                f"takes a function, such as a lambda, got {type(function).__name__}", op=op
+            )
 
 
 def scan(
@@ -50,7 +59,10 @@ def scan(
     ``length`` times. The result is the last carry and the stacked ``y``. A module in ``xs`` is a
     stack of layers, each of which writes its own buffers.
     """
-    state, (start, tree) = LoopState(), jax.tree.flatten(init)
+    _check_functions("mk.scan", f)
+    if length is not None and length < 0:
+        raise ArgumentError(f"takes a length of 0 or more, got {length}", op="mk.scan")
+    state, (start, rebuild) = LoopState(), flattened(init)
     stacked = shelled_modules(xs, lambda _: True, 0)
     sliced: list[Cell] = []
 
@@ -59,13 +71,13 @@ def scan(
             count, arrays, leaves = passed
             stand_ins = StandIns()
             with state.iteration(arrays, count) as scope:
-                result = f(tree.unflatten(leaves), stand_ins.open(x))
+                result = f(rebuild(leaves), stand_ins.open(x))
                 if not (isinstance(result, tuple | list) and len(result) == 2):
                     raise ArgumentTypeError(
                         f"needs a body that returns (carry, y), got {jax.tree.structure(result)}",
                         op="mk.scan",
                     )
-                leaves = matching_leaves(tree.unflatten(leaves), result[0], "mk.scan")
+                leaves = matching_leaves(rebuild(leaves), result[0], "mk.scan")
             sliced[:] = [cell for cell, _, _ in stand_ins.written()]
             rows = [array for _, array, _ in stand_ins.written()]
             reports = for_each_pass(scope.reports, count, reverse)
@@ -76,7 +88,7 @@ def scan(
     (_, arrays, end), (ys, rows, reports) = state.settle(loop)
     state.commit(arrays, reports)
     commit(zip(sliced, rows, strict=True), ())
-    return tree.unflatten(end), ys
+    return rebuild(end), ys
 
 
 def fori_loop(
@@ -91,8 +103,11 @@ def fori_loop(
 
     It carries keys and buffers as ``mk.scan`` does. It has a gradient unless a bound is traced.
     """
+    _check_functions("mk.fori_loop", body_fun)
     for bound in lower, upper:
-        if np.shape(bound) != () or not jnp.issubdtype(jnp.result_type(bound), jnp.integer):
+        if np.shape(bound) != () or not jnp.issubdtype(
+            getattr(bound, "dtype", type(bound)), jnp.integer
+        ):
             raise ArgumentTypeError(f"takes integers as bounds, got {bound!r}", op="mk.fori_loop")
 
     def step(state: tuple[Any, Carry]) -> tuple[Any, Carry]:
@@ -118,7 +133,8 @@ def while_loop(
     It carries keys and buffers as ``mk.scan`` does, and ends at the first check that fails. Like
     JAX's, it has no reverse-mode gradient.
     """
-    state, (start, tree) = LoopState(), jax.tree.flatten(init_val)
+    _check_functions("mk.while_loop", cond_fun, body_fun)
+    state, (start, rebuild) = LoopState(), flattened(init_val)
     checks: list[Report] = []
     observed: list[Report] = []
 
@@ -135,8 +151,8 @@ def while_loop(
         def body(passed: Any) -> Any:
             _, count, arrays, leaves, _ = passed
             with state.iteration(arrays, count) as scope:
-                carry = body_fun(tree.unflatten(leaves))
-                leaves = matching_leaves(tree.unflatten(leaves), carry, "mk.while_loop")
+                carry = body_fun(rebuild(leaves))
+                leaves = matching_leaves(rebuild(leaves), carry, "mk.while_loop")
                 again = goes_on(carry)  # here, since JAX's condition can have no effects
             refuse_captures(scope.reports, "mk.while_loop")
             found = [report for report in scope.reports if report.is_check]
@@ -154,12 +170,12 @@ def while_loop(
         passed = (first, _FIRST, arrays, start, list(map(passing, checks)))
         return jax.lax.while_loop(lambda passed: passed[0], body, passed)
 
-    first = goes_on(jax.tree.map(jnp.asarray, init_val))
+    first = goes_on(rebuild(map(jnp.asarray, start)))
     _, _, arrays, end, last = state.settle(loop)
     if observed and is_eager():
         jax.effects_barrier()  # so that the hooks have run
     state.commit(arrays, [replace(c, arrays=a) for c, a in zip(checks, last, strict=True)])
-    result: Carry = tree.unflatten(end)
+    result: Carry = rebuild(end)
     return result
 
 
@@ -187,7 +203,10 @@ def _traced(function: Callable[..., Any], operands: Sequence[Any]) -> _Branch:
     tree, scope = jax.tree.structure(types), scopes[-1]
     reports = [replace(r, arrays=a) for r, a in zip(scope.reports, types[2], strict=True)]
     return _Branch(
-        lambda: tree.unflatten(jaxpr_as_fun(jaxpr)()), types[0], list(scope.written), reports
+        lambda: jax.tree.unflatten(tree, jaxpr_as_fun(jaxpr)()),
+        types[0],
+        list(scope.written),
+        reports,
     )
 
 
@@ -196,7 +215,7 @@ def _is_part(node: object) -> bool:
 
 
 def _as_operand(leaf: Any) -> Any:
-    return leaf if _is_part(leaf) else jnp.asarray(leaf)
+    return leaf if _is_part(leaf) else jnp.asarray(as_input(leaf))
 
 
 def _if_taken(deliver: Callable[..., None], taken: Any, *arrays: Any) -> None:
@@ -212,6 +231,7 @@ def cond(
     Both must return the same shapes and dtypes. Only the branch that is taken writes buffers,
     runs hooks and fails checks.
     """
+    _check_functions("mk.cond", true_fun, false_fun)
     if np.shape(pred) != ():
         raise ShapeError(
             f"takes one bool, got shape {np.shape(pred)}. To choose by element, use jnp.where",

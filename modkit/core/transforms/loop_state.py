@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ from modkit.core.state.cells import Cell
 from modkit.core.state.host_reports import Report
 from modkit.core.state.ownership import Scope
 from modkit.core.state.scope import TransformBoundary, commit
+from modkit.core.transforms.module_args import as_input
 from modkit.errors import ArgumentTypeError, ShapeError, StateError
 
 T = TypeVar("T")
@@ -53,8 +54,15 @@ class LoopState:
         commit(zip(self._cells, arrays, strict=True), reports)
 
 
+def flattened(carry: Any) -> tuple[list[Any], Callable[[Iterable[Any]], Any]]:
+    """A first carry's leaves, and a function that builds a carry from others."""
+    leaves, tree = jax.tree.flatten(carry)
+    return list(map(as_input, leaves)), partial(jax.tree.unflatten, tree)
+
+
 def matching_leaves(given: Any, returned: Any, op: str) -> list[Any]:
     """The leaves of a body's new carry, which must have the form of the one that it was given."""
+    tree: object
     before, tree = jax.tree.flatten_with_path(given)
     after, new_tree = jax.tree.flatten(returned)
     if tree != new_tree:

@@ -11,6 +11,7 @@ import jax
 from modkit.core.graph.copying import copy_graph
 from modkit.core.graph.walk import Structure
 from modkit.core.state.cells import PARTS, Cell
+from modkit.core.state.host_arrays import host_copy
 from modkit.core.state.ownership import NOBODY, SCOPE, level
 
 
@@ -35,6 +36,12 @@ def _is_stateful(node: object) -> bool:
     return isinstance(node, PARTS)
 
 
+def as_input(leaf: Any) -> Any:
+    """Convert a NumPy or PyTorch array as a layer would, since JAX wraps a large int64 unasked."""
+    foreign = hasattr(type(leaf), "__array__") and not isinstance(leaf, jax.Array)
+    return host_copy(leaf) if foreign else leaf
+
+
 def is_shell(node: object) -> bool:
     return isinstance(node, _Shell)
 
@@ -44,7 +51,7 @@ def shelled_modules(tree: Any, chosen: Callable[[Cell], bool], axis: int | None 
 
     def shell(node: Any) -> Any:
         if not _is_stateful(node):
-            return node
+            return node if axis is None else as_input(node)
         survey = Structure(node)
         cells = list(filter(chosen, survey.cells))
         return _Shell([cell.value for cell in cells], _Original(node, survey, cells, axis))

@@ -1,7 +1,6 @@
 """LoRA: training a low-rank change to the weights of ``Linear`` layers."""
 
 import copy
-from functools import cache
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 import jax.numpy as jnp
@@ -15,13 +14,21 @@ from modkit.core.state.cells import Parameter, as_array
 from modkit.core.state.computed import Computed
 from modkit.core.state.ownership import current_owner, is_eager
 from modkit.errors import ArgumentError, ArgumentTypeError, StateError
-from modkit.nn import functional, init
+from modkit.nn import functional, init, resetting
 from modkit.nn.arguments import check_int, check_number, check_positive
 from modkit.nn.dropout import Dropout
 from modkit.nn.linear import Linear
 from modkit.types.tensors import is_sparse
 
 Model = TypeVar("Model", bound=Module | ModuleHolder[Module])
+
+
+class ZeroLinear(Linear):
+    """An adapter's ``lora_B``, whose weight starts at zero."""
+
+    def reset_parameters(self) -> None:
+        """Set the weight to zero."""
+        init.zeros_(self.weight)
 
 
 class LoRALinear(Linear):
@@ -49,11 +56,16 @@ class LoRALinear(Linear):
             raise ArgumentTypeError(f"a weight is an mk.Parameter, got {type(weight).__name__}")
         vars(self)["weight"] = weight
 
+    def reset_parameters(self) -> None:
+        """Draw the original weight and bias afresh. The adapter's layers reset themselves."""
+        resetting.by_fan_in(self.in_features, vars(self)["weight"], self.bias)
+
     def forward(self, x: Any, *args: Any, **kwargs: Any) -> Array:
         if self._plain.forward is not Linear.forward:  # it reads the adapted weight
             return super().forward(x, *args, **kwargs)
         y = functional.linear(x, vars(self)["weight"], self.bias, *args, **kwargs)
-        x = (x if is_sparse(x) else as_array(x)).astype(self.lora_A.weight.dtype)
+        given: Any = x if is_sparse(x) else as_array(x)
+        x = given.astype(self.lora_A.weight.dtype)
         low = self.lora_A(self.lora_dropout(x) if self.lora_dropout.p else x)
         return y + self.lora_B(low * self.lora_scale).astype(y.dtype)
 
@@ -75,11 +87,14 @@ def _refuse_write(value: Array) -> NoReturn:
     )
 
 
-@cache
+_ADAPTED_CLASSES: dict[type[Linear], type[LoRALinear]] = {Linear: LoRALinear}
+
+
 def _adapted_class(plain: type[Linear]) -> type[LoRALinear]:
-    if plain is Linear:
-        return LoRALinear
-    return type(f"LoRA{plain.__name__}", (LoRALinear, plain), {"_plain": plain})
+    if plain not in _ADAPTED_CLASSES:
+        name = f"LoRA{plain.__name__}"
+        _ADAPTED_CLASSES[plain] = type(name, (LoRALinear, plain), {"_plain": plain})
+    return _ADAPTED_CLASSES[plain]
 
 
 def _unpickled(plain: type[Linear]) -> LoRALinear:
@@ -107,12 +122,13 @@ def lora(model: Model, *patterns: str, rank: int, alpha: float, dropout: float =
     for layer in layers:
         dtype = jnp.promote_types(layer.weight.dtype, jnp.float32)
         outputs, inputs = layer.weight.shape
+        up = ZeroLinear(rank, outputs, bias=False, dtype=dtype)
+        up.reset_parameters()
         parts = {
             "lora_dropout": Dropout(dropout),
             "lora_A": Linear(inputs, rank, bias=False, dtype=dtype),
-            "lora_B": Linear(rank, outputs, bias=False, dtype=dtype),
+            "lora_B": up,
         }
-        init.zeros_(parts["lora_B"].get_parameter("weight"))
         object.__setattr__(layer, "__class__", _adapted_class(type(layer)))
         for name, part in parts.items():
             layer._set(name, part.train(layer.training))

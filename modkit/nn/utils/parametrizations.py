@@ -15,7 +15,7 @@ from modkit.nn import init
 from modkit.nn.arguments import check_choice, check_int, check_number
 from modkit.nn.convolution import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from modkit.nn.inputs import axis_of, widened
-from modkit.nn.utils.parametrize import Model, register_parametrization, weight_of
+from modkit.nn.utils.parametrize import Model, parametrizing, register_parametrization
 
 __all__ = ["orthogonal", "spectral_norm", "weight_norm"]
 
@@ -43,8 +43,8 @@ def weight_norm(module: Model, name: str = "weight", dim: int | None = 0) -> Mod
     There is one length for each index of axis ``dim``. With None, or -1 as in PyTorch, there is
     one for the whole weight. Returns ``module``.
     """
-    shape = weight_of(module, name, op="weight_norm").shape
-    axis = None if dim is None or dim == -1 else axis_of(dim, shape, op="weight_norm")
+    with parametrizing(module, name, op="weight_norm") as weight:
+        axis = None if dim is None or dim == -1 else axis_of(dim, weight.shape, op="weight_norm")
     return register_parametrization(module, name, _WeightNorm(axis))
 
 
@@ -96,13 +96,14 @@ def spectral_norm(
     method. ``dim`` is the axis of the outputs: by default 0, or 1 for a transposed convolution.
     """
     op = "spectral_norm"
-    weight = weight_of(module, name, op=op)
     check_int("n_power_iterations", n_power_iterations, op=op)
     check_number("eps", eps, 0, op=op)
     if dim is None:
         transposed = (ConvTranspose1d, ConvTranspose2d, ConvTranspose3d)
         dim = int(isinstance(module_of(module), transposed))
-    norm = _SpectralNorm(weight.value, n_power_iterations, axis_of(dim, weight.shape, op=op), eps)
+    with parametrizing(module, name, op=op) as weight:
+        axis = axis_of(dim, weight.shape, op=op)
+        norm = _SpectralNorm(weight.value, n_power_iterations, axis, eps)
     return register_parametrization(module, name, norm)
 
 
@@ -182,8 +183,14 @@ def orthogonal(
     ``"householder"``. ``use_trivialization`` stores a square ``base`` to start from, which takes
     memory and helps convergence.
     """
+    with parametrizing(module, name, op="orthogonal") as weight:
+        chosen = _checked_map(weight.value, orthogonal_map)
+        parametrization = _Orthogonal(weight.value, chosen, use_trivialization)
+    return register_parametrization(module, name, parametrization)
+
+
+def _checked_map(weight: Array, orthogonal_map: OrthogonalMap | None) -> OrthogonalMap:
     op = "orthogonal"
-    weight = weight_of(module, name, op=op).value
     if weight.ndim < 2:
         raise ShapeError(f"takes a matrix or a batch of them, got shape {weight.shape}", op=op)
     if orthogonal_map is None:
@@ -192,6 +199,4 @@ def orthogonal(
     check_choice("orthogonal_map", orthogonal_map, ("matrix_exp", "cayley", "householder"), op=op)
     if orthogonal_map == "householder" and jnp.iscomplexobj(weight):
         raise ArgumentError("has no 'householder' map for a complex weight", op=op)
-    return register_parametrization(
-        module, name, _Orthogonal(weight, orthogonal_map, use_trivialization)
-    )
+    return orthogonal_map

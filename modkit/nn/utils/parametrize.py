@@ -1,7 +1,7 @@
 """Computes a layer's weight from other parameters, as ``torch.nn.utils.parametrize`` does."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -9,6 +9,7 @@ from jax import Array
 
 from modkit.core.holder import ModuleHolder, module_of
 from modkit.core.module.base import Module
+from modkit.core.state.abstract import extending
 from modkit.core.state.cells import Buffer, Cell, Parameter, as_array
 from modkit.core.state.computed import Computed
 from modkit.core.state.ownership import SCOPE, is_eager, level
@@ -103,8 +104,9 @@ def _cell_like(cell: Cell, array: Array) -> Cell:
     return Parameter(array, frozen=cell.frozen)
 
 
-def weight_of(module: Module | ModuleHolder[Module], name: str, *, op: str) -> Cell:
-    """The parameter or buffer that is to be parametrized."""
+@contextmanager
+def parametrizing(module: Module | ModuleHolder[Module], name: str, *, op: str) -> Iterator[Cell]:
+    """A block that gives the weight to parametrize. For an abstract one, it builds abstractly."""
     layer = module_of(module)
     if not is_eager():
         raise StateError("must be called outside of any transform", op=op)
@@ -113,7 +115,8 @@ def weight_of(module: Module | ModuleHolder[Module], name: str, *, op: str) -> C
         raise ArgumentError(f"finds no parameter {name!r} in {type(layer).__name__}", op=op)
     if isinstance(weight, Computed) and name not in layer._parametrized:
         raise ArgumentError("cannot take a layer with an adapter: call merge_lora first", op=op)
-    return weight
+    with extending() if weight.is_abstract else nullcontext():
+        yield weight
 
 
 def register_parametrization(
@@ -126,8 +129,15 @@ def register_parametrization(
     be assigned. Unless ``unsafe``, the result must keep the weight's shape and dtype. A second
     parametrization applies to the result of the first. Returns ``module``.
     """
-    op, layer = "register_parametrization", module_of(module)
-    weight = weight_of(layer, tensor_name, op=op)
+    with parametrizing(module, tensor_name, op="register_parametrization") as weight:
+        _register(module_of(module), tensor_name, weight, parametrization, unsafe)
+    return module
+
+
+def _register(
+    layer: Module, tensor_name: str, weight: Cell, parametrization: Module, unsafe: bool
+) -> None:
+    op = "register_parametrization"
     check_layer(parametrization, op=op)
     parametrization.train(layer.training)
     chained, before = tensor_name in layer._parametrized, weight.value
@@ -150,13 +160,12 @@ def register_parametrization(
     chain._shape = after.shape
     if chained:
         chain.append(parametrization)
-        return module
+        return
     if not layer._parametrized:
         layer._set("parametrizations", ModuleDict().train(layer.training))
     _chains(layer)[tensor_name] = chain
     delattr(layer, tensor_name)
     layer._set("_parametrized", (*layer._parametrized, tensor_name))
-    return module
 
 
 def _chains(layer: Module) -> ModuleDict[ParametrizationList]:

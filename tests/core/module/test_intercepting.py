@@ -142,3 +142,27 @@ def test_grad_refuses_a_loss_that_reads_what_a_hook_collects(compiled):
     with pytest.raises(mk.StateError, match="'outputs', which a forward hook fills"):
         slope(lambda m: m(X).sum() + sum(y.sum() for y in outputs))
     assert slope(lambda m: m(X).sum()) == 9
+
+
+def test_a_pattern_that_matches_only_a_list_of_layers_is_refused():
+    model = nn.ModuleDict({"blocks": nn.ModuleList([nn.ReLU()])})
+    for block in mk.patch(model, {"blocks": abs}), mk.capture(model, "blocks"):
+        with pytest.raises(mk.ArgumentError, match=r"never called.*'blocks\.0'"), block:
+            pass
+
+
+def test_a_loss_that_finds_a_hooks_dict_empty_is_pointed_to_capture():
+    model, seen = nn.Linear(1, 1), {}
+    model.register_forward_hook(lambda layer, args, output: seen.update(output=output))
+    with pytest.raises(KeyError, match=r"mk\.capture"):
+        mk.grad(lambda m: m(jnp.ones(1)).sum() + seen["output"].sum())(model)
+
+
+def test_a_block_around_a_trainer_lasts_for_its_steps_alone():
+    model, x = nn.Sequential(nn.Linear(2, 2), nn.Tanh()), np.ones((1, 2), np.float32)
+    trainer = mk.Trainer(model, optax.sgd(0.0), lambda m, x: m(x).sum())
+    plain = trainer.step(x)
+    with mk.patch(model, {"1": jnp.negative}), mk.capture(model, "0") as seen:
+        np.testing.assert_allclose(trainer.step(x), -plain, rtol=1e-6)
+    np.testing.assert_allclose(seen["0"], model[0](x), rtol=1e-5)
+    assert trainer.step(x) == plain

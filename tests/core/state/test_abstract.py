@@ -3,6 +3,7 @@ import tracemalloc
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import modkit as mk
@@ -52,6 +53,9 @@ def test_a_filled_model_is_the_real_one_and_nothing_was_drawn():
         lambda m: m(np.ones(2)),
         lambda m: mk.ModuleHolder(m)(np.ones(2)),
         lambda m: m.clone().to(jnp.bfloat16).state_dict(),
+        lambda m: mk.Trainer(m, optax.sgd(1), lambda m: m(np.ones(2)).sum()).step(),
+        lambda m: mk.export(m, np.ones(2)),
+        mk.functional,
         jax.tree.leaves,
     ],
 )
@@ -62,3 +66,15 @@ def test_any_use_before_loading_raises(use):
             use(model)
     with pytest.raises(mk.StateError, match=r"mk\.abstract.*mk\.load"):
         use(model)
+
+
+@pytest.mark.parametrize("name", ["weight_norm", "spectral_norm", "orthogonal"])
+def test_an_abstract_layer_can_be_parametrized_and_then_loaded(name):
+    parametrize = getattr(nn.utils.parametrizations, name)
+    real = parametrize(nn.Linear(2, 2)).eval()
+    with mk.abstract():
+        inside, after = parametrize(nn.Linear(2, 2)), nn.Linear(2, 2)
+    for layer in inside, parametrize(after):
+        assert all(cell.is_abstract for cell in (*layer.parameters(), *layer.buffers()))
+        layer.eval().load_state_dict(real.state_dict())
+        np.testing.assert_array_equal(layer.weight.value, real.weight.value)

@@ -153,3 +153,31 @@ def test_the_errors_name_the_cause():
     norm = nn.BatchNorm1d(2)
     with pytest.raises(mk.StateError, match="bare JAX transform"):
         jax.jit(lambda xs: mk.scan(lambda c, x: (c, norm(x)), 0, xs))(ROWS)
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda table, ids: mk.scan(lambda _, row: (None, table(row)), None, ids),
+        lambda table, ids: mk.fori_loop(0, 1, lambda _, ids: table(ids).argmax(-1), ids),
+        lambda table, ids: mk.cond(True, table, table, ids),
+        lambda table, ids: mk.vmap(table)(ids),
+    ],
+)
+def test_a_large_int64_does_not_wrap_round_to_another_id(run):
+    with pytest.raises(mk.IndexRangeError, match="4294967297 does not fit"):
+        run(nn.Embedding(3, 2), np.array([2**32 + 1]))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: mk.scan(lambda c, x: (c, x), 0, length=-1), "length of 0 or more"),
+        (lambda: mk.cond(True, jnp.ones(2), jnp.ones(2)), "takes a function"),
+        (lambda: mk.while_loop(True, abs, 0), "takes a function"),
+        (lambda: mk.fori_loop(0, "9", max, 0), "integers as bounds"),
+    ],
+)
+def test_a_bad_argument_is_named(call, message):
+    with pytest.raises(mk.ModkitError, match=message):
+        call()

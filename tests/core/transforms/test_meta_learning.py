@@ -92,3 +92,26 @@ def test_a_weight_written_in_forward_is_not_differentiated_through(loss):
     assert mk.Trainer(model, optax.sgd(1), loss).gradients()["w"].tolist() == [1, 0]
     assert mk.grad(loss)(model).w.value.tolist() == [1, 0]
     np.testing.assert_allclose(model.average.value, [0.3, 0.4])
+
+
+class Clipped(nn.Linear):
+    def forward(self, x):
+        self.weight.value = jnp.clip(self.weight.value, -0.1, 0.1)
+        return super().forward(x)
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda m: mk.fori_loop(0, 2, lambda _, x: m(x), TASKS),
+        lambda m: mk.vmap(m)(TASKS),
+        lambda m: nn.Remat(m)(TASKS),
+    ],
+)
+def test_a_step_starts_from_the_weight_that_a_transformed_forward_wrote(run, seeded):
+    clipped, plain = Clipped(2, 2), nn.Linear(2, 2)
+    plain.load_state_dict(clipped.state_dict())
+    plain.weight.value = np.clip(plain.weight.value, -0.1, 0.1)
+    for layer in clipped, plain:
+        mk.Trainer(layer, optax.sgd(0.1), lambda m: jnp.sin(run(m)).sum()).step()
+    np.testing.assert_allclose(clipped.weight.value, plain.weight.value, atol=1e-6)
