@@ -40,4 +40,4 @@ class Callback:
         return {}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take up a state that ``state_dict`` gave."""
+        """Restore a state that ``state_dict`` gave."""

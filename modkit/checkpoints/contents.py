@@ -64,7 +64,7 @@ class Snapshot(NamedTuple):
 
 @runtime_checkable
 class Resumable(Protocol):
-    """A Trainer, as far as checkpoints know it."""
+    """The part of a Trainer that saving and loading use."""
 
     @property
     def model(self) -> Module | ModuleHolder[Any]: ...

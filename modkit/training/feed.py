@@ -57,18 +57,24 @@ class Leftover:
     """Each batch with its number in the epoch."""
     numbers: Iterator[int] = field(default_factory=count)
     raised: bool = False
-    """Whether the last fetch ended in an error."""
+    """Whether an error came out of the iterator's own code, and no batch has since."""
 
     def fetch(self, iterator: Iterator[Any]) -> bool:
         """Add the next batch, if there is one, in a single call that Ctrl-C cannot cut in two."""
-        waiting, self.raised = len(self.unused), True
-        self.unused.extend(zip(islice(iterator, 1), self.numbers, strict=False))
+        waiting = len(self.unused)
+        try:
+            self.unused.extend(zip(islice(iterator, 1), self.numbers, strict=False))
+        except BaseException as error:
+            self.raised |= bool(error.__traceback__ and error.__traceback__.tb_next)
+            raise
+        if len(self.unused) == waiting:
+            return False
         self.raised = False
-        return len(self.unused) > waiting
+        return True
 
 
 class Feed:
-    """The batches of one call of ``fit``. ``lag`` is how many may be read before a step is sure."""
+    """The batches of one call of ``fit``. A step's failure may show up to ``lag`` batches late."""
 
     def __init__(
         self, loader: Iterable[Any], saved: Place | None, left: Leftover, lag: int
@@ -95,6 +101,7 @@ class Feed:
         reloaded = self._saved is not None and self._saved["between"] is not None
         epoch = self._restored(number, done)
         left.unused.clear()
+        left.raised = False
         left.iterator = self._loader if epoch.iterator is self._loader else None
         left.epoch, left.numbers = number, count(done + 1)
         return chain(self._read(epoch), self._read_again(epoch) if reloaded else ())
@@ -125,7 +132,7 @@ class Feed:
             unused.popleft()
 
     def mark(self) -> None:
-        """Note the loader's state now, which a replay could not reach if others draw as well."""
+        """Record the loader's state, since a replay would miss the draws that validation makes."""
         if (epoch := self._epoch) and self._generators:
             epoch.marks.append(_Mark(epoch.read, self._states(), self._own_state(epoch.iterator)))
 
@@ -171,7 +178,7 @@ class Feed:
             warnings.warn(
                 "the batches differ from those that this epoch began with, so resuming inside it "
                 "may repeat some examples and miss others. Shuffle by the number that "
-                "set_epoch(epoch) is given, or by a generator that is an attribute of the loader.",
+                "set_epoch(epoch) is given, or give the loader state_dict and load_state_dict.",
                 stacklevel=2,
             )
         epoch.marks.append(_Mark(epoch.read, self._states(), self._own_state(epoch.iterator)))
@@ -183,7 +190,6 @@ class Feed:
         left, saved = self._left, self._saved
         # A generator dies of an error raised in it, and then looks as if it had ended.
         if left.raised and not left.fetch(self._loader):
-            left.raised = True
             raise _too_few(done)
         start = decode(saved["start"]) if saved else {}
         epoch = _Epoch(number, self._loader, start, False, deque(maxlen=2 * self._lag + 6))
@@ -245,7 +251,7 @@ class Feed:
 
 
 def _has_state(source: Any) -> bool:
-    """Whether it has a state from which it can go on."""
+    """Whether a loader, a sampler or an iterator can resume from its own ``state_dict``."""
     if not (hasattr(source, "state_dict") and hasattr(source, "load_state_dict")):
         return False
     # torchdata skips ahead in another's batch sampler only later, when the generators have moved.

@@ -27,7 +27,7 @@ from modkit.training.progress_bar import ProgressBar
 
 
 class Steppable(Resumable, Protocol):
-    """A Trainer, as far as ``fit`` knows it."""
+    """The part of a Trainer that ``fit`` uses."""
 
     @property
     def steps(self) -> int: ...
@@ -121,7 +121,7 @@ def fit(
 
 
 class _Loop:
-    """One call of ``fit``. Ctrl-C may come between any two lines, and ``_refresh`` mends that."""
+    """One call of ``fit``. After a Ctrl-C at any line, ``_refresh`` makes the counters agree."""
 
     def __init__(
         self,
@@ -142,7 +142,7 @@ class _Loop:
         self._unread: deque[tuple[StepResult, int]] = deque()
         """The steps that are not in the means yet, each with its number of examples."""
         self._noted, self._examples = run.trainer._last_step, 0
-        """The last step that was put in ``_unread``, and the examples of the one being taken."""
+        """The last step that was queued in ``_unread``, and the size of the current batch."""
         self._saving = False
 
     def run(self) -> dict[str, list[float]]:
@@ -283,14 +283,14 @@ class _Loop:
         return Owed(hook, values, deque(self._callbacks))
 
     def _call_back(self) -> None:
-        """Make the calls that are owed. One that has begun is never made again."""
+        """Call the hooks that are due. A call that was interrupted is not repeated."""
         for hook, values, keys in self._progress.position.owed:
             while keys:
                 if (callback := self._callbacks.get(keys.popleft())) is not None:
                     getattr(callback, hook)(self._run, values)
 
     def _refresh(self) -> None:
-        """Bring the Trainer's Progress up to its last good step."""
+        """Update the Trainer's ``Progress`` to its last step that did not fail."""
         progress, steps = self._progress, self._trainer.steps
         self._note_step()
         self._count(steps)

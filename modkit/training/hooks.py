@@ -1,4 +1,4 @@
-"""What ``fit`` asks of a callback, and what it shows one."""
+"""The protocol of ``fit``'s callbacks, and the arguments that their hooks receive."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -43,7 +43,7 @@ class Run(Generic[T]):
 
 @runtime_checkable
 class Hooks(Protocol):
-    """A ``mk.callbacks.Callback``, as far as ``fit`` knows it."""
+    """The methods of ``mk.callbacks.Callback`` that ``fit`` calls."""
 
     def on_start(self, run: Run[Any]) -> None: ...
     def on_step(self, run: Run[Any], values: Mapping[str, float]) -> None: ...

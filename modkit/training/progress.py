@@ -38,6 +38,8 @@ class Position(NamedTuple):
 
 
 class Progress:
+    """All that a run needs to resume: its counters, its loader's place and callbacks' states."""
+
     def __init__(self) -> None:
         self.position = Position(Means(), {})
         self.places: dict[str, Place | None] = {}
@@ -48,7 +50,7 @@ class Progress:
         self.finished: Callable[[], object] = lambda: None
         """A weak reference to the loader of a run that ended well, which needs no restoring."""
         self.refresh: Callable[[], None] | None = None
-        """Brings all this up to the Trainer's last step, while ``fit`` runs."""
+        """Set while ``fit`` runs: updates this object to the Trainer's last step."""
 
     def start_again(self) -> None:
         """Begin a new run, whose epochs are numbered on from the last one's."""
@@ -67,7 +69,7 @@ class Progress:
         return fields | {"places": self.places, "callbacks": self.callbacks}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        """Take up what ``as_json`` gave. Early files have only the first four fields."""
+        """Restore what ``as_json`` gave. Early format 1 files have only the first four fields."""
         fields = {name: value for name, value in saved.items() if name in Position._fields}
         fields["means"] = Means.from_json(saved["means"])
         fields["owed"] = tuple(Owed(h, v, deque(names)) for h, v, names in saved.get("owed", ()))

@@ -40,7 +40,7 @@ def is_spread(array: jax.Array) -> bool:
 
 
 def placed_like(array: jax.Array, home: jax.Array) -> jax.Array:
-    """The array, whole on each of the devices of ``home``."""
+    """Replicate the array on the devices of ``home``."""
     sharding: Any = home.sharding
     where = NamedSharding(sharding.mesh, _WHOLE) if is_spread(home) else sharding
     placed: jax.Array = jax.device_put(array, where)
@@ -71,7 +71,7 @@ def _move(targets: Mapping[Cell, NamedSharding], mesh: Mesh) -> None:
 
 
 def replicate(cells: Iterable[Cell], mesh: Mesh) -> None:
-    """Put on the mesh, whole, each cell that is not there yet."""
+    """Replicate on the mesh each cell that is not on it yet."""
     whole = NamedSharding(mesh, _WHOLE)
     absent = [cell for cell in cells if getattr(cell.peek().sharding, "mesh", None) != mesh]
     filled = (cell for cell in absent if not cell.is_abstract)

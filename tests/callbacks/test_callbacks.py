@@ -219,7 +219,8 @@ def test_a_run_with_everything_resumes_bit_for_bit(tmp_path):
             resume=True,
             progress=False,
         )
-        mk.load(best := classifier(), folder / "best", only="trainable")
+        (best := classifier())[0].freeze()
+        mk.load(best, folder / "best", only="trainable")
         state = bits(trainer)[:2], bits(trainer.ema_model)
         return history, state, bits(best), scalars(folder / "logs")
 

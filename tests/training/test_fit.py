@@ -6,13 +6,14 @@ import sys
 from itertools import islice
 
 import jax
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 
 import modkit as mk
+from modkit import nn
+from modkit.core.state.ownership import LOCK
 from tests.core.models import Configured, Counter, Scale, call
 from tests.training import runs
 
@@ -129,8 +130,9 @@ def test_ctrl_c_at_any_line_of_a_step_leaves_a_whole_number_of_steps():
 
 
 def is_with(frame):
-    """Python checks for no signal just before a block's ``__exit__``."""
-    return linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip().startswith("with ")
+    """Python checks for no signal at a ``try``, or just before a block's ``__exit__``."""
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    return line.strip().startswith(("with ", "try:"))
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
@@ -199,9 +201,18 @@ def is_in_the_loop(frame):
     return name.startswith("modkit.training.") and not name.endswith(("generators", "bar"))
 
 
-@pytest.mark.parametrize("stride", [23, pytest.param(1, marks=pytest.mark.sweep)])
 @pytest.mark.parametrize("once", [False, True])
-def test_ctrl_c_at_any_line_of_fit_leaves_the_history_right(tmp_path, stride, once):
+def test_ctrl_c_in_fit_leaves_the_history_right(tmp_path, once):
+    interrupt_at_lines(tmp_path, 37, once)
+
+
+@pytest.mark.sweep
+def test_ctrl_c_at_any_line_of_fit_leaves_the_history_right(tmp_path):
+    for once in False, True:
+        interrupt_at_lines(tmp_path, 1, once)
+
+
+def interrupt_at_lines(tmp_path, stride, once):
     trainer = mk.Trainer(Counter(), optax.sgd(1.0), call)
     mk.save(trainer, tmp_path / "start")
     options = {"validation": [ONE], "callbacks": [Tally()], "resume": True, "progress": False}
@@ -230,6 +241,7 @@ def test_ctrl_c_at_any_line_of_fit_leaves_the_history_right(tmp_path, stride, on
     for line in range(0, 10**9, stride):
         interrupted, *result = run(line)
         assert result == unbroken, line
+        assert not LOCK._is_owned(), line
         if not interrupted:
             break
     assert line > 200

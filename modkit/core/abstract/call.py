@@ -37,7 +37,7 @@ _RANDOM_STATE = jax.ShapeDtypeStruct((3,), np.uint32)
 
 @dataclass(frozen=True)
 class AbstractCall:
-    """What one call would do."""
+    """A model's call, traced but not run: its program, its inputs and the types of its results."""
 
     program: Callable[[Sequence[jax.Array], jax.Array, Sequence[jax.Array]], Outcome]
     """The call as a pure function of the cells' arrays, the random state and the inputs."""

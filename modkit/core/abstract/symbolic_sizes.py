@@ -24,10 +24,10 @@ _CLIPPED = re.compile(r"min\(([^(),]+), (\d+)\)|min\((\d+), ([^(),]+)\)")
 def settle(
     attempt: Callable[[Assumptions], T], outcome: Callable[[T], object], example: Mapping[str, int]
 ) -> T:
-    """Run ``attempt``, and again for each answer to a comparison that JAX cannot decide.
+    """Run ``attempt``. If it compares sizes in a way that JAX cannot decide, try both answers.
 
-    An answer that ends in an error was a guard's, and the other one is assumed. If both lead on,
-    they must have the same ``outcome``. Only an answer that the sizes in ``example`` allow counts.
+    If one answer makes the code raise, the comparison was a guard, and the other is assumed. If
+    both work, they must give the same ``outcome``. Answers that contradict ``example`` are skipped.
     """
     attempts = count(1)
 
@@ -68,7 +68,7 @@ class _Ambiguous(Exception):
 
 
 def _answers(error: Exception) -> Assumptions:
-    """What would have let the code go on. JAX says that only in its message."""
+    """The assumptions that would each decide a failed comparison, read from JAX's message."""
     if isinstance(error, InconclusiveDimensionOperation) and (
         found := _COMPARISON.search(str(error))
     ):

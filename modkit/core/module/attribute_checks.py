@@ -1,4 +1,4 @@
-"""What a module's attribute may hold."""
+"""Refuses attributes that a module could neither train nor save."""
 
 import inspect
 from collections.abc import Mapping

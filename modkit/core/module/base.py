@@ -46,21 +46,21 @@ class Module(ModuleBase, CallsForward):
     """A layer or a model. A subclass sets attributes in ``__init__`` and defines ``forward``.
 
     Arrays live in ``Parameter`` and ``Buffer`` attributes. Those, and other modules, may also
-    stand in lists, tuples, dicts and dataclasses.
+    be kept in lists, tuples, dicts and dataclasses.
     """
 
     __slots__ = ("__dict__", "__weakref__", "_flat", "_owner", "_surveyed")
 
     if TYPE_CHECKING:
         training: bool
-        """Whether it is in training mode, in the current thread."""
+        """Whether the module is in training mode, as the current thread sees it."""
     else:
         training = Overridable(True)
     _patches = Overridable(())
     _captures = Overridable(())
     _owner: Level
     _surveyed: bool
-    """Whether a survey has seen it. Until then, no compiled code depends on it."""
+    """Whether a compiled call has walked this module. Until then, a change invalidates nothing."""
     _hooks: tuple[Hook, ...] = ()
     _parametrized: tuple[str, ...] = ()
     """The attributes that are computed by ``self.parametrizations``, and not stored."""
@@ -382,7 +382,7 @@ def _locate(error: Exception) -> None:
 
 
 def _with_contents(module: Module, replaced: object) -> Iterator[object]:
-    """A changed module, and all that it has or had: a jitted method uses those and not itself."""
+    """The module's layers and cells, old and new: a jitted method may have used any of them."""
     former = Module._blank(TOP)
     vars(former)["replaced"] = replaced
     for root in module, former:

@@ -34,7 +34,7 @@ class Hook:
 
 
 def run_hooks(module: Any, args: tuple[Any, ...], output: Any) -> None:
-    """Have the module's hooks called with these values, once they are known."""
+    """Call the module's hooks now, or under a transform once the arrays have been computed."""
     arrays, rebuild = packed((args, output))
     # JAX's caches keep `deliver`, and must not keep a model alive.
     find = weakref.ref(module) if module._owner is TOP else lambda held=module: held

@@ -41,7 +41,7 @@ def scope_of(call: Call) -> str:
 
 
 def recorded(recorder: Recorder, call: Call, run: Callable[[], Any], arguments: object) -> Any:
-    """Fill in ``call`` from what ``run()`` does."""
+    """Return ``run()``, and record its result, time and finiteness in ``call``."""
     timed = recorder.time and not is_staging()
     if timed:
         _wait(arguments)
@@ -60,7 +60,7 @@ def recorded(recorder: Recorder, call: Call, run: Callable[[], Any], arguments: 
 
 
 def _arrays_in(value: object) -> list[Any]:
-    """JAX's arrays and NumPy's floats. An eager layer may take what JAX refuses, such as dates."""
+    """The JAX arrays and NumPy float arrays in a value. It may also hold others, such as dates."""
     packer = Packer(is_leaf=lambda node: hasattr(type(node), "__array__"))
     packer.pack(value)
     return [

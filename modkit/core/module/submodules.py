@@ -18,7 +18,7 @@ class _NoSuchName(ArgumentError, AttributeError):
 
 
 def _at(node: object, path: str) -> Iterator[Any]:
-    """All that has this name, outermost first: a holder or a ``Remat`` shares its layer's."""
+    """Each object with this name, outermost first. A holder or a ``Remat`` has its layer's name."""
     if not path:
         yield node
     for key, part in owned_parts(node):

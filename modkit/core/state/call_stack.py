@@ -13,7 +13,7 @@ CALLERS: ContextVar[tuple[object, ...]] = ContextVar("callers", default=())
 """The modules whose calls are under way, outermost first."""
 
 _PATHS: ContextVar[dict[int, str] | None] = ContextVar("paths", default=None)
-"""The first name of each module under the callers, by id, once one was asked for."""
+"""A cache of each running model's layer paths, by the layer's id."""
 
 
 @contextmanager

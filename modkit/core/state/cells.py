@@ -45,13 +45,13 @@ def _not_an_array(cell: object, *operands: object, **options: object) -> NoRetur
 
 @jax.jit
 def copies(arrays: list[jax.Array]) -> list[jax.Array]:
-    """Copies that can be donated, made by one call."""
+    """Copy the arrays in one compiled call, so that the copies can be donated."""
     return [jnp.copy(array) for array in arrays]
 
 
 @jax.custom_jvp
 def _overwritten(old: jax.Array, new: jax.Array) -> jax.Array:
-    """``new``, with its gradient going to ``old``, as after an in-place write in PyTorch."""
+    """Return ``new``, but send its gradient to ``old``, as PyTorch does for an in-place write."""
     return new
 
 
@@ -120,7 +120,7 @@ class Cell:
             self.write(value)
 
     def _is_weight_in_use(self) -> bool:
-        """Whether it is a model's parameter, and not one of a copy that a transform made."""
+        """Whether this is a parameter of the model in use, and not of a clone made while tracing."""
         if not isinstance(self, Parameter):
             return False
         scope = SCOPE.get()
@@ -173,7 +173,7 @@ class Cell:
 
     @property
     def frozen(self) -> bool:
-        """Whether training leaves it alone, as it does every buffer."""
+        """Whether the optimizer leaves it unchanged, which is true of every buffer."""
         return True
 
     @property
@@ -196,7 +196,7 @@ class Cell:
             )
 
     def _fitted(self, value: ArrayLike) -> jax.Array:
-        """The value as an array with this cell's dtype, on its devices."""
+        """Check the value's shape, cast it to this cell's dtype, and put it on the cell's devices."""
         array = _own_array(value)
         self._check_shape(array.shape)
         if array.dtype != self.dtype:
@@ -266,7 +266,7 @@ class Cell:
             invalidation.structure_changed(self)
 
     def _like(self, array: Any, owner: Level) -> Self:
-        """A cell with the same settings around any pytree leaf."""
+        """A new cell with this one's class and settings that holds ``array``, any pytree leaf."""
         twin = object.__new__(type(self))
         for name, setting in self._settings().items():
             setattr(twin, name, setting)
@@ -314,7 +314,7 @@ class Parameter(Cell):
 
     @property
     def frozen(self) -> bool:
-        """Whether training leaves it alone."""
+        """Whether the optimizer leaves this parameter unchanged."""
         return self._frozen
 
     @frozen.setter
@@ -333,7 +333,8 @@ class Buffer(Cell):
     __slots__ = ("_averaged", "_held", "_persistent")
 
     def __init__(self, value: ArrayLike, persistent: bool = True, averaged: bool = False) -> None:
-        # No checkpoint has a buffer that is not persistent, and old ones lack counters.
+        # Under mk.abstract it keeps its array unless a checkpoint is sure to fill it. None has a
+        # buffer that is not persistent, and old ones lack counters.
         saved = persistent and ABSTRACT.get() and np.ndim(value) > 0
         self._start(value, ABSTRACT.get() and (saved or not is_known(value)))
         self._persistent, self._averaged, self._held = persistent, averaged, False
@@ -426,5 +427,5 @@ def _unfilled_like(value: Any) -> Any:
 
 
 def _strong(array: jax.Array) -> jax.Array:
-    """Fix a weak dtype, which the first write would change, at the cost of a compilation."""
+    """Make a weak dtype strong. Otherwise the first write would, and cause a recompilation."""
     return array.astype(array.dtype) if getattr(array, "weak_type", False) else array

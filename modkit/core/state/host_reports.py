@@ -30,7 +30,7 @@ class Report:
     is_check: bool = field(default=False, metadata={"static": True})
     """Whether the first array says that all is well. If not, ``deliver`` raises."""
     is_due: Callable[[], bool] | None = field(default=None, metadata={"static": True})
-    """For ``mk.capture``: whether the report has come far enough out to deliver, traced or not."""
+    """For ``mk.capture``: whether the report has reached the scope in which the block was opened."""
 
 
 def send(report: Report) -> None:
@@ -89,7 +89,7 @@ def _raise_unless(make: Callable[..., Exception], place: Place | None, ok: Any, 
 
 
 def require(ok: jax.Array, make: Callable[..., Exception], *seen: jax.Array) -> None:
-    """Like ``check``, but the error is ``make(*seen)``, so that it can show values of arrays."""
+    """Raise ``make(*seen)`` unless ``ok``: at once, or after the compiled call has run."""
     if isinstance(ok, jax.core.Tracer) or not ok:
         send(Report((ok, *seen), partial(_raise_unless, make, call_stack.place()), is_check=True))
 
@@ -108,7 +108,7 @@ def check(ok: jax.Array | bool, error: Exception) -> None:
 def check_range(
     ids: jax.Array, size: int, what: str, *, op: str | None = None, ignore: int | None = None
 ) -> jax.Array:
-    """``check`` that each id is in ``[0, size)`` or is ``ignore``; return which of them are."""
+    """Check that each id is in ``[0, size)`` or is ``ignore``; return a mask of those that are."""
     limits = np.iinfo(ids.dtype)  # a bound that the dtype cannot hold would wrap around
     if is_symbolic(size):
         valid = (ids >= 0) & (ids < jnp.asarray(size, np.int32))

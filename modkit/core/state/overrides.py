@@ -28,12 +28,12 @@ class Block:
 
 
 OVERRIDES: ContextVar[tuple[Block, ...]] = ContextVar("overrides", default=())
-"""The open blocks, outermost first. A survey holds only while this is the same tuple."""
+"""The open blocks, outermost first. When this tuple changes, compiled calls check again."""
 
 
 @contextmanager
 def overriding(name: str, values: Iterable[tuple[Any, object]]) -> Iterator[None]:
-    """Give attribute ``name`` of each module the value that it is paired with, for a block."""
+    """Override attribute ``name`` for a block. ``values`` has ``(module, value)`` pairs."""
     block, pairs = Block(name), list(values)
     modules = [module for module, _ in pairs]
     for module, value in pairs:

@@ -1,7 +1,8 @@
 """JAX's trace levels, and the scopes in which modkit carries state across one.
 
-State may change only at the level that owns it. A scope is modkit's own transform: it stands
-tracers in for cells, and collects what was written, to be handed to the level outside.
+Each nested JAX transform is one level. A cell or a module may change only at the level where it was
+made, its owner. A scope is the inside of one of modkit's transforms: it gives cells tracers as
+their values, and collects their writes for the level outside. A bare transform is one of JAX's own.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 Level = object
 
 NOBODY: Level = object()
-"""Owns the copy of a module that a bare JAX transform makes, on which every write is lost."""
+"""The owner of the module copies that a bare JAX transform makes, where a write would be lost."""
 
 LOCK = threading.RLock()
 """Held from reading cells to writing them back, so that no thread sees a donated array."""
@@ -42,7 +43,7 @@ class TraceNotes:
     reached: dict[int, Any] = field(default_factory=dict)
     """The cells, modules and holders that the trace used, but that were not among its inputs."""
     inbox: list[Callable[[], None]] | None = None
-    """Where reports from under a bare transform arrive, once there is one."""
+    """Reports that arrive by callback from under a bare transform. None if the trace sends none."""
 
 
 @dataclass(eq=False)
@@ -57,7 +58,7 @@ class Scope:
     returns_values: bool = False
     """Whether writes to ``values`` go back to the caller, and not to the cells."""
     stand_ins: set[Cell] = field(default_factory=set)
-    """Cells made in this scope to stand for an argument's, to which their writes go back."""
+    """This scope's copies of its module arguments' cells. Their writes go back to the originals."""
     written: dict[Cell, jax.Array] = field(default_factory=dict)
     reports: list[Report] = field(default_factory=list)
 

@@ -29,7 +29,7 @@ class Stream:
     def __init__(self, state: HostState | jax.Array | None, owner: Level) -> None:
         self.state, self.owner = state, owner
         self.drawn = 0
-        """The draws that a traced state does not count yet."""
+        """How many keys were drawn while ``state`` is traced, and so cannot be advanced."""
 
     def advance(self, draws: int) -> None:
         if not isinstance(self.state, np.ndarray):
@@ -79,7 +79,7 @@ def seed(n: int) -> None:
 
 
 def stream_of(key: jax.Array) -> Stream:
-    """A new stream, owned here, that starts from a JAX key."""
+    """A new stream that starts from a JAX key, owned by the current trace level."""
     typed = isinstance(key, jax.Array) and is_key_dtype(key.dtype)
     raw = getattr(key, "dtype", None) == np.uint32 and key.shape == (2,)
     if not (key.shape == () if typed else raw):

@@ -1,4 +1,4 @@
-"""The one mechanism by which a holder, a Trainer and the mk transforms carry state."""
+"""Carries buffer writes, random keys and reports out of a holder, a Trainer or an mk transform."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from modkit.errors import ModkitError
 
 
 class TransformBoundary:
-    """Made before a JAX transform is entered, to open a scope inside it."""
+    """Remembers the scope and level outside a JAX transform, so that a scope can open inside it."""
 
     def __init__(self) -> None:
         self._parent, self._level = SCOPE.get(), level()

@@ -1,4 +1,4 @@
-"""Strings on their way into compiled code, which can only take them as ids."""
+"""Turns string arguments into integer ids, since compiled code cannot take strings."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class WordTable:
         self._hash = hash((self.words, unknown))
 
     def encode(self, strings: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-        """The id of each string. With no word for the unknown, those have a negative one."""
+        """The id of each string. An unknown string gets a negative id if there is no default."""
         words = strings.ravel().tolist()
         if strings.dtype.kind == "S":
             words = [word.decode(errors="surrogateescape") for word in words]
@@ -118,7 +118,7 @@ class EncodedStrings(StringTensor):
         return len(self.ids[0])
 
     def refuse(self, *args: object, **kwargs: object) -> NoReturn:
-        """Stands in for all that needs the strings themselves."""
+        """Refuse an operation that needs the strings, of which only ids are left."""
         raise ArgumentTypeError(
             "compiled code cannot read, compare or return the strings of a StringTensor: it can "
             "index and reshape them, and give them to a Vocabulary of the model. Work on the "

@@ -1,4 +1,4 @@
-"""The pure form of a model, for hand-written training loops."""
+"""``mk.functional`` and ``mk.update``: a model as a pure function, for hand-written loops."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Runs a stack of like layers under one ``mk.scan``, which is traced and compiled only once."""
+"""Runs layers of one structure under ``mk.scan``, so that only one is traced and compiled."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,7 +19,7 @@ Step = Callable[[Any, Any, Any], tuple[Any, Any]]
 
 
 class _Unlike(Exception):
-    """One trace cannot stand for all the layers."""
+    """The layers differ too much to share one trace, so a Python loop must run them."""
 
 
 def scan_layers(layers: Sequence[Any], x: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -52,7 +52,7 @@ def scan_stack(
 
 
 def _columns(layers: Sequence[Any]) -> list[tuple[Cell, ...]]:
-    """For each cell of the first layer that the others do not share, that cell of every layer."""
+    """The layers' corresponding cells, grouped for stacking. Cells that all share are left out."""
     walks = list(map(Structure, layers))
     if any(walk.fingerprint != walks[0].fingerprint for walk in walks):
         raise _Unlike

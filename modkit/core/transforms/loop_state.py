@@ -33,7 +33,7 @@ class LoopState:
         self._cells: list[Cell] = []
 
     def settle(self, loop: Callable[[list[jax.Array]], T]) -> T:
-        """Call ``loop(the cells' arrays)``, and again for as long as it finds more state."""
+        """Call ``loop`` on the written cells' arrays, and retry until its body writes no new cell."""
         while True:
             try:
                 return loop([cell.value for cell in self._cells])
@@ -90,7 +90,7 @@ def refuse_captures(reports: Sequence[Report], op: str) -> None:
 
 
 def passing(check: Report) -> list[jax.Array]:
-    """Arrays with the types of a check's, which say that it passed."""
+    """Arrays of the report's types that say that its check passed, for code that did not run."""
     ok, *seen = map(jax.typeof, check.arrays)
     return [jnp.ones(ok.shape, ok.dtype), *(jnp.zeros(a.shape, a.dtype) for a in seen)]
 

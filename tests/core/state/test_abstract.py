@@ -54,7 +54,7 @@ def test_a_filled_model_is_the_real_one_and_nothing_was_drawn():
         lambda m: mk.ModuleHolder(m)(np.ones(2)),
         lambda m: m.clone().to(jnp.bfloat16).state_dict(),
         lambda m: mk.Trainer(m, optax.sgd(1), lambda m: m(np.ones(2)).sum()).step(),
-        lambda m: mk.export(m, np.ones(2)),
+        lambda m: mk.export(m, np.ones((1, 2))),
         mk.functional,
         jax.tree.leaves,
     ],
