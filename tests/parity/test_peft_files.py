@@ -18,7 +18,7 @@ CONFIG = {"r": 2, "lora_alpha": 6, "target_modules": ["q", "v"]}
 
 @pytest.fixture(scope="module")
 def manual():
-    page = (Path(__file__).parents[2] / "docs/checkpoints.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/adapters.md").read_text()
     functions = re.findall(r"^def (?:to|from)_peft.*\n(?:    .*\n)+", page, re.MULTILINE)
     exec("".join(functions), names := {})
     return names
