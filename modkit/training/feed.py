@@ -5,7 +5,9 @@ other is replayed: its random generators are set as they were when the epoch beg
 that were done are read and dropped.
 """
 
+import inspect
 import operator
+import traceback
 import warnings
 import zlib
 from collections import deque
@@ -57,7 +59,7 @@ class Leftover:
     """Each batch with its number in the epoch."""
     numbers: Iterator[int] = field(default_factory=count)
     raised: bool = False
-    """Whether an error came out of the iterator's own code, and no batch has since."""
+    """Whether an error came out of a generator in the iterator, and no batch has since."""
 
     def fetch(self, iterator: Iterator[Any]) -> bool:
         """Add the next batch, if there is one, in a single call that Ctrl-C cannot cut in two."""
@@ -65,7 +67,8 @@ class Leftover:
         try:
             self.unused.extend(zip(islice(iterator, 1), self.numbers, strict=False))
         except BaseException as error:
-            self.raised |= bool(error.__traceback__ and error.__traceback__.tb_next)
+            frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+            self.raised |= any(frame.f_code.co_flags & inspect.CO_GENERATOR for frame in frames)
             raise
         if len(self.unused) == waiting:
             return False

@@ -59,7 +59,7 @@ def refusing_reads(watches: Iterable[Watch]) -> Iterator[None]:
     yield
     if moved := next((watch for watch in steady if not watch.holds()), None):
         raise StateError(
-            f"the loss reads {moved.path!r}, which a forward hook or an outer mk.capture fills. "
+            f"the loss reads {moved.path!r}, which a forward hook fills, or an outer mk.capture. "
             "That happens after the loss, so it sees an earlier call's values, with no gradient. "
             "Open `with mk.capture(model, pattern) as seen:` inside the loss function."
         )

@@ -120,7 +120,7 @@ class Cell:
             self.write(value)
 
     def _is_weight_in_use(self) -> bool:
-        """Whether this is a parameter of the model in use, and not of a clone made while tracing."""
+        """Whether it is a parameter of the model in use, not of a clone made while tracing."""
         if not isinstance(self, Parameter):
             return False
         scope = SCOPE.get()
@@ -196,7 +196,7 @@ class Cell:
             )
 
     def _fitted(self, value: ArrayLike) -> jax.Array:
-        """Check the value's shape, cast it to this cell's dtype, and put it on the cell's devices."""
+        """Check the value's shape, and give it this cell's dtype and devices."""
         array = _own_array(value)
         self._check_shape(array.shape)
         if array.dtype != self.dtype:

@@ -30,7 +30,7 @@ class Report:
     is_check: bool = field(default=False, metadata={"static": True})
     """Whether the first array says that all is well. If not, ``deliver`` raises."""
     is_due: Callable[[], bool] | None = field(default=None, metadata={"static": True})
-    """For ``mk.capture``: whether the report has reached the scope in which the block was opened."""
+    """For ``mk.capture``: whether the report has reached the scope that opened the block."""
 
 
 def send(report: Report) -> None:

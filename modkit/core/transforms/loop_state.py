@@ -33,7 +33,7 @@ class LoopState:
         self._cells: list[Cell] = []
 
     def settle(self, loop: Callable[[list[jax.Array]], T]) -> T:
-        """Call ``loop`` on the written cells' arrays, and retry until its body writes no new cell."""
+        """Call ``loop`` on the written cells' arrays, until its body writes no new cell."""
         while True:
             try:
                 return loop([cell.value for cell in self._cells])
