@@ -11,7 +11,7 @@ from modkit.shapes.domain.dims import Sym
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.libraries import JAX
 from modkit.shapes.domain.objects import ABSENT, Box, Function, has_run, is_entry
-from modkit.shapes.domain.values import External, Scalar, Unknown, Value
+from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Unknown, Value
 from modkit.shapes.eval import calls
 from modkit.shapes.eval.comparisons import RankNeeded
 from modkit.shapes.state.machine import Machine
@@ -27,7 +27,11 @@ def call(m: Machine, function: Function, args: list[Value], kwargs: calls.Keywor
             m.findings.suspect(m.chain(), message)
     if not m.frame.is_library or (args and is_entry(function, args[0])):
         args = _with_arrays(function, args)
-        if any(map(_has_open_rank, args)):
+        arrays = (arg for arg in args if type(arg) is Array)
+        ranks = {axes for array in arrays for axes in array.shape if type(axes) is Variadic}
+        if len(ranks) > _MOST_SPLITS and function.owner is None:
+            return UNKNOWN  # Trying ranks would take long and settle nothing.
+        if ranks:
             return _by_rank(m, function, _opened(m, args), kwargs, _MOST_SPLITS)
     key = _memo_key(function, args, kwargs)
     if key in m.memo:
