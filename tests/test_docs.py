@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import modkit as mk
+from modkit.shapes.hosts import command
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -50,9 +51,17 @@ def test_the_readmes_program_runs_up_to_the_mistake_that_it_shows(tmp_path, monk
     )
     monkeypatch.chdir(tmp_path)
     Path("model.py").write_text(program)
-    command = [sys.executable, "-m", "modkit.shapes", "model.py"]
-    assert message in subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    check = [sys.executable, "-m", "modkit.shapes", "model.py"]
+    assert message in subprocess.run(check, capture_output=True, text=True, check=False).stdout
     with pytest.raises(mk.ShapeError) as caught:
         runpy.run_path("model.py")
     assert f"error: {caught.value}  [shape]" in message
     assert Path("net.safetensors").exists()
+
+
+def test_the_tutorials_mistake_gets_the_message_that_it_shows(tmp_path, monkeypatch, capsys):
+    before, after = (ROOT / "docs" / "tutorial.md").read_text().split("```text\n")
+    monkeypatch.chdir(tmp_path)
+    Path("train.py").write_text("\n\n".join(BLOCK.findall(before)).replace(", padding=1", ""))
+    assert command.main(["check"]) == 1
+    assert capsys.readouterr().out == after.partition("```")[0]
