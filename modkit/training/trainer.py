@@ -106,7 +106,7 @@ class Trainer(Generic[Model]):
 
         def compiler(name: str, build: Callable[..., Any]) -> Compiler[Roles]:
             def program(compiler: Compiler[Roles], layout: Layout | None) -> Any:
-                return build(Objective(compiler, layout, findings, dtype))
+                return build(Objective(compiler, layout, findings))
 
             log = RecompileLog(f"Trainer.{name}", loss_fn)
             also = [("", loss_fn), ("optimizer", optimizer)]

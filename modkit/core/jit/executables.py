@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from jax.experimental import serialize_executable
 
 from modkit import kernels
@@ -80,11 +81,29 @@ def executable(
         compiled = kernels.jit(function, donated).trace(*arguments).lower().compile()
         if key and disk_cache.folder():
             _store(key, compiled)
+    if donated:
+        _check_memory(compiled)
     made = Executable(compiled)
     _alive.add(made)
     if key:
         _by_key[key] = made
     return made
+
+
+def _check_memory(compiled: Any) -> None:
+    """Raise now if a CPU program's temporaries cannot be allocated.
+
+    XLA finds that out only after it has consumed the donated arguments.
+    """
+    if compiled.runtime_executable().local_devices()[0].platform == "cpu":
+        size = compiled.memory_analysis().temp_size_in_bytes
+        try:
+            np.empty(size, np.uint8)  # its pages are never touched
+        except MemoryError:
+            raise MemoryError(
+                f"this call needs {size / 2**30:.0f} GiB for its temporaries, and was not "
+                "started. Use a smaller batch."
+            ) from None
 
 
 def _key(digest: str, arguments: Sequence[Any], donated: Sequence[int]) -> str:

@@ -14,7 +14,7 @@ from modkit.core.jit.compiler import Compiler, Outcome, Retrace
 from modkit.core.state.arguments import Layout, signature_of, unpack
 from modkit.core.state.means import Mean, divisor, marking_divisors
 from modkit.core.state.row_lookups import Lookups
-from modkit.kernels.dispatching.attributes import autocast, current_attributes
+from modkit.kernels.dispatching.attributes import autocast
 from modkit.training import argument_checks
 from modkit.training.dataflow import Dataflow
 from modkit.training.metrics import Scores, examples_in
@@ -83,14 +83,9 @@ class Objective:
     """The loss function of one program, as it is traced."""
 
     def __init__(
-        self,
-        compiler: Compiler[Roles],
-        layout: Layout | None,
-        findings: Findings,
-        precision: str | None,
+        self, compiler: Compiler[Roles], layout: Layout | None, findings: Findings
     ) -> None:
         self.compiler, self._layout, self.findings = compiler, layout, findings
-        self._precision = precision
         self._plans: dict[Hashable, sparse_rows.Plan] = {}
 
     def run(
@@ -125,8 +120,7 @@ class Objective:
         # The call reuses this trace, so the loss function runs once.
         function = jax.jit(lambda scale, inputs: self._gradients(scale, inputs))
         flow = Dataflow(function.trace(scale, inputs).jaxpr)
-        scales = (self._precision or current_attributes().precision) == "float16"
-        scales = scales or loss_scaling.is_needed(flow, flow.arguments[0])
+        scales = loss_scaling.is_needed(flow, flow.arguments[0])
         _, outcome, grads = function(scale if scales else jnp.ones_like(scale), inputs)
         if scales:
             grads = [map_values(lambda g: widened(g) / scale, grad) for grad in grads]

@@ -205,6 +205,7 @@ class Runner:
         except Exception as error:
             kind = type(error).__name__
             print(f"modkit: a training step failed unnoticed. {kind}: {error}", file=sys.stderr)
+            self.log = self.log._replace(pending=())  # a device's own error would come again
 
     def __del__(self) -> None:
         if self.log.pending and self._process == os.getpid():  # a loader's worker cannot wait

@@ -99,6 +99,13 @@ def test_jaxs_debugging_flags_leave_the_weights(flag, x):
     assert bits(trainer) == before
 
 
+def test_a_batch_too_large_for_any_memory_changes_nothing():
+    trainer = counting(lambda m, x: jnp.cumsum(jnp.sin(m(x)[:, None] * x), 1)[-1, -1])
+    with pytest.raises(MemoryError, match="GiB for its temporaries"):
+        trainer.step(np.ones(2**23, np.float32))
+    assert (trainer.model.w.value, trainer.steps) == (1, 0)
+
+
 def test_fit_saves_after_an_error_on_the_host(tmp_path):
     with pytest.raises(Exception, match="the solver gave up"):
         counting(RAISING["pure_callback"]).fit(
