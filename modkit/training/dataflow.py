@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +29,14 @@ class Value:
     form: Any
     constant: Any = None
     source: Operation | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.form.shape)
+
+    @property
+    def dtype(self) -> Any:
+        return self.form.dtype
 
 
 @dataclass(eq=False)
@@ -81,11 +89,12 @@ class Dataflow(Inliner[Value]):
                 wanted.update(value.source for value in operation.inputs if value not in known)
         return [operation for operation in self.operations if operation in wanted]
 
-    def needed(self) -> list[Operation]:
-        """In order, the operations that have an effect or that the results depend on."""
+    def needed(self, is_wanted: Callable[[Value], bool]) -> list[Operation]:
+        """In order, what computes each effect, and each wanted value that the results need."""
         effects = [operation for operation in self.operations if operation.equation.effects]
+        values = [value for each in self.upstream(self.results) for value in each.outputs]
         inputs = [value for operation in effects for value in operation.inputs]
-        wanted = {*effects, *self.upstream([*self.results, *inputs])}
+        wanted = {*effects, *self.upstream([*filter(is_wanted, values), *inputs])}
         return [operation for operation in self.operations if operation in wanted]
 
     def downstream(self, value: Value) -> Iterator[Operation]:

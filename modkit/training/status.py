@@ -10,6 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+UNBOUNDED = 1e30
+"""The bound on values of which nothing is known. Any real bound is less."""
+
 
 class Status(enum.IntEnum):
     """How a step ended, from best to worst. Unless it is OK, its batch changed nothing."""
@@ -45,6 +48,13 @@ class Tally(NamedTuple):
     gathered_weight: Any = 0.0
     gathered_loss: Any = 0.0
     """The weighted sum of their losses."""
+    weight_bound: Any = UNBOUNDED
+    """The most that the size of a weight can be: see ``optimizer.bounds``."""
+    moment_bound: Any = UNBOUNDED
+
+    def unbounded(self) -> Tally:
+        """The tally with nothing known of the weights and the moments."""
+        return self._replace(weight_bound=UNBOUNDED, moment_bound=UNBOUNDED)
 
     def packed(self) -> jax.Array:
         return jnp.stack([jnp.asarray(field, np.float32) for field in self])
@@ -55,8 +65,9 @@ class Tally(NamedTuple):
         return cls(*np.asarray(packed).tolist())
 
     def as_json(self) -> dict[str, float]:
+        """The fields that outlast a process."""
         fields = self._replace(skipped=int(self.skipped))._asdict()
-        del fields["status"]  # no failure outlasts a checkpoint
+        del fields["status"], fields["weight_bound"], fields["moment_bound"]
         return fields
 
     @classmethod

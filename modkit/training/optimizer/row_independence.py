@@ -32,13 +32,13 @@ def rows_are_independent(whole: Dataflow, part: Dataflow, gradients: int) -> boo
             return False
         twins.update(zip(ours.outputs, theirs.outputs, strict=True))
         pairs = zip(ours.inputs + ours.outputs, theirs.inputs + theirs.outputs, strict=True)
-        by_row = [(a.form.shape, b.form.shape) for a, b in pairs if a.form.shape != b.form.shape]
+        by_row = [(a.shape, b.shape) for a, b in pairs if a.shape != b.shape]
         if not by_row:
             if repr(ours.equation.params) != repr(theirs.equation.params):
                 return False
         elif any(a[1:] != b[1:] for a, b in by_row) or not _keeps_rows_apart(ours, theirs, unused):
             return False
-        elif ours.outputs[0].form.shape != theirs.outputs[0].form.shape:
+        elif ours.outputs[0].shape != theirs.outputs[0].shape:
             unused.follow(ours)
     return _same_values(whole.results, part.results, twins)
 
@@ -55,8 +55,8 @@ def _same_values(ours: list[Value], theirs: list[Value], twins: dict[Value, Valu
 def _keeps_rows_apart(ours: Operation, theirs: Operation, unused: "_UnusedRows") -> bool:
     params = ours.equation.params
     if ours.name == "broadcast_in_dim":
-        operand, dimensions = ours.inputs[0].form.shape, params["broadcast_dimensions"]
-        return operand == theirs.inputs[0].form.shape or dimensions[0] == 0
+        operand, dimensions = ours.inputs[0].shape, params["broadcast_dimensions"]
+        return operand == theirs.inputs[0].shape or dimensions[0] == 0
     if params != theirs.equation.params:
         return False
     if ours.name in _REDUCTIONS:
@@ -99,5 +99,5 @@ def _number(value: Value) -> Any:
     """The value of a real constant, or NaN for anything else."""
     while value.source and value.source.name == "convert_element_type":
         value = value.source.inputs[0]
-    known = value.constant is not None and not value.form.shape and value.form.dtype.kind in "biuf"
+    known = value.constant is not None and not value.shape and value.dtype.kind in "biuf"
     return np.asarray(value.constant).item() if known else np.nan

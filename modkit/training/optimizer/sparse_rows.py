@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -135,9 +136,7 @@ def propose(
         return whole.at[sparse[name].rows].set(part, mode="drop")
 
     def on_rows(slopes: Named, params: Named, state: Any) -> Any:
-        moved, new = update.updated(optimization, params, slopes, state, loss)
-        real = {name: grad.rows < grad.height for name, grad in sparse.items()}
-        return update.check_terms(slopes, (params, state), (moved, new), real), (moved, new)
+        return (params, state), update.updated(optimization, params, slopes, state, loss)
 
     state = optimization.unstack(arrays)
     start, part = map_owned(take, sparse, (params, state))
@@ -146,8 +145,9 @@ def propose(
 
     def apply(moves: jax.Array, unmoved: Named) -> Any:
         old = unmoved | {name: start[name] for name in sparse}, part
-        new = optimization.either(moves, lambda: twice.again(1), lambda: old)
+        new = optimization.either(moves, lambda: twice.again()[1], lambda: old)
         moved, whole = jax.tree.map_with_path(put, (unmoved, state), new)
         return optimization.sharded(moved), optimization.stack(whole)
 
-    return update.Proposal(twice.first[0], lambda: twice.again(0), apply, twice.leaves_xla)
+    real = {name: grad.rows < grad.height for name, grad in sparse.items()}
+    return update.Proposal(twice, partial(update.check_terms, slopes, real=real), apply)

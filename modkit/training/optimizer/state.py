@@ -21,6 +21,9 @@ from modkit.training.optimizer.protocols import Named, Optimizer
 from modkit.training.optimizer.stacking import Stacking
 from modkit.training.sharding import is_spread, placed_like
 
+_FEWEST_BOUNDED = 2**15
+"""With fewer weights than this, checking each costs less than working out bounds."""
+
 
 class State(NamedTuple):
     """All that an update carries to the next. Its field names are in checkpoints."""
@@ -70,6 +73,9 @@ class OptimizerState:
         self.outline: State = jax.eval_shape(lambda params: self._initial(params), self._params())
         self.on_cpu = next(iter(next(iter(self._params().values())).devices())).platform == "cpu"
         self.spread = any(map(is_spread, self._params().values()))
+        is_large = sum(cell.size for cell in cells.values()) >= _FEWEST_BOUNDED
+        self.keeps_bounds = self.on_cpu and is_large and accumulate == 1
+        """Whether steps try to spare the check of each element, which takes a branch."""
         # A stack has no one parameter whose sharding it could take.
         self._stacking = Stacking(self.outline, enabled=self.on_cpu and not self.spread)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,27 +13,23 @@ import optax
 from modkit.training import finite_check
 from modkit.training.dataflow import ELEMENTWISE, Dataflow, Value, evaluate, read
 from modkit.training.optimizer import cohorts, protocols
-from modkit.training.optimizer.paths import map_owned, owner
+from modkit.training.optimizer.paths import label, map_owned, owner
 from modkit.training.optimizer.protocols import Loss, Named
 from modkit.training.optimizer.state import OptimizerState, State, widened
 
-_FUSED = ELEMENTWISE | {
-    *("broadcast_in_dim", "reshape", "squeeze", "slice", "concatenate", "stack"),
-    "sharding_constraint",
-}
+_FUSED = ELEMENTWISE | {"broadcast_in_dim", "reshape", "squeeze", "slice", "concatenate"}
 """The primitives whose results are cheaper to compute twice than to store."""
 
 
 class Proposal(NamedTuple):
     """An update that has been traced, but not made."""
 
-    terms: list[jax.Array]
-    """The finite check's terms, for the gradients and for what the update would write."""
-    terms_again: Callable[[], list[jax.Array]]
-    """Computes ``terms`` where it is called, such as in a branch."""
+    twice: Twice
+    """It gives the parameters and the state before the update, and after it."""
+    terms: Callable[[Any, Any], list[jax.Array]]
+    """From those two: the finite check's terms, for the gradients and for the update."""
     apply: Callable[[jax.Array, Named], tuple[Named, list[jax.Array]]]
     """Given a condition and other weights: the new weights and state, or else those and the old."""
-    leaves_xla: bool
 
 
 def updated(
@@ -56,30 +53,49 @@ def updated(
     return moved, jax.tree.map(lambda new, old: jnp.asarray(new).astype(old.dtype), new, state)
 
 
+class Watched(NamedTuple):
+    """A parameter or a leaf of the optimizer's state, which an update must leave finite."""
+
+    name: Any
+    """The name of the parameter that it belongs to, or None."""
+    field: str | None
+    """The field of the state that holds it, or None for the parameter itself."""
+    is_elementwise: bool
+    """Whether it has an element for each of the parameter's."""
+    old: Any
+    new: Any
+
+
+def watched(before: tuple[Named, State], after: tuple[Named, State]) -> list[Watched]:
+    """The parameters, and then the floats of the optimizer's state."""
+    (params, state), (moved, updated) = before, after
+    found = [Watched(name, None, True, old, moved[name]) for name, old in params.items()]
+    olds, news = jax.tree.leaves_with_path(state.optimizer), jax.tree.leaves(updated.optimizer)
+    for (path, old), new in zip(olds, news, strict=True):
+        name = owner(path, params)
+        # A single number, such as a line search's error, may be infinite on purpose.
+        if jnp.issubdtype(old.dtype, jnp.inexact) and (name or old.shape):
+            is_elementwise = name is not None and old.shape == params[name].shape
+            found.append(Watched(name, label(path[-2:-1]), is_elementwise, old, new))
+    return found
+
+
 def check_terms(
     grads: Named, before: tuple[Named, State], after: tuple[Named, State], real: Named
 ) -> list[jax.Array]:
-    """The finite check's terms, for the gradients and for an update of parameters and state.
+    """The finite check's terms: first one for each parameter, and then those of other state.
 
     ``real`` tells, for a sparse table, which of its rows are not padding.
     """
-    (params, state), (moved, new) = before, after
-    bad = {name: finite_check.spoiled(old, moved[name]) for name, old in params.items()}
-    others = []
-    leaves = zip(
-        jax.tree.leaves_with_path(state.optimizer), jax.tree.leaves(new.optimizer), strict=True
-    )
-    for (path, old), leaf in leaves:
-        name = owner(path, params)
-        # A single number, such as a line search's error, may be infinite on purpose.
-        if not jnp.issubdtype(old.dtype, jnp.inexact) or not (name or old.shape):
-            continue
-        if name and old.shape == params[name].shape:
-            bad[name] |= finite_check.spoiled(old, leaf)
+    bad, others = dict[str, jax.Array](), []
+    for leaf in watched(before, after):
+        mask = finite_check.spoiled(leaf.old, leaf.new)
+        if leaf.is_elementwise:
+            bad[leaf.name] = bad[leaf.name] | mask if leaf.name in bad else mask
         else:
-            others.append(finite_check.terms(None, finite_check.spoiled(old, leaf)))
+            others.append(finite_check.terms(None, mask))
     bad |= {name: bad[name] & rows[:, None] for name, rows in real.items()}
-    return [finite_check.terms(grads[name], bad[name]) for name in params] + others
+    return [finite_check.terms(grads[name], mask) for name, mask in bad.items()] + others
 
 
 def propose(
@@ -99,16 +115,18 @@ def propose(
         state = optimization.unstack(arrays)
         after = updated(optimization, params, grads, state, loss)
         tables = {name: params[name] for name in touched}
-        moved, new = map_owned(keep_untouched, tables, after, (params, state))
-        terms = check_terms(grads, (params, state), (moved, new), {})
-        return terms, (optimization.sharded(moved), optimization.stack(new))
+        return (params, state), map_owned(keep_untouched, tables, after, (params, state))
 
     twice = Twice(update, optimization.on_cpu, grads, params, arrays)
 
-    def apply(moves: jax.Array, unmoved: Named) -> Any:
-        return optimization.either(moves, lambda: twice.again(1), lambda: (unmoved, list(arrays)))
+    def written() -> Any:
+        _, (moved, state) = twice.again()
+        return optimization.sharded(moved), optimization.stack(state)
 
-    return Proposal(twice.first[0], lambda: twice.again(0), apply, twice.leaves_xla)
+    def apply(moves: jax.Array, unmoved: Named) -> Any:
+        return optimization.either(moves, written, lambda: (unmoved, list(arrays)))
+
+    return Proposal(twice, partial(check_terms, grads, real={}), apply)
 
 
 class Twice:
@@ -122,22 +140,33 @@ class Twice:
     def __init__(self, function: Callable[..., Any], on_cpu: bool, grads: Any, *rest: Any) -> None:
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(grads, *rest)
         flow = self._flow = Dataflow(closed)
-        self._results = jax.tree.structure(shapes).unflatten(flow.results)
+        self.values = jax.tree.structure(shapes).unflatten(flow.results)
+        """The function's result, with a ``Value`` for each array."""
+        self.gradients = flow.arguments[: len(jax.tree.leaves(grads))]
         self.leaves_xla = flow.leaves_xla()
         # With no branch between them, XLA would merge the two computations and store the result.
         apart = rest if on_cpu else jax.lax.optimization_barrier(rest)
         given = dict(zip(flow.arguments, jax.tree.leaves((grads, apart)), strict=True))
-        arrays = evaluate(flow.needed(), given)
-        self.first = jax.tree.map(lambda value: read([value], arrays)[0], self._results)
-        self._stored = {value: array for value, array in arrays.items() if _is_stored(value)}
+        self._first = evaluate(flow.needed(_is_stored), given)
+        self._stored = {value: array for value, array in self._first.items() if _is_stored(value)}
         self._stored.update(zip(flow.arguments, jax.tree.leaves((grads, rest)), strict=True))
 
-    def again(self, index: int) -> Any:
-        """One item of the function's result, computed again."""
-        values, structure = jax.tree.flatten(self._results[index])
-        arrays = evaluate(self._flow.upstream(values, self._stored), self._stored)
-        return structure.unflatten(map(jnp.asarray, read(values, arrays)))
+    def first(self) -> Any:
+        """The function's result, for the check."""
+        return self._result(self._first)
+
+    def again(self) -> Any:
+        """The function's result, computed again where this is called, such as in a branch."""
+        return self._result(self._stored)
+
+    def number(self, value: Value) -> Any:
+        """The array of a value that is a single number."""
+        return read([value], self._stored)[0]
+
+    def _result(self, known: dict[Value, Any]) -> Any:
+        arrays = evaluate(self._flow.upstream(self._flow.results, known), known)
+        return jax.tree.map(lambda value: jnp.asarray(read([value], arrays)[0]), self.values)
 
 
 def _is_stored(value: Value) -> bool:
-    return value.source is None or value.source.name not in _FUSED or not value.form.shape
+    return value.source is None or value.source.name not in _FUSED or not value.shape

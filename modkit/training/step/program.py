@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -17,11 +18,12 @@ from modkit.core.state.cells import Cell
 from modkit.core.state.row_lookups import Lookups
 from modkit.errors import ArgumentError
 from modkit.training import finite_check
-from modkit.training.optimizer import accumulation, sparse_rows
+from modkit.training.optimizer import accumulation, bounds, sparse_rows
 from modkit.training.optimizer.protocols import Loss, Named
+from modkit.training.optimizer.state import OptimizerState
 from modkit.training.optimizer.update import Proposal, propose
 from modkit.training.sharding import is_spread
-from modkit.training.status import Status, Tally, worst
+from modkit.training.status import UNBOUNDED, Status, Tally, worst
 from modkit.training.step import loss_scaling
 from modkit.training.step.objective import Arrays, Derivative, Inputs, Objective, uphill
 
@@ -91,6 +93,8 @@ class _StepTracer:
         for (name, cell), old, seen in zip(optimization.cells.items(), params, point, strict=True):
             new = written.pop(cell, None)
             start[name] = old if new is None else new if seen is old else old + (new - seen)
+        if any(start[name] is not old for name, old in zip(start, params, strict=True)):
+            tally = tally.unbounded()
 
         update = self._update if optimization.accumulate == 1 else self._accumulate
         with objective.compiler.reading(before | dict(zip(roles.trained, params, strict=True))):
@@ -112,7 +116,7 @@ class _StepTracer:
             averages = list(map(_like, roles.averages, followed))
 
         hooked = not all(report.is_check for report in outcome.reports)
-        self.can_raise |= derivative.leaves_xla or proposal.leaves_xla or hooked
+        self.can_raise |= derivative.leaves_xla or proposal.twice.leaves_xla or hooked
         if derivative.scale is not None:
             tally = loss_scaling.adjusted(tally, tally.status)
         skipped = (tally.status > Status.OK.value) & (tally.status < self._failing)
@@ -136,10 +140,19 @@ class _StepTracer:
         grads = dict(zip(start, derivative.grads, strict=True))
         loss = self._loss(derivative.outcome.arrays[0], inputs, derivative.scale)
         proposal = sparse_rows.propose(optimization, start, grads, state, loss)
-        verdict = finite_check.verdict([*proposal.terms, *buffer_terms], optimization.joins_checks)
+        verdict, after = _checked(optimization, proposal, grads, tally, buffer_terms)
         status = self._status(derivative, verdict, tally)
         moves = (status == Status.OK.value) & (derivative.weight != 0)
-        return proposal, moves, tally._replace(status=status, gradient_norm=verdict.gradient_norm)
+        return (
+            proposal,
+            moves,
+            tally._replace(
+                status=status,
+                gradient_norm=verdict.gradient_norm,
+                weight_bound=jnp.where(moves, after.weights, tally.weight_bound),
+                moment_bound=jnp.where(moves, after.moments, tally.moment_bound),
+            ),
+        )
 
     def _accumulate(
         self,
@@ -170,7 +183,7 @@ class _StepTracer:
         proposal = propose(optimization, start, now.gradients(), state, loss, touched)
         bad = optimization.either(
             due,
-            lambda: finite_check.verdict(proposal.terms_again(), join).bad_update,
+            lambda: finite_check.verdict(proposal.terms(*proposal.twice.again()), join).bad_update,
             lambda: jnp.zeros((), bool),
         )
         status = jnp.where(bad, np.float32(Status.NONFINITE_UPDATE), status)
@@ -215,6 +228,24 @@ class _StepTracer:
             return {name: uphill(grad) / factor for name, grad in grads.items()}
 
         return Loss(value, loss_at("reverse"), loss_at("any"), gradient_at)
+
+
+def _checked(
+    optimization: OptimizerState,
+    proposal: Proposal,
+    grads: dict[str, Any],
+    tally: Tally,
+    buffer_terms: list[jax.Array],
+) -> tuple[finite_check.Verdict, bounds.Bounds]:
+    """The finite check of an update and the buffers, and the bounds if the update is made."""
+    join = optimization.joins_checks
+    if optimization.keeps_bounds and not sparse_rows.tables_in(grads):
+        with suppress(NotImplementedError):
+            known = bounds.Bounds(tally.weight_bound, tally.moment_bound)
+            total, after = bounds.check(proposal.twice, grads, known)
+            return finite_check.verdict([total, *buffer_terms], join), after
+    terms = proposal.terms(*proposal.twice.first())
+    return finite_check.verdict([*terms, *buffer_terms], join), bounds.Bounds(UNBOUNDED, UNBOUNDED)
 
 
 def _needs_one_batch(trial: Named) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import operator
 import os
 import sys
 import weakref
@@ -40,7 +41,8 @@ class Runner:
         self.stream, self._failing = stream, failing
         self.log = StepLog(0, np.array(Tally(), np.float32))
         self._queue = 1
-        self._home: object = None
+        self._written: tuple[object, Sequence[jax.Array], object] = None, (), None
+        """The last step's ``OptimizerState``, and the parameters and the state that it gave."""
         self._process = os.getpid()
         _RUNNERS.add(self)
 
@@ -70,13 +72,13 @@ class Runner:
         debugging = jax.debug_nans.value or jax.debug_infs.value
         if debugging or step.can_raise:
             self.check()
-        if type(self.log.tally) is np.ndarray or optimization is not self._home:
-            self._move_beside(roles)
         if roles.average is not None:
             roles.average.before_step()
-        log, random_state = self.log, self.stream.state
         params = Cell.take_for_donation(roles.trained)
         averages = Cell.take_for_donation(roles.averages)
+        if not self._tally_serves(optimization, params):
+            self._renew_tally(roles)
+        log, random_state = self.log, self.stream.state
         others = [cell.peek() for cell in roles.others]
         state, variant = optimization.arrays, roles.variant
         inputs = params, state, averages, others, random_state, log.tally, variant, arrays
@@ -110,14 +112,23 @@ class Runner:
             name_step(error, self.log.steps + 1)
             raise
 
-    def _move_beside(self, roles: Roles) -> None:
-        """Put the tally on the weights' devices, as a step's own output would be."""
+    def _tally_serves(self, optimization: OptimizerState, params: list[jax.Array]) -> bool:
+        """Whether the tally is on the right devices, and its bounds are those of these arrays."""
+        home, last_params, last_state = self._written
+        if type(self.log.tally) is np.ndarray or optimization is not home:
+            return False
+        return not optimization.keeps_bounds or (
+            optimization.arrays is last_state and all(map(operator.is_, params, last_params))
+        )
+
+    def _renew_tally(self, roles: Roles) -> None:
+        """Put the tally on the weights' devices, as a step's own would be, and drop its bounds."""
         home = roles.trained[0].peek()
         place: Any = home.sharding if home.committed else None
         if isinstance(place, jax.NamedSharding):
             place = jax.NamedSharding(place.mesh, jax.P())
-        self.log = self.log._replace(tally=jax.device_put(np.array(self.log.tally), place))
-        self._home = roles.optimization
+        tally = np.array(self.tally.unbounded(), np.float32)
+        self.log = self.log._replace(tally=jax.device_put(tally, place))
         self._queue = _queue_length(roles.optimization)
 
     def _run_to_the_end(self, step: Step, inputs: tuple[Any, ...]) -> Any:
@@ -175,6 +186,7 @@ class Runner:
         pending = (*log.pending, Pending(tally, checks, random_state))
         last = StepResult(log.steps + len(pending), result, tally)
         self.log = StepLog(log.steps, tally, pending, last)
+        self._written = roles.optimization, params, state
         return outcome
 
     def keep_up(self) -> None:

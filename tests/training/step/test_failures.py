@@ -119,7 +119,7 @@ def test_fit_saves_after_an_error_on_the_host(tmp_path):
 def test_the_first_error_is_the_one_raised(later):
     trainer = counting()
     trainer.step(ONE * np.nan)
-    with pytest.raises(mk.NonFiniteError, match="the loss is not finite.*in step 1"):
+    with pytest.raises(mk.NonFiniteError, match=r"the loss is not finite.*in step 1"):
         trainer.step(*later)
 
 
@@ -164,15 +164,15 @@ def test_a_buffer_that_is_infinite_on_purpose_is_no_failure():
 
     trainer = counting(loss)
     trainer.model.best = mk.Buffer(-np.inf)
-    assert trainer.fit([ONE, 7 * ONE], progress=False) and trainer.model.best.value == 7
+    trainer.fit([ONE, 7 * ONE], progress=False)
+    assert trainer.model.best.value == 7
 
 
 def test_on_an_accelerator_the_error_comes_later_with_nothing_committed(monkeypatch):
     monkeypatch.setattr(runner, "_queue_length", lambda optimization: 4)
     trainer, taken = counting(optimizer=optax.sgd(0.25), ema=0.5), []
     with pytest.raises(mk.NonFiniteError, match="in step 3"):
-        for x in [ONE, ONE, ONE * np.nan, *[ONE] * 10]:
-            taken.append(trainer.step(x))
+        taken.extend(map(trainer.step, [ONE, ONE, ONE * np.nan, *[ONE] * 10]))
     assert len(taken) == 7
     assert (trainer.steps, trainer.model.w.value, trainer.model.total.value) == (2, 0.5, 2)
     assert trainer.ema_model.w.value == 0.6875
@@ -213,7 +213,7 @@ def test_a_loss_cannot_read_what_a_hook_collects(use):
 def test_an_abstract_model_is_refused():
     with mk.abstract():
         model = nn.Linear(2, 2)
-    with pytest.raises(mk.StateError, match="weight was built under mk.abstract"):
+    with pytest.raises(mk.StateError, match=r"weight was built under mk.abstract"):
         mk.Trainer(model, optax.sgd(0.1), call).step(ONE)
 
 

@@ -39,14 +39,14 @@ def test_an_overflow_is_skipped_and_the_scale_follows_and_is_saved(tmp_path):
 
 def test_a_gradient_that_no_scale_makes_finite_raises():
     trainer = half(lambda y, k: jnp.sqrt(y))
-    with pytest.raises(mk.NonFiniteError, match="a gradient is not finite.*in step 26"):
+    with pytest.raises(mk.NonFiniteError, match=r"a gradient is not finite.*in step 26"):
         trainer.fit([1.0] * 30, progress=False)
     assert trainer.model.w.value == 0
     assert np.isinf(trainer.gradients(1.0)["w"])
 
 
 def test_a_loss_that_is_not_finite_raises_at_once():
-    with pytest.raises(mk.NonFiniteError, match="the loss is not finite.*in step 1"):
+    with pytest.raises(mk.NonFiniteError, match=r"the loss is not finite.*in step 1"):
         half(jnp.multiply).fit([np.nan], progress=False)
 
 
