@@ -13,7 +13,7 @@ from sphinx.util.typing import stringify_annotation
 import modkit
 
 project = "modkit"
-extensions = ["myst_parser", "sphinx.ext.autodoc"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 html_title = "modkit"
 html_show_copyright = False

@@ -25,6 +25,7 @@ from tokenizers import Tokenizer
 import modkit as mk
 from modkit import nn
 from modkit.nn import functional as F
+from modkit.nn.utils.rnn import pad_sequence
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 IGNORED = -100
@@ -224,15 +225,14 @@ def chat(question: str) -> str:
     return f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
 
 
-def left_padded(rows: Sequence[list[int]], fill: int = 0) -> Array:
-    width = max(map(len, rows))
-    return jnp.array([[fill] * (width - len(row)) + row for row in rows])
+def left_padded(rows: Sequence[list[int]], fill: int) -> Array:
+    return pad_sequence(rows, batch_first=True, padding_value=fill, padding_side="left")
 
 
 def encode(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[Array, Array]:
     """Ids that are padded on the left, and a mask that is true on the rest."""
     rows = [tokenizer.encode(text).ids for text in texts]
-    return left_padded(rows), left_padded(rows, -1) >= 0
+    return left_padded(rows, 0), left_padded(rows, -1) >= 0
 
 
 def add_adapter(model: mk.ModuleHolder[Llama]) -> None:

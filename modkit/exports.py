@@ -12,6 +12,8 @@ _PACKAGES = {"modkit": "mk", "modkit.nn": "nn", "modkit.nn.functional": "nn.func
 _FROM_OTHER_LIBRARIES = {
     "DataParallel": "give mk.Trainer a mesh",
     "Dense": "use nn.Linear(in_features, out_features)",
+    "LinearCrossEntropyOptions": "leave it out: the loss always works in blocks",
+    "SyncBatchNorm": "use nn.BatchNorm2d, whose statistics on a mesh are the whole batch's",
     "Tensor": "use jax.Array",
     "compile": "use mk.ModuleHolder(model)",
     "jit": "use mk.ModuleHolder(model)",

@@ -40,7 +40,8 @@ def _run(
         slots = first + jnp.arange(_BLOCK)
         # The last block may overlap the one before it.
         seen = visible(jnp.where(slots < index * _BLOCK, capacity + count, slots), start, count)
-        scores = (rows @ block(all_keys, axis=2).astype(wide).mT).reshape(batch, heads, count, _BLOCK)
+        scores = rows @ block(all_keys, axis=2).astype(wide).mT
+        scores = scores.reshape(batch, heads, count, _BLOCK)
         for mask in masks:
             part = block(mask, axis=-1) if mask.shape[-1:] == (capacity,) else mask
             if mask.dtype == jnp.bool_:
