@@ -7,17 +7,18 @@ out, and allows for the calls that PyTorch accepts and modkit refuses.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
 from modkit.errors import ArgumentError, ArgumentTypeError
-from modkit.shapes.dialects.modkit.cells import traced
+from modkit.shapes.dialects.modkit.cells import Cell, traced
 from modkit.shapes.dialects.torch.module import MODULE, as_torch
 from modkit.shapes.dialects.torch.tensors import TORCH, reworded
 from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.libraries import JAX
 from modkit.shapes.domain.objects import ABSENT, OPEN, Class, Function, Instance, Partial
 from modkit.shapes.domain.values import UNKNOWN, External, Value
 from modkit.shapes.eval import attributes, calls, external, imports, sequences
@@ -31,14 +32,26 @@ if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
 
 # These are matched against a layer's or a function's name, in lower case and without underscores.
-_PASSES_ON = re.compile(r"identity|sequential|module|parameter")
-_ANY_RANK = re.compile(r"dropout[23]d")
+_ANY_RANK = re.compile(r"dropout[23]d|featurealpha")
 _ANY_DTYPE = re.compile(r"interpolate|upsampl|pool|conv(?!.*2d)|^l1loss")
 _BROADCASTS = re.compile(r"(mse|l1|huber|poissonnll|hingeembedding|^softmargin)loss|kldiv")
 _KEEPS_SIZES = re.compile(r"pool(?<!^avgpool)|avgpool[23]")
 
 _BAD_SIZES = re.compile(r"cannot split|cannot resize|at most half")
 """The only errors about arguments, and not inputs, that PyTorch is known to raise too."""
+_ACCEPTED = re.compile(
+    r"leaves no output|crop away a whole|'circular' mode, got .*-|an input of shape \(\) lacks"
+    r"|(bias|weights?|running_\w+|lengths) of shape .*, got \((1,|.*, .*)?\)"
+)
+"""Errors about inputs that PyTorch may not raise: it allows some empty results, and of some
+coefficients it only counts the elements."""
+_PASSING_ON: dict[str, dict[str, Callable[..., Value]]] = {
+    "Identity": {"forward": lambda m, self, input: input},
+    **{
+        name: {"_checked": lambda m, self, item: item}  # They hold more kinds than modkit's do.
+        for name in ("Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict")
+    },
+}
 _PRIVATE_STEPS = {"_conv_forward", "_sa_block", "_mha_block", "_ff_block"}
 _TENSOR_FUNCTIONS = {"relu", "sigmoid", "tanh", "softmax", "log_softmax"}
 _LAZY = re.compile(r"Lazy(Linear|\w+(\d)d)")
@@ -56,7 +69,7 @@ def lookup(m: Machine, dotted: str) -> Value:
         CLASSES[dotted] = NativeClass({"__init__": _keep_arguments, "forward": forward}, (MODULE,))
     elif type(ours := _ours(m, "modkit.nn", name)) is Class and ours.is_module:
         methods = {"__init__": partial(_construct, name), "forward": partial(_forward, name)}
-        methods = {} if _PASSES_ON.match(name.lower()) else methods
+        methods = _PASSING_ON.get(name, methods)
         bases = (f"modkit.nn.{name}", MODULE)
         CLASSES[dotted] = NativeClass(methods, bases, CLASSES[MODULE].protocol)
     return external.named(m, dotted) if dotted in CLASSES else ABSENT
@@ -93,6 +106,8 @@ def _answer(
     if key == "onehot":
         count = (*args[1:], named.pop("num_classes", -1))[0]
         args[1:] = [dims.unknown_size() if count == -1 else count]
+    if key in ("batchnorm", "instancenorm"):  # modkit writes statistics only into buffers.
+        args[1:3] = [Cell(JAX.adopt(x), "Buffer") if type(x) is Array else x for x in args[1:3]]
     first = args[0] if args and type(args[0]) is Array else None
     if first and _ANY_DTYPE.search(key) and first.dtype.kind != "f":
         args[0] = first.replace(dtype=dtypes.ANY)
@@ -102,9 +117,8 @@ def _answer(
         error = failure.error
         if len(failure.chain) > len(m.chain()):
             raise  # It comes from the user's own layer, inside this one.
-        if error.kind in (ArgumentError, ArgumentTypeError) and not _BAD_SIZES.search(
-            error.message
-        ):
+        is_argument = error.kind in (ArgumentError, ArgumentTypeError)
+        if not _BAD_SIZES.search(error.message) if is_argument else _ACCEPTED.search(error.message):
             return escape(m, *receiver)
         error.message = reworded(error.message)
         raise

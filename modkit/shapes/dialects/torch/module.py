@@ -149,13 +149,12 @@ CLASSES[MODULE] = NativeClass(
         **dict.fromkeys(("named_parameters", "named_buffers"), partial(_tensors, True)),
         "children": partial(shared.listed, _children, False),
         "named_children": partial(shared.listed, _children, True),
-        "_checked": lambda m, self, item: item,  # PyTorch's containers take more than modkit's.
     },
     ("modkit.Module",),
     ModuleLibrary(arrays=TORCH, expose=lambda m, x: x if m.frame.is_library else as_torch(m, x)),
     {
         "_modules": Descriptor("property", Builtin(_registry)),
-        **dict.fromkeys(("as_", "clone", "freeze", "unfreeze"), ABSENT),
+        **dict.fromkeys(("as_", "freeze", "unfreeze"), ABSENT),
     },
 )
 
