@@ -185,7 +185,9 @@ def _unconditional(body: list[ast.stmt]) -> Iterator[ast.stmt]:
     """The statements of a module, with the imports that only a type checker runs."""
     for statement in body:
         if isinstance(statement, ast.If) and is_type_checking(statement.test):
-            yield from (s for s in statement.body if isinstance(s, ast.Import | ast.ImportFrom))
+            # A lazy package lists all its modules with stars, and reading them would take minutes.
+            imports = (s for s in statement.body if isinstance(s, ast.Import | ast.ImportFrom))
+            yield from (s for s in imports if s.names[0].name != "*")
             yield from statement.orelse
         elif not (isinstance(statement, ast.If) and _is_main_guard(statement.test)):
             yield statement
