@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
+from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.objects import Class, Descriptor, Function, Instance, Maybe
-from modkit.shapes.domain.sources import bound_names
+from modkit.shapes.domain.sources import bound_names, own_nodes
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import attributes, calls, classes, statements, symbolic_args
 from modkit.shapes.state.escape import forget, written_by
@@ -102,6 +103,8 @@ class Passes:
     def _check_function(self, function: Function, given: list[Value]) -> None:
         m = self.m
         arguments = symbolic_args.general_arguments(m, function, given)
+        if _only_builds(function, arguments):
+            return
         calls.call(m, function, [*given, *arguments.args], arguments.kwargs)
         self._note_assumptions()
 
@@ -176,6 +179,15 @@ class Passes:
                 if name in part.attrs or name in part.cls.scope:
                     forget(m, part.attrs.get(name))
                     m.heap.set(part.attrs, name, UNKNOWN)
+
+
+def _only_builds(function: Function, arguments: symbolic_args.Arguments) -> bool:
+    """Whether it is like ``resnet50(**kwargs)``: slow to follow, with any size open to change."""
+    passes_on = function.node.args.kwarg and any(
+        isinstance(node, ast.keyword) and node.arg is None for node in own_nodes(function.node)
+    )
+    is_factory = passes_on and function.owner is None
+    return bool(is_factory) and not any(type(each) is Array for each in arguments.args)
 
 
 def _function_of(member: Value) -> Value:

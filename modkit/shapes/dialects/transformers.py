@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from modkit.shapes.dialects.python import builtins as python
+from modkit.shapes.dialects.python.stdlib import transparent
 from modkit.shapes.dialects.tokenizers import grow, ids, loaded, vocabulary_size
 from modkit.shapes.dialects.torch.tensors import INT64, TORCH
 from modkit.shapes.domain import dims
@@ -16,7 +17,7 @@ from modkit.shapes.domain.libraries import NUMPY
 from modkit.shapes.domain.objects import OPEN, Descriptor, Instance, Text
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import sequences
-from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, ignore
+from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, ignore, implements
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -75,6 +76,15 @@ CLASSES["transformers.PreTrainedTokenizer"] = NativeClass(
     },
 )
 
+CLASSES["transformers.modeling_layers.GradientCheckpointingLayer"] = NativeClass(
+    {}, ("torch.nn.Module",)
+)
+implements(
+    "transformers",
+    "utils.auto_docstring utils.can_return_tuple integrations.use_kernel_forward_from_hub",
+)(transparent)
+
 DIALECT = Dialect(
     canonical=lambda name: _TOKENIZER.sub("transformers.PreTrainedTokenizer", name),
+    is_never_read=True,  # Its import machinery and docstring decorators take seconds to follow.
 )

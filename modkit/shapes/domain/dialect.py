@@ -67,6 +67,8 @@ class Dialect(NamedTuple):
     """Modules whose source is interpreted as the rule. Their lines are never blamed."""
     locate: Callable[[str], str | None] | None = None
     """Gives the path of such a module. By default it is found like a user's module."""
+    is_never_read: bool = False
+    """Whether its source is left unread even when one of its own files is checked."""
     is_guard: Callable[[type[BaseException]], bool] | None = None
     """Whether an exception of this class from that source is a mistake in shapes.
 

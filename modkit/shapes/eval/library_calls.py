@@ -10,7 +10,7 @@ from modkit.shapes.domain.dialect import dialect_of
 from modkit.shapes.domain.dims import Sym
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.libraries import JAX
-from modkit.shapes.domain.objects import ABSENT, Box, Function, has_run, is_entry
+from modkit.shapes.domain.objects import ABSENT, Box, Function, Instance, has_run, is_entry
 from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Unknown, Value
 from modkit.shapes.eval import calls
 from modkit.shapes.eval.comparisons import RankNeeded
@@ -33,6 +33,8 @@ def call(m: Machine, function: Function, args: list[Value], kwargs: calls.Keywor
             return UNKNOWN  # Trying ranks would take long and settle nothing.
         if ranks:
             return _by_rank(m, function, _opened(m, args), kwargs, _MOST_SPLITS)
+    if function.name == "__init__" and args and type(args[0]) is Instance and not args[0].attrs:
+        return _construct(m, function, args, kwargs)
     key = _memo_key(function, args, kwargs)
     if key in m.memo:
         return m.memo[key]
@@ -40,6 +42,22 @@ def call(m: Machine, function: Function, args: list[Value], kwargs: calls.Keywor
     result = calls.invoke(m, function, args, kwargs, splits=m.frame.splits)
     if key is not None and lessons == m.facts.lessons and _frozen(result) is not ABSENT:
         m.memo[key] = result
+    return result
+
+
+def _construct(m: Machine, function: Function, args: list[Value], kwargs: calls.Keywords) -> Value:
+    """Run a layer's constructor, or copy the attributes of a layer that was built just like it."""
+    layer, lessons = args[0], m.facts.lessons
+    given = _frozen((*args[1:], *kwargs, *kwargs.values()))
+    key = (function, layer.cls, len(args), given)
+    if key in m.memo:
+        for name, value in m.memo[key].items():
+            m.heap.set(layer.attrs, name, value)
+        return None
+    result = calls.invoke(m, function, args, kwargs, splits=m.frame.splits)
+    is_pure = lessons == m.facts.lessons and layer.cls.scope.module.is_library
+    if is_pure and ABSENT not in (given, _frozen(tuple(layer.attrs.values()))):
+        m.memo[key] = dict(layer.attrs)
     return result
 
 

@@ -48,6 +48,8 @@ class Modules:
         # The array libraries are known by their rules alone, even when one of them is checked.
         if top in sys.stdlib_module_names or dialect.array_types or dialect.locate:
             return None
+        if dialect.is_never_read and top == self.subject.name.partition(".")[0]:
+            return None
         path = self.provider.find(name)
         if path is None or top == self.subject.name.partition(".")[0]:
             return path
