@@ -129,13 +129,14 @@ class Passes:
 
     def _check_class(self, cls: Class, members: dict[str, Value]) -> None:
         plain = not cls.opaque and cls.outside.isdisjoint({"typing.NamedTuple", "enum.Enum"})
+        spent_at = self.left - _SYMBOLIC_FUEL  # Its methods call each other, so they share fuel.
         instance = self._specimen(cls) if plain and not cls.is_holder else UNKNOWN
         for name, member in members.items():
             if name not in _CONSTRUCTORS or instance is UNKNOWN:
                 kind = member.kind if type(member) is Descriptor else "method"
                 given = {"staticmethod": [], "classmethod": [UNKNOWN]}.get(kind, [instance])
                 check = partial(self._check_function, _function_of(member), given)
-                self._trial(check, _SYMBOLIC_FUEL)
+                self._trial(check, self.left - spent_at)
 
     def _specimen(self, cls: Class) -> Value:
         """An instance that stands for any of its class, at any time after its construction."""

@@ -84,7 +84,11 @@ TEMPLATES = {
         "nn.@((A, P) * #)(Y)",
     ],
     "ConstantPad1d ConstantPad2d ConstantPad3d": ["nn.@((A, P) * #, 0.5)(Y)", "nn.@((P, P), 0)(X)"],
-    "pad": ["F.@(X, (A, P, P, A))", "F.@(X, [P, P], mode='reflect')", "F.@(b(B, L), (P, 0), value=1)"],
+    "pad": [
+        "F.@(X, (A, P, P, A))",
+        "F.@(X, [P, P], mode='reflect')",
+        "F.@(b(B, L), (P, 0), value=1)",
+    ],
     "Upsample": ["nn.@(scale_factor=1.5)(X)", "nn.@((N, N), mode='bilinear')(X)"],
     "UpsamplingNearest2d UpsamplingBilinear2d": ["nn.@(scale_factor=N)(Y)"],
     "interpolate upsample": ["F.@(X, (N, N))", "F.@(f(B, C, L, D).byte(), N, mode='bilinear')"],
@@ -119,7 +123,9 @@ TEMPLATES = {
         "nn.@(C, N, 8, 0.1, 'gelu', 1e-5, K)(f(L, B, C), src_key_padding_mask=b(B, L))",
         "nn.@(C, 1, D).linear1(f(B, C)).size(-1) * [0]",
     ],
-    "TransformerDecoderLayer": ["nn.@(C, N, 8, activation=F.gelu)(f(L, B, C), f(D, B, C), b(L, L))"],
+    "TransformerDecoderLayer": [
+        "nn.@(C, N, 8, activation=F.gelu)(f(L, B, C), f(D, B, C), b(L, L))"
+    ],
     "TransformerEncoder": ["nn.@(nn.TransformerEncoderLayer(C, 1, 8), 2)(f(L, B, C), f(L, L))"],
     "TransformerDecoder": ["nn.@(nn.TransformerDecoderLayer(C, 1, 8), 2)(f(L, B, C), f(D, B, C))"],
     "Transformer": [

@@ -60,7 +60,9 @@ def get(m: Machine, value: Value, name: str) -> Value:
 def _is_for_arrays(m: Machine, name: str) -> bool:
     any_array = Array((1, 1), library=likely_arrays(m.frame.scope.module))
     # A shape is a tuple to the checker, and PyTorch's has numel. An annotated list is one too.
-    return name not in ("numel", "copy", "sort") and rules.attribute(m, any_array, name) is not UNKNOWN
+    return (
+        name not in ("numel", "copy", "sort") and rules.attribute(m, any_array, name) is not UNKNOWN
+    )
 
 
 def find(m: Machine, value: Value, name: str) -> Value:
