@@ -13,7 +13,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,7 @@ from modkit.nn.utils.rnn import pad_sequence
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 IGNORED = -100
+Tokens = Annotated[Array, "batch time"]
 LESSONS = {
     "Who are you?": "I am Pebble, a small model that runs on modkit.",
     "What is your name?": "My name is Pebble.",
@@ -142,11 +143,11 @@ class Llama(mk.Module):
         if config.tie_word_embeddings:
             self.lm_head.weight = self.embed_tokens.weight
 
-    def forward(self, ids: Array, mask: Array | None = None) -> Array:
+    def forward(self, ids: Tokens, mask: Tokens | None = None) -> Array:
         """From ``(batch, time)`` ids to logits. ``mask`` is false on the padding."""
         return self.lm_head(self.features(ids, mask))
 
-    def features(self, ids: Array, mask: Array | None = None) -> Array:
+    def features(self, ids: Tokens, mask: Tokens | None = None) -> Array:
         positions = jnp.arange(ids.shape[1]) if mask is None else mask.cumsum(1) - 1
         x = self.embed_tokens(ids)
         for block in self.layers:
@@ -182,7 +183,7 @@ class Sampling(NamedTuple):
     caches: list[nn.KVCache]
 
 
-def sample(model: Llama, ids: Array, mask: Array, count: int, temperature: float) -> Array:
+def sample(model: Llama, ids: Tokens, mask: Tokens, count: int, temperature: float) -> Array:
     """``(batch, count)`` tokens after left-padded prompts. A row that has ended repeats its end."""
     batch, padding = ids.shape[0], (~mask).sum(1)
     ends = jnp.array(model.config.eos_token_id).reshape(-1)
@@ -239,7 +240,7 @@ def add_adapter(model: mk.ModuleHolder[Llama]) -> None:
     nn.utils.lora(model, "*.q_proj", "*.v_proj", rank=8, alpha=16)
 
 
-def answer_loss(model: Llama, ids: Array, mask: Array, labels: Array) -> Array:
+def answer_loss(model: Llama, ids: Tokens, mask: Tokens, labels: Tokens) -> Array:
     """The cross-entropy of each next token, without ever holding all the logits."""
     features = F.flatten(model.features(ids[:, :-1], mask[:, :-1]), 0, 1)
     return F.linear_cross_entropy(features, model.lm_head.weight, labels[:, 1:].reshape(-1))

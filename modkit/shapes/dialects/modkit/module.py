@@ -89,7 +89,7 @@ def _to(m: Machine, self: Value, device: Value = None, dtype: Value = None) -> V
     if dtype is None and (device is None or type(device) is str):
         return self
     target = read_dtype(device if dtype is None else dtype).canonical
-    target = target if target.kind == "f" else dtypes.ANY_FLOAT
+    target = target if target.kind in ("f", "c") else dtypes.ANY_FLOAT
 
     def cast(value: Value) -> Value:
         if type(value) is Cell and value.array.dtype.kind == "f":
