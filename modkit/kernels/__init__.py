@@ -46,7 +46,7 @@ from modkit.kernels.ops.pooling import (
     max_pool,
     sum_pool,
 )
-from modkit.kernels.ops.product import Product, inner, product
+from modkit.kernels.ops.product import Product, inner, operand_dtype, product
 from modkit.kernels.ops.recurrent import Recurrence, Sweep
 from modkit.kernels.ops.resampling import Resample, ResampleGrad
 from modkit.kernels.ops.sums import broadcastable, take_rows
@@ -99,6 +99,7 @@ __all__ = [
     "jit",
     "linear",
     "max_pool",
+    "operand_dtype",
     "product",
     "register",
     "running_here",

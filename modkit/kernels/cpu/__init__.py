@@ -4,7 +4,15 @@ from typing import Any
 
 from jax import Array
 
-from modkit.kernels.cpu import cross_entropy, gelu, linear, normalization, pooling, resampling
+from modkit.kernels.cpu import (
+    cross_entropy,
+    gelu,
+    linear,
+    normalization,
+    pooling,
+    product,
+    resampling,
+)
 from modkit.kernels.cpu.arrays import stored
 from modkit.kernels.cpu.attention import blocked, cached
 from modkit.kernels.cpu.conv import implementations
@@ -26,6 +34,7 @@ IMPLEMENTATIONS: list[Implementation[Any]] = [
     *linear.IMPLEMENTATIONS,
     *normalization.IMPLEMENTATIONS,
     *pooling.IMPLEMENTATIONS,
+    *product.IMPLEMENTATIONS,
     *sweep.IMPLEMENTATIONS,
     *resampling.IMPLEMENTATIONS,
     Implementation("barrier", KeepLayout, _keep_layout, engine="cpu"),

@@ -13,6 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from modkit.kernels.dispatching.barrier import stored as stored
 from modkit.kernels.dispatching.operation import DType, widened
+from modkit.kernels.ops.product import product
 from modkit.kernels.ops.windows import pad_axes
 
 VECTOR = 8
@@ -58,8 +59,10 @@ def readers_of(read: np.ndarray[Any, Any], size: int) -> np.ndarray[Any, Any]:
     return table
 
 
-def transposed_product(a: Array, b: Array) -> Array:
+def transposed_product(a: Array, b: Array, dtype: DType | None = None) -> Array:
     """``a.T @ b``. The oldest compiler is slow at that, so a narrow operand is turned first."""
+    if dtype == jnp.bfloat16:
+        return product("ka,kb->ab", a, b, dtype)
     narrow, wide = sorted((a.shape[1], b.shape[1]))
     if 2 * narrow > wide or len(a) > 16 * wide:
         return a.T @ b

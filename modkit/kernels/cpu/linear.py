@@ -1,6 +1,7 @@
 """A dense linear layer and its gradients, as the products that XLA runs fastest on a CPU."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,9 +11,10 @@ from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import gradients_together, stored, transposed_product
 from modkit.kernels.dispatching.attributes import Attributes
-from modkit.kernels.dispatching.operation import why_not_shapes
+from modkit.kernels.dispatching.operation import DType, why_not_shapes, working_dtype
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
 from modkit.kernels.ops.linear import Linear
+from modkit.kernels.ops.product import inner, leading_letters, operand_dtype, product
 from modkit.types import DenseTensor
 
 _FEWEST_ROWS = 256
@@ -61,6 +63,41 @@ def _backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array, Ar
 _affine.defvjp(lambda *operands: (_affine(*operands), operands[:2]), _backward)
 
 
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _half_affine(dtype: DType, x: Array, weight: Array, bias: Array) -> Array:
+    return inner(x, weight, dtype) + bias
+
+
+def _half_backward(dtype: DType, saved: tuple[Array, Array], grad: Array) -> tuple[Array, ...]:
+    """Only products read ``grad``, so that it is never stored in float32."""
+    (x, weight), rows = saved, leading_letters(grad.ndim - 1)
+    of_x = product(f"{rows}o,oi->{rows}i", grad, weight, dtype)
+    of_weight = product(f"{rows}o,{rows}i->oi", grad, x, dtype)
+    of_bias = product(f"{rows},{rows}o->o", jnp.ones(grad.shape[:-1], dtype), grad, dtype)
+    return of_x.astype(x.dtype), of_weight.astype(weight.dtype), of_bias
+
+
+_half_affine.defvjp(
+    lambda dtype, *operands: (_half_affine(dtype, *operands), operands[:2]), _half_backward
+)
+
+
+def _in_half(op: Linear, x: Array, weight: Array, bias: Array | None) -> Array:
+    offset = jnp.broadcast_to(0 if bias is None else bias, op.weight_shape[:1]).astype(np.float32)
+    operands = gradients_together(x, weight, offset)
+    return _half_affine(operand_dtype(op.dtype), *operands).astype(op.dtype)
+
+
+def _refuse_half(op: Linear, attrs: Attributes, hint: ForwardChoice) -> str | None:
+    if op.kind is not DenseTensor or len(op.weight_shape) != 2:
+        return "takes dense input and a weight of two axes"
+    if working_dtype(dtype := attrs.operand_dtype(op.dtype)) == dtype:
+        return f"multiplies in half precision, not in {dtype}"
+    if attrs.derivatives == "none":
+        return "is faster only in a backward pass"
+    return why_not_shapes(op.shape, op.weight_shape)
+
+
 def _on_vector(op: Linear, x: Array, weight: Array, bias: Array | None) -> Array:
     """Reads the weight as it lies, so that a holder keeps no transposed copy."""
     return op.finish((weight @ x.ravel()).reshape(op.out_shape), bias)
@@ -102,6 +139,7 @@ def _with_backward(op: Linear, x: Array, weight: Array, bias: Array | None) -> A
 
 IMPLEMENTATIONS: list[Implementation[Any]] = [
     Implementation("products", Linear, _with_backward, _refuse_products, "cpu", "reverse"),
+    Implementation("half", Linear, _in_half, _refuse_half, "cpu", "reverse"),
     Implementation("rows", Linear, _on_stored_rows, _refuse_operands, "cpu", "none"),
     Implementation("vector", Linear, _on_vector, _refuse_vector, "cpu", "none"),
     Implementation("few_rows", Linear, _weight_first, _refuse_few, "cpu", "none"),

@@ -33,6 +33,8 @@ class Attributes:
     derivatives: Derivatives = "any"
     memory_limit: int | None = None
     """The most scratch memory that one kernel may ask for, in bytes."""
+    training: bool = False
+    """Whether a `PrimitiveOperation` is part of a training step. `dispatch` sets it."""
 
     def __post_init__(self) -> None:
         check_derivatives(self.derivatives)

@@ -41,7 +41,8 @@ def dispatch(op: Operation, *operands: Any) -> Any:
     """Computes ``op`` on ``operands``. The result has the shape ``op.out_shape``."""
     attrs, eager = current_attributes(), level() == TOP
     if eager or isinstance(op, PrimitiveOperation):
-        attrs = replace(attrs, derivatives="none")
+        training = not eager and attrs.derivatives == "reverse"
+        attrs = replace(attrs, derivatives="none", training=training)
     request = Request(attrs, registry.currently_forced())
     # A refusal is raised now, while the layer that asked is still on the stack.
     if forced := registry.forced_for(op, request.forced):

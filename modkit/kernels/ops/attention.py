@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from modkit.kernels.dispatching.operation import DType, Operation, Shape, working_dtype
 from modkit.kernels.ops.dropout import drop, kept, positions, words_of
+from modkit.kernels.ops.product import operand_dtype
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,8 @@ def _weights(
 
 def _product(left: Array, right: Array, grouped: bool) -> Array:
     """``left @ right`` in float32 or wider; if ``grouped``, ``right`` has fewer heads."""
-    wide = working_dtype(jnp.result_type(left, right))
+    dtype = operand_dtype(jnp.result_type(left, right))
+    left, right, wide = left.astype(dtype), right.astype(dtype), working_dtype(dtype)
     if not grouped:
         return jnp.matmul(left, right, preferred_element_type=wide)
     # A group's heads become extra rows, so that keys and values are never copied.

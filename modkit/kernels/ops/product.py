@@ -34,7 +34,6 @@ class Product(PrimitiveOperation):
     rounding: DType
 
     per_example = (False, False, False)
-    multiplies_by_weight = True
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -98,5 +97,10 @@ def product(subscripts: str, left: Array, right: Array, dtype: DType | None = No
 
 def inner(x: Array, weight: Array, dtype: DType | None = None) -> Array:
     """``x @ weight.T`` as a `product`, for a weight of one or two axes."""
-    leading, rows = "abcdefghjklmnpqrstuvwxyz"[: x.ndim - 1], "o"[: weight.ndim - 1]
+    leading, rows = leading_letters(x.ndim - 1), "o"[: weight.ndim - 1]
     return product(f"{leading}i,{rows}i->{leading}{rows}", x, weight, dtype)
+
+
+def leading_letters(count: int) -> str:
+    """Subscripts for ``count`` axes, without the ``i`` and ``o`` of a weight."""
+    return "abcdefghjklmnpqrstuvwxyz"[:count]

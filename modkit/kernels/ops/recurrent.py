@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from modkit.kernels.dispatching.attributes import autocast
 from modkit.kernels.dispatching.operation import DType, Operation, Shape
+from modkit.kernels.ops.linear import linear
 from modkit.kernels.ops.normalization import Norm
 
 State: TypeAlias = tuple[Array, ...]
@@ -56,6 +59,13 @@ class Sweep(Operation):
     weights: tuple[str, ...]
     """Their names, as in :class:`~modkit.nn.functional.CellWeights`."""
     reverse: bool = False
+    rounded_to: DType | None = None
+    """The dtype to multiply in, if the operands were widened from it."""
+
+    @property
+    def rounding(self) -> DType:
+        """The dtype that its products round their operands to."""
+        return self.dtype if self.rounded_to is None else self.rounded_to
 
     @property
     def out_shape(self) -> tuple[Shape, ...]:
@@ -73,13 +83,9 @@ class Sweep(Operation):
         # A scan's carry must be split over devices as its updates are, which is as the batch is.
         like_batch = jnp.zeros_like(jnp.sum(xs, axis=(0, -1)))[..., None]
         start = tuple(part + like_batch for part in initial)
-        from_xs = jnp.inner(xs, named["weight_ih"])
-        return self.scan(
-            lambda state, from_x: advance(self.recurrence, named, state, from_x),
-            start,
-            from_xs,
-            live,
-        )
+        with autocast(None if self.rounding == self.dtype else self.rounding):
+            from_xs = linear(xs, named["weight_ih"], None)
+            return self.scan(partial(advance, self.recurrence, named), start, from_xs, live)
 
     def scan(
         self, step: Callable[[State, Array], State], initial: State, xs: Array, live: Array | None
@@ -103,10 +109,13 @@ def where_live(live: Array | None, after: State, before: State) -> State:
 
 def advance(recurrence: Recurrence, weights: Weights, state: State, from_x: Array) -> State:
     """The state after one more input, given that input's product with ``weight_ih``."""
-    from_h = jnp.inner(state[0], weights["weight_hh"])
+    from_h = linear(state[0], weights["weight_hh"], None)
     bias_ih, bias_hh = weights.get("bias_ih", 0.0), weights.get("bias_hh", 0.0)
     if recurrence.kind == "lstm":
-        return _advance_lstm(recurrence, weights, from_x + from_h, bias_ih + bias_hh, state[1])
+        h, c = _advance_lstm(recurrence, weights, from_x + from_h, bias_ih + bias_hh, state[1])
+        if "weight_hr" in weights:
+            h = _clip(linear(h, weights["weight_hr"], None), recurrence.proj_clip)
+        return h, c
     from_x, from_h = from_x + bias_ih, from_h + bias_hh
     if recurrence.kind == "rnn":
         total = from_x + from_h
@@ -140,10 +149,7 @@ def _advance_lstm(
     forget = jax.nn.sigmoid(gate(forget_gate, c))
     admit = 1 - forget if recurrence.cifg else jax.nn.sigmoid(gate(input_gate, c))
     c = _clip(forget * c + admit * jnp.tanh(gate(cell_gate)), recurrence.cell_clip)
-    h = jax.nn.sigmoid(gate(output_gate, c)) * jnp.tanh(c)
-    if "weight_hr" in weights:
-        h = _clip(jnp.inner(h, weights["weight_hr"]), recurrence.proj_clip)
-    return h, c
+    return jax.nn.sigmoid(gate(output_gate, c)) * jnp.tanh(c), c
 
 
 def _clip(x: Array, limit: float) -> Array:

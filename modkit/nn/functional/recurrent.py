@@ -128,7 +128,8 @@ def _run(
             x = dropouts.dropout(x, dropout)
         outputs = []
         for index in range(first, first + directions):
-            sweep = Sweep(recurrence, x.shape, x.dtype, sizes, tuple(cells[index]), index > first)
+            names, reverse = tuple(cells[index]), index > first
+            sweep = Sweep(recurrence, x.shape, x.dtype, sizes, names, reverse, dtype)
             state = tuple(part[index].astype(x.dtype) for part in initial)
             arrays = tuple(array.astype(x.dtype) for array in cells[index].values())
             output, *final = kernels.dispatch(sweep, x, state, arrays, live)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from modkit import kernels
 from modkit.core.state.cells import Operand
 from modkit.errors import ArgumentError, ShapeError
 from modkit.kernels.ops.recurrent import Recurrence, State, advance
@@ -79,7 +80,7 @@ def _run_cell(
     dtype = jnp.result_type(x, arrays["weight_ih"], *state)
     check_ordered(recurrence, arrays, dtype, op=op)
     wide = {name: widened(array) for name, array in arrays.items()}
-    from_x = jnp.inner(widened(x), wide["weight_ih"])
+    from_x = kernels.linear(widened(x), wide["weight_ih"], None)
     after = advance(recurrence, wide, tuple(widened(part) for part in state), from_x)
     return tuple(part.astype(dtype) for part in after)
 

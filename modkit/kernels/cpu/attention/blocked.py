@@ -6,6 +6,7 @@ a time, and compute the weights again.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
@@ -16,11 +17,13 @@ from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import stored
 from modkit.kernels.cpu.attention.one_block import Corner, Operands, Weights, gradients, mix, weigh
+from modkit.kernels.cpu.bfloat16 import is_native, product_dtype, rounded
 from modkit.kernels.dispatching.attributes import Attributes, derivatives
 from modkit.kernels.dispatching.operation import why_not_shapes, working_dtype
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
 from modkit.kernels.ops.attention import Attention
 from modkit.kernels.ops.dropout import words_of
+from modkit.kernels.ops.product import operand_dtype
 
 _SHORT = 512
 """Up to this length the weights are no larger than a layer's other activations."""
@@ -98,14 +101,14 @@ def _band_forward(
     op: Attention, corner: Corner, block: Operands, words: Array | None
 ) -> tuple[Array, tuple[Operands, Weights, Array]]:
     weights = weigh(op, block, corner, words)
-    result = mix(weights, block.value)
+    result = mix(op, weights, block.value)
     return result, (block, weights, result)
 
 
 def _band_backward(
     op: Attention, corner: Corner, saved: tuple[Operands, Weights, Array], grad: Array
 ) -> tuple[Operands, None]:
-    return gradients(*saved, grad), None
+    return gradients(op, *saved, grad), None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -181,7 +184,7 @@ def _blocks_backward(op: Attention, saved: _Saved, grad: Array) -> tuple[Operand
         block = _cut(window, operands)
         weights = weigh(op, block, window.corner, words)
         rows = (_take(window, Window.of_queries, each) for each in (output, grad))
-        parts = gradients(block, weights, *rows)
+        parts = gradients(op, block, weights, *rows)
         return jax.tree.map(partial(add, window), _views(operands), totals, parts)
 
     zeros = jax.tree.map(lambda x: None if x.dtype == jnp.bool_ else jnp.zeros_like(x), operands)
@@ -200,15 +203,18 @@ def _run(
     masks: tuple[Array, ...],
     rng: Array | None,
 ) -> Array:
-    dtype = working_dtype(op.dtype)
+    dtype, rounding = working_dtype(op.dtype), operand_dtype(op.dtype)
+    if not is_native(rounding):
+        query, key, value = (rounded(x, rounding) for x in (query, key, value))
     query, key, value = (x.astype(dtype) for x in op.with_four_axes(query, key, value))
     key, value = (jnp.repeat(x, query.shape[1] // x.shape[1], 1) for x in (key, value))
-    if query.shape[2] == 1:
+    if query.shape[2] == 1 and not is_native(rounding):
         # XLA would update a cache twice: once to return it, and once as this product's operand.
         key, value = stored((key, value))
     masks = tuple(mask if mask.dtype == jnp.bool_ else mask.astype(dtype) for mask in masks)
     operands = Operands(query * op.scale, key, value, tuple(_mask_axes(op, m) for m in masks))
-    output = formulation(op, operands, None if rng is None else words_of(rng))
+    words = None if rng is None else words_of(rng)
+    output = formulation(replace(op, dtype=product_dtype(rounding)), operands, words)
     return output.astype(op.dtype).reshape(op.out_shape)
 
 

@@ -1,7 +1,8 @@
 """Attention of one block of queries to all the keys that it may see, and its backward pass.
 
 Arrays are ``(batch, heads, time, width)``. No step of the softmax selects between two arrays, so
-XLA can hand it to its matrix library along with the products, to be worked through in cache.
+XLA can hand it to its matrix library along with the products, to be worked through in cache. The
+descriptor's ``dtype`` is here the one that they multiply in.
 """
 
 from typing import NamedTuple
@@ -11,8 +12,11 @@ import numpy as np
 from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import stored
+from modkit.kernels.cpu.bfloat16 import kept_in
+from modkit.kernels.dispatching.operation import widened
 from modkit.kernels.ops.attention import Attention
 from modkit.kernels.ops.dropout import drop, kept, positions
+from modkit.kernels.ops.product import product
 
 
 class Operands(NamedTuple):
@@ -39,7 +43,7 @@ Corner = tuple[Array | int, Array | int, Array | int]
 
 def weigh(op: Attention, block: Operands, corner: Corner, words: Array | None) -> Weights:
     """The softmax of the masked scores."""
-    scores = _by_rows(block.query, block.key)
+    scores = _by_rows(op, block.query, block.key)
     masks = block.masks
     if op.causal:
         queries, keys = scores.shape[2:]
@@ -53,43 +57,53 @@ def weigh(op: Attention, block: Operands, corner: Corner, words: Array | None) -
             scores = scores + mask
     # The lower bounds on the peak and the total act only on a row of −inf, and make it zeros.
     peak = lax.reduce(lax.stop_gradient(scores), np.finfo(scores.dtype).min, lax.max, [3])
-    powers = jnp.exp(scores - peak[..., None])
-    total = jnp.maximum(powers.sum(3, keepdims=True), 0.5)
+    powers = kept_in(jnp.exp(scores - peak[..., None]), op.dtype)
+    total = jnp.maximum(_row_sums(powers), 0.5)
     if words is None:
         return Weights(powers, powers, total)
     places = positions(powers.shape, (1, 1, *op.scores_shape)[-4:], (*corner, 0))
     keep = kept(words, places, op.dropout)
-    return Weights(powers, drop(powers, keep, op.dropout), total)
+    return Weights(powers, kept_in(drop(widened(powers), keep, op.dropout), op.dtype), total)
 
 
-def mix(weights: Weights, value: Array) -> Array:
+def mix(op: Attention, weights: Weights, value: Array) -> Array:
     """The block's result."""
-    return _product(weights.dropped, value) / weights.total
+    return _product(op, weights.dropped, value) / weights.total
 
 
-def gradients(block: Operands, weights: Weights, result: Array, grad: Array) -> Operands:
+def gradients(
+    op: Attention, block: Operands, weights: Weights, result: Array, grad: Array
+) -> Operands:
     """Those of the block's operands, given that of its result. A boolean mask's is None."""
     grad = grad / weights.total
     # A softmax's gradient subtracts a weighted mean over the keys. The result holds that sum.
     mean = stored((grad * result).sum(-1, keepdims=True))
-    scores = weights.dropped * _by_rows(grad, block.value) - weights.powers * mean
+    of_weights = _by_rows(op, grad, block.value)
+    scores = widened(weights.dropped) * of_weights - widened(weights.powers) * mean
     masks = [None if mask.dtype == jnp.bool_ else _summed_to(mask, scores) for mask in block.masks]
-    key, value = _by_columns(scores, block.query), _by_columns(weights.dropped, grad)
-    return Operands(_product(scores, block.key), key, value, tuple(masks))  # type: ignore[arg-type]
+    key, value = _by_columns(op, scores, block.query), _by_columns(op, weights.dropped, grad)
+    return Operands(_product(op, scores, block.key), key, value, tuple(masks))  # type: ignore[arg-type]
 
 
-def _product(left: Array, right: Array) -> Array:
-    return jnp.einsum("bhls,bhse->bhle", left, right)
+def _product(op: Attention, left: Array, right: Array) -> Array:
+    return product("bhls,bhse->bhle", left, right, op.dtype)
 
 
-def _by_rows(left: Array, right: Array) -> Array:
+def _by_rows(op: Attention, left: Array, right: Array) -> Array:
     """``left @ right.T``."""
-    return jnp.einsum("bhle,bhse->bhls", left, right)
+    return product("bhle,bhse->bhls", left, right, op.dtype)
 
 
-def _by_columns(wide: Array, narrow: Array) -> Array:
+def _by_columns(op: Attention, wide: Array, narrow: Array) -> Array:
     """``wide.T @ narrow``, with the narrow one as the operand that has to be transposed."""
-    return stored(jnp.einsum("bhle,bhls->bhes", narrow, wide)).swapaxes(2, 3)
+    return stored(product("bhle,bhls->bhes", narrow, wide, op.dtype)).swapaxes(2, 3)
+
+
+def _row_sums(powers: Array) -> Array:
+    if powers.dtype != jnp.bfloat16:
+        return powers.sum(3, keepdims=True)
+    # XLA would store a widened copy to reduce it.
+    return product("bhls,es->bhle", powers, jnp.ones((2, powers.shape[3]), powers.dtype))[..., :1]
 
 
 def _summed_to(mask: Array, scores: Array) -> Array:

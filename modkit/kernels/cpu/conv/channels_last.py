@@ -73,11 +73,16 @@ def weight_grad(sliding: Sliding, groups: int, x: Array, grad: Array) -> Array:
 def transpose(sliding: Sliding, groups: int, sizes: Shape, grad: Array, weight: Array) -> Array:
     if groups > 1 or not sliding.is_tiling:
         return transpose_by_phase(forward, sliding, groups, sizes, grad, weight)
-    rank = len(sizes)
     tiles = lax.collapse(grad, 0, -1) @ lax.collapse(weight, 0, -1).T
-    tiles = tiles.reshape(len(grad), *sliding.counts, *sliding.window, -1)
+    return joined_tiles(sliding, sizes, tiles.reshape(*grad.shape[:-1], -1))
+
+
+def joined_tiles(sliding: Sliding, sizes: Shape, tiles: Array) -> Array:
+    """An image of ``sizes`` from ``(N, *counts, area * C)``, for windows that do not overlap."""
+    rank = len(sizes)
+    tiles = tiles.reshape(*tiles.shape[:-1], *sliding.window, -1)
     tiles = jnp.moveaxis(tiles, range(rank + 1, 2 * rank + 1), range(2, 2 * rank + 1, 2))
-    whole = tiles.reshape(len(grad), *np.multiply(sliding.counts, sliding.window), -1)
+    whole = tiles.reshape(len(tiles), *np.multiply(sliding.counts, sliding.window), -1)
     return pad_axes(whole, 1, tuple((-low, -high) for low, high in sliding.padding(sizes)))
 
 

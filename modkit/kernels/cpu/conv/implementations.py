@@ -12,13 +12,15 @@ from typing import Any, TypeAlias
 import jax.numpy as jnp
 from jax import Array
 
-from modkit.kernels.cpu.arrays import VECTOR, enter, gradients_together, leave, stored
-from modkit.kernels.cpu.conv import channels_last, patches, shifted_slices, winograd
+from modkit.kernels.cpu.arrays import VECTOR, gradients_together, leave, stored
+from modkit.kernels.cpu.bfloat16 import BFLOAT16, is_native, product_dtype, rounded
+from modkit.kernels.cpu.conv import bfloat16_rows, channels_last, patches, shifted_slices, winograd
 from modkit.kernels.cpu.sliding import Sliding
 from modkit.kernels.dispatching.attributes import Attributes
-from modkit.kernels.dispatching.operation import why_not_shapes, working_dtype
+from modkit.kernels.dispatching.operation import why_not_shapes, widened, working_dtype
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
 from modkit.kernels.ops.convolution import Conv, ConvTranspose, ConvWeightGrad, GradientsTogether
+from modkit.kernels.ops.product import operand_dtype
 
 AnyConv: TypeAlias = Conv | ConvTranspose | ConvWeightGrad
 
@@ -44,6 +46,11 @@ class _Case:
         return cls(op, conv, Sliding.of(conv), inputs, outputs)
 
     @property
+    def windows(self) -> int:
+        """How many there are in the whole batch."""
+        return self.conv.input_shape[0] * math.prod(self.sliding.counts)
+
+    @property
     def phases(self) -> int:
         """How many convolutions a transpose is split into."""
         whole = self.conv.groups == 1 and self.sliding.is_tiling
@@ -58,6 +65,8 @@ def _forward_of(op: AnyConv) -> Conv:
     return op if isinstance(op, Conv) else op.conv
 
 
+_FEWEST_CHANNELS = 32
+_MOST_ROW_BYTES = 2**28
 _MOST_PHASES = 16
 _TOO_MANY_PHASES = f"splits a transpose into at most {_MOST_PHASES} phases"
 
@@ -78,6 +87,42 @@ def _refuse_elementwise(case: _Case, attrs: Attributes) -> str | None:
     return _TOO_MANY_PHASES if case.phases > _MOST_PHASES and not depthwise else None
 
 
+def _refuse_bfloat16(case: _Case, attrs: Attributes) -> str | None:
+    if is_native(attrs.operand_dtype(case.conv.dtype)):
+        return None
+    return "multiplies in bfloat16, on a processor that has instructions for it"
+
+
+def _refuse_rows(case: _Case, attrs: Attributes) -> str | None:
+    sliding, narrow = case.sliding, min(case.inputs, case.outputs)
+    if reason := _refuse_bfloat16(case, attrs):
+        return reason
+    if case.conv.groups > 1:
+        return "takes one group"
+    if sliding.is_tiling:
+        narrow = min(case.conv.weight_shape[0], case.conv.weight_shape[1] * sliding.area)
+    if narrow < _FEWEST_CHANNELS:
+        return f"is faster from {_FEWEST_CHANNELS} channels, got {narrow}"
+    if (
+        sliding.area > 1
+        and case.windows <= case.conv.weight_shape[0]
+        and not _refuse_patches(case, attrs)
+    ):
+        return "is slower than patches where the weight is larger than the rows"
+    tiles = case.windows // winograd.TILE**2
+    if tiles > max(case.inputs, case.outputs) and not _refuse_winograd(case, attrs):
+        return "is slower than winograd where there are more tiles than channels"
+    if _rows_scratch(case.op) > _MOST_ROW_BYTES and not sliding.is_tiling:
+        return f"would lay out over {_MOST_ROW_BYTES} bytes of windows"
+    return _TOO_MANY_PHASES if case.phases > _MOST_PHASES else None
+
+
+def _refuse_bfloat16_winograd(case: _Case, attrs: Attributes) -> str | None:
+    if reason := _refuse_bfloat16(case, attrs) or _refuse_winograd(case, attrs):
+        return reason
+    return None if attrs.training else "rounds too much for anything but a training step"
+
+
 def _refuse_winograd(case: _Case, attrs: Attributes) -> str | None:
     conv = case.conv
     if (case.sliding.window, conv.stride, conv.dilation, conv.groups) != (
@@ -87,7 +132,7 @@ def _refuse_winograd(case: _Case, attrs: Attributes) -> str | None:
         1,
     ):
         return "takes a 3x3 window with stride 1, no dilation and one group"
-    if attrs.precision not in (None, "default", "bfloat16"):
+    if attrs.precision not in (None, "default", "bfloat16", "float16"):
         return f"rounds more than precision {attrs.precision!r} allows"
     narrow, wide = sorted((case.inputs, case.outputs))
     if narrow < 32:
@@ -111,7 +156,7 @@ def _refuse_patches(case: _Case, attrs: Attributes) -> str | None:
         return f"is faster from {VECTOR} channels, got {channels}"
     if isinstance(case.op, ConvTranspose) and (overlaps := math.prod(case.sliding.reach)) > 27:
         return f"would unroll {overlaps} overlaps, over 27"
-    windows, most = conv.input_shape[0] * math.prod(case.sliding.counts), 8 * conv.weight_shape[0]
+    windows, most = case.windows, 8 * conv.weight_shape[0]
     return f"is faster for at most {most} windows, got {windows}" if windows > most else None
 
 
@@ -160,50 +205,74 @@ def _patches_scratch(op: AnyConv) -> int:
     )
 
 
+def _rows_scratch(op: AnyConv) -> int:
+    case = _Case.of(op)
+    return _copies(op) + case.windows * case.sliding.area * case.inputs * BFLOAT16.itemsize
+
+
 def _overlap_scratch(op: AnyConv) -> int:
     case = _Case.of(op)
     products = math.prod(case.conv.out_shape) // case.inputs * case.outputs * case.sliding.area
     return _copies(op) + products * working_dtype(case.conv.dtype).itemsize
 
 
-def _enter_weight(weight: Array) -> Array:
-    return jnp.moveaxis(enter(weight), 0, -1)
+@dataclass(frozen=True)
+class _Entry:
+    """How a formulation takes its operands, channels-last."""
+
+    operand: Callable[[Array], Array]
+    gradient: Callable[[Array], Array]
+    """For the result's gradient, which is stored once for both operations that read it."""
+
+    def of(self, x: Array) -> Array:
+        return self.operand(jnp.moveaxis(x, 1, -1))
+
+    def of_weight(self, weight: Array) -> Array:
+        return jnp.moveaxis(self.of(weight), 0, -1)
+
+    def of_gradient(self, grad: Array) -> Array:
+        return stored(self.gradient(jnp.moveaxis(grad, 1, -1)))
 
 
-def _run_forward(compute: channels_last.Forward, op: Conv, x: Array, weight: Array) -> Array:
-    return leave(compute(Sliding.of(op), enter(x), _enter_weight(weight)), op.dtype)
+# Rounding a gradient only to multiply it in float32 would cost a pass over it.
+_WIDE = _Entry(lambda x: rounded(x, operand_dtype(x.dtype)), widened)
+_UNROUNDED = _Entry(widened, widened)
+_NARROW = _Entry(lambda x: x, lambda grad: grad.astype(BFLOAT16))
+
+
+def _run_forward(
+    entry: _Entry, compute: channels_last.Forward, op: Conv, x: Array, weight: Array
+) -> Array:
+    return leave(compute(Sliding.of(op), entry.of(x), entry.of_weight(weight)), op.dtype)
 
 
 def _run_transpose(
-    compute: Callable[..., Array], op: ConvTranspose, grad: Array, weight: Array
+    entry: _Entry, compute: Callable[..., Array], op: ConvTranspose, grad: Array, weight: Array
 ) -> Array:
-    sliding, sizes = Sliding.of(op.transposed), op.out_shape[2:]
-    result = compute(sliding, op.groups, sizes, stored(enter(grad)), _enter_weight(weight))
+    grad, weight = entry.of_gradient(grad), entry.of_weight(weight)
+    result = compute(Sliding.of(op.transposed), op.groups, op.out_shape[2:], grad, weight)
     return leave(result, op.dtype)
 
 
 def _run_weight_grad(
-    compute: Callable[..., Array], op: ConvWeightGrad, x: Array, grad: Array
+    entry: _Entry, compute: Callable[..., Array], op: ConvWeightGrad, x: Array, grad: Array
 ) -> Array:
-    result = compute(Sliding.of(op.conv), op.conv.groups, enter(x), stored(enter(grad)))
+    result = compute(Sliding.of(op.conv), op.conv.groups, entry.of(x), entry.of_gradient(grad))
     # Unless this is stored, XLA repeats the transpose in each of the optimizer's loops.
     return stored(leave(jnp.moveaxis(result, -1, 0), op.out_dtype))
 
 
-def _forward_on_patches(op: Conv, x: Array, weight: Array) -> Array:
-    x = enter(x)
-    return leave(patches.forward(Sliding.of(op), x, weight.astype(x.dtype)), op.dtype)
-
-
-def _transpose_on_patches(op: ConvTranspose, grad: Array, weight: Array) -> Array:
-    sliding, grad = Sliding.of(op.transposed), stored(enter(grad))
-    result = patches.transpose(sliding, op.out_shape[2:], grad, weight.astype(grad.dtype))
+def _run_on_patches(op: AnyConv, first: Array, second: Array) -> Array:
+    dtype, sliding = product_dtype(operand_dtype(op.out_dtype)), Sliding.of(_forward_of(op))
+    entry = _NARROW if dtype == BFLOAT16 else _WIDE
+    if isinstance(op, ConvWeightGrad):
+        x, grad = entry.of(first), entry.of_gradient(second)
+        return patches.weight_grad(sliding, x, grad, dtype).astype(op.out_dtype)
+    weight = entry.operand(second)
+    if isinstance(op, Conv):
+        return leave(patches.forward(sliding, entry.of(first), weight, dtype), op.dtype)
+    result = patches.transpose(sliding, op.out_shape[2:], entry.of_gradient(first), weight, dtype)
     return leave(result, op.dtype)
-
-
-def _weight_grad_on_patches(op: ConvWeightGrad, x: Array, grad: Array) -> Array:
-    result = patches.weight_grad(Sliding.of(op.conv), enter(x), stored(enter(grad)))
-    return result.astype(op.out_dtype)
 
 
 def _together(op: GradientsTogether, x: Array, weight: Array) -> tuple[Array, Array]:
@@ -242,13 +311,16 @@ def _all_three(
     forward: channels_last.Forward,
     transpose: Callable[..., Array],
     weight_grad: Callable[..., Array],
+    entry: _Entry = _WIDE,
 ) -> dict[type[Any], Callable[..., Array]]:
     return {
-        Conv: partial(_run_forward, forward),
-        ConvTranspose: partial(_run_transpose, transpose),
-        ConvWeightGrad: partial(_run_weight_grad, weight_grad),
+        Conv: partial(_run_forward, entry, forward),
+        ConvTranspose: partial(_run_transpose, entry, transpose),
+        ConvWeightGrad: partial(_run_weight_grad, entry, weight_grad),
     }
 
+
+_WINOGRAD = winograd.forward, winograd.transpose, winograd.weight_grad
 
 IMPLEMENTATIONS = [
     *_formulation(
@@ -260,26 +332,36 @@ IMPLEMENTATIONS = [
         ),
     ),
     *_formulation(
+        "bfloat16_rows",
+        _refuse_rows,
+        _rows_scratch,
+        _all_three(
+            bfloat16_rows.forward, bfloat16_rows.transpose, bfloat16_rows.weight_grad, _NARROW
+        ),
+    ),
+    *_formulation(
+        "bfloat16_winograd",
+        _refuse_bfloat16_winograd,
+        _winograd_scratch,
+        _all_three(*(partial(each, dtype=BFLOAT16) for each in _WINOGRAD), _UNROUNDED),
+    ),
+    *_formulation(
         "winograd",
         _refuse_winograd,
         _winograd_scratch,
-        _all_three(winograd.forward, winograd.transpose, winograd.weight_grad),
+        _all_three(*_WINOGRAD),
     ),
     *_formulation(
         "patches",
         _refuse_patches,
         _patches_scratch,
-        {
-            Conv: _forward_on_patches,
-            ConvTranspose: _transpose_on_patches,
-            ConvWeightGrad: _weight_grad_on_patches,
-        },
+        dict.fromkeys((Conv, ConvTranspose, ConvWeightGrad), _run_on_patches),
     ),
     *_formulation(
         "overlap_add",
         _refuse_overlap,
         _overlap_scratch,
-        {ConvTranspose: partial(_run_transpose, channels_last.transpose_by_overlap)},
+        {ConvTranspose: partial(_run_transpose, _WIDE, channels_last.transpose_by_overlap)},
     ),
     *_formulation(
         "channels_last",

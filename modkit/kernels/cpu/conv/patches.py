@@ -1,7 +1,8 @@
 """Convolutions as products of the windows with the weight as it lies in memory.
 
 Where the images are small or few, laying out their windows costs less than transposing the weight.
-Here ``weight`` is the caller's ``(O, C, *window)``. The other arrays are channels-last.
+Here ``weight`` is the caller's ``(O, C, *window)``. The other arrays are channels-last, and
+the products multiply in ``dtype``.
 """
 
 import math
@@ -13,29 +14,35 @@ import numpy as np
 from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import readers_of, stored, transposed_product
+from modkit.kernels.cpu.bfloat16 import kept_in
 from modkit.kernels.cpu.sliding import Sliding
-from modkit.kernels.dispatching.operation import Shape
+from modkit.kernels.dispatching.operation import DType, Shape
+from modkit.kernels.ops.product import inner, product
 from modkit.kernels.ops.windows import pad_axes
 
 
-def forward(sliding: Sliding, x: Array, weight: Array) -> Array:
+def forward(sliding: Sliding, x: Array, weight: Array, dtype: DType) -> Array:
     sliding, unused = sliding.trimmed(x.shape[1:-1])
-    rows, matrix = _rows(sliding, x), _matrix(weight, unused)
+    rows, matrix = _rows(sliding, x, dtype), _matrix(weight, unused, dtype)
     # The right operand of a product is copied on every call, which few rows cannot repay.
-    product = stored(matrix @ rows.T).T if 4 * len(rows) <= len(matrix) else rows @ matrix.T
-    return product.reshape(len(x), *sliding.counts, -1)
+    few = 4 * len(rows) <= len(matrix)
+    result = stored(inner(matrix, rows, dtype)).T if few else inner(rows, matrix, dtype)
+    return result.reshape(len(x), *sliding.counts, -1)
 
 
-def weight_grad(sliding: Sliding, x: Array, grad: Array) -> Array:
+def weight_grad(sliding: Sliding, x: Array, grad: Array, dtype: DType) -> Array:
     sliding, unused = sliding.trimmed(x.shape[1:-1])
-    product = transposed_product(lax.collapse(grad, 0, -1), _rows(sliding, x))
-    return stored(pad_axes(product.reshape(-1, x.shape[-1], *sliding.window), 2, unused))
+    total = transposed_product(
+        lax.collapse(kept_in(grad, dtype), 0, -1), _rows(sliding, x, dtype), dtype
+    )
+    return stored(pad_axes(total.reshape(-1, x.shape[-1], *sliding.window), 2, unused))
 
 
-def transpose(sliding: Sliding, sizes: Shape, grad: Array, weight: Array) -> Array:
+def transpose(sliding: Sliding, sizes: Shape, grad: Array, weight: Array, dtype: DType) -> Array:
     sliding, unused = sliding.trimmed(sizes)
     channels = weight.shape[1]
-    shares = lax.collapse(grad, 0, -1) @ _matrix(weight, unused)
+    rows = lax.collapse(kept_in(grad, dtype), 0, -1)
+    shares = product("no,oi->ni", rows, _matrix(weight, unused, dtype), dtype)
     shares = shares.reshape(len(grad), -1, channels, sliding.area)
     if sliding.area == 1 and sliding.is_tiling and not any(map(any, sliding.padding(sizes))):
         return shares.reshape(len(grad), *sizes, channels)
@@ -52,18 +59,19 @@ def transpose(sliding: Sliding, sizes: Shape, grad: Array, weight: Array) -> Arr
     return total.reshape(len(grad), *sizes, channels)
 
 
-def _rows(sliding: Sliding, x: Array) -> Array:
+def _rows(sliding: Sliding, x: Array, dtype: DType) -> Array:
     """A row for each window, in the order of the weight's last axes."""
     if sliding.area == 1:
-        return lax.collapse(sliding.taps(x)[0], 0, -1)
+        return lax.collapse(kept_in(sliding.taps(x)[0], dtype), 0, -1)
     x = stored(sliding.padded(x))
     places = sliding.places(x.shape[1:-1])
     windows = lax.collapse(x, 1, -1).at[:, places].get(mode="promise_in_bounds")
-    return stored(windows.swapaxes(2, 3)).reshape(-1, x.shape[-1] * sliding.area)
+    return stored(windows.swapaxes(2, 3).astype(dtype)).reshape(-1, x.shape[-1] * sliding.area)
 
 
-def _matrix(weight: Array, unused: tuple[tuple[int, int], ...]) -> Array:
-    return lax.collapse(pad_axes(weight, 2, tuple((-low, -high) for low, high in unused)), 1)
+def _matrix(weight: Array, unused: tuple[tuple[int, int], ...], dtype: DType) -> Array:
+    used = pad_axes(weight, 2, tuple((-low, -high) for low, high in unused))
+    return kept_in(lax.collapse(used, 1), dtype)
 
 
 def _readers(sliding: Sliding, sizes: Shape) -> np.ndarray[Any, Any]:

@@ -2,7 +2,8 @@
 
 Tiles of the input and the weight are evaluated as polynomials at six points, multiplied there, and
 interpolated back. The two gradients run the same steps transposed, so in a training step XLA finds
-that they share the evaluations of the input, of the weight and of the result's gradient.
+that they share the evaluations of the input, of the weight and of the result's gradient. The
+products multiply in ``dtype``, and the transforms work in float32 or wider.
 """
 
 import math
@@ -16,7 +17,8 @@ from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import map_chunks, stored, sum_chunks
 from modkit.kernels.cpu.sliding import Sliding
-from modkit.kernels.dispatching.operation import Shape
+from modkit.kernels.dispatching.operation import DType, Shape
+from modkit.kernels.ops.product import product
 
 Matrix: TypeAlias = np.ndarray[Any, Any]
 
@@ -33,9 +35,15 @@ def _evaluation(terms: int) -> Matrix:
     return np.vstack([finite, np.eye(terms)[-1]])
 
 
-_RESULT = _evaluation(TILE)
-_WEIGHT = np.kron(_evaluation(3), _evaluation(3))
-_INPUT = np.linalg.inv(_evaluation(_POINTS)).T
+def _transforms() -> tuple[Matrix, Matrix, Matrix]:
+    """Scaled so that a flat image is the same at every point, and so rounds alike at all."""
+    result, image = _evaluation(TILE), np.linalg.inv(_evaluation(_POINTS)).T
+    of_result, of_image = result.sum(1, keepdims=True), image.sum(1, keepdims=True)
+    weight = _evaluation(3) * of_result * of_image
+    return result / of_result, np.kron(weight, weight), image / of_image
+
+
+_RESULT, _WEIGHT, _INPUT = _transforms()
 
 
 def tiles(counts: Shape) -> Shape:
@@ -57,12 +65,12 @@ def scratch(batch: int, counts: Shape, inputs: int, outputs: int) -> int:
     return _POINTS**2 * (2 * rows * (inputs + outputs) + inputs * outputs)
 
 
-def forward(sliding: Sliding, x: Array, weight: Array) -> Array:
-    down, across = tiles(sliding.counts)
-    evaluated = _weight_at_points(weight)
+def forward(sliding: Sliding, x: Array, weight: Array, dtype: DType | None = None) -> Array:
+    (down, across), dtype = tiles(sliding.counts), dtype or x.dtype
+    evaluated = _weight_at_points(weight, dtype)
 
     def convolve(x: Array) -> Array:
-        products = jnp.einsum("ptc,poc->pto", _input_at_points(sliding, x), evaluated)
+        products = product("ptc,poc->pto", _input_at_points(sliding, x, dtype), evaluated, dtype)
         products = products.reshape(_POINTS, _POINTS, len(x), down, across, -1)
         rows = stored(_combine(_RESULT.T, list(products), 3))
         result = _combine(_RESULT.T, list(rows), 4).reshape(len(x), down * TILE, across * TILE, -1)
@@ -71,16 +79,26 @@ def forward(sliding: Sliding, x: Array, weight: Array) -> Array:
     return map_chunks(convolve, _chunk_size(len(x), sliding.counts, max(weight.shape[2:])), x)
 
 
-def transpose(sliding: Sliding, groups: int, sizes: Shape, grad: Array, weight: Array) -> Array:
+def transpose(
+    sliding: Sliding,
+    groups: int,
+    sizes: Shape,
+    grad: Array,
+    weight: Array,
+    dtype: DType | None = None,
+) -> Array:
+    dtype = dtype or grad.dtype
     # The overlaps are summed as for a padding of 1. Any other shifts the gradient or the result.
     shifts = [max(0, 1 - low) for low in sliding.before]
     cuts = [max(0, low - 1) for low in sliding.before]
     axes = zip(sliding.counts, shifts, sizes, cuts, strict=True)
     covered = tuple(max(m + shift, n + cut) for m, shift, n, cut in axes)
-    counts, evaluated = tiles(covered), _weight_at_points(weight)
+    counts, evaluated = tiles(covered), _weight_at_points(weight, dtype)
 
     def convolve(grad: Array) -> Array:
-        products = _grad_at_points(counts, shifts, grad) @ evaluated
+        products = product(
+            "pto,poc->ptc", _at_points(_RESULT, counts, shifts, grad, dtype), evaluated, dtype
+        )
         products = products.reshape(_POINTS, _POINTS, len(grad), *counts, -1)
         result = _overlap(stored(_overlap(products, 3)), 4)
         result = result.reshape(len(grad), counts[0] * TILE, counts[1] * TILE, -1)
@@ -89,10 +107,14 @@ def transpose(sliding: Sliding, groups: int, sizes: Shape, grad: Array, weight: 
     return map_chunks(convolve, _chunk_size(len(grad), covered, max(weight.shape[2:])), grad)
 
 
-def weight_grad(sliding: Sliding, groups: int, x: Array, grad: Array) -> Array:
+def weight_grad(
+    sliding: Sliding, groups: int, x: Array, grad: Array, dtype: DType | None = None
+) -> Array:
+    dtype = dtype or x.dtype
+
     def correlate(x: Array, grad: Array) -> Array:
-        grads = _grad_at_points(tiles(sliding.counts), (0, 0), grad)
-        return jnp.einsum("pto,ptc->poc", grads, _input_at_points(sliding, x))
+        grads = _at_points(_RESULT, tiles(sliding.counts), (0, 0), grad, dtype)
+        return product("pto,ptc->poc", grads, _input_at_points(sliding, x, dtype), dtype)
 
     most = _chunk_size(len(x), sliding.counts, max(x.shape[-1], grad.shape[-1]))
     evaluated = stored(sum_chunks(correlate, most, x, grad))
@@ -100,22 +122,20 @@ def weight_grad(sliding: Sliding, groups: int, x: Array, grad: Array) -> Array:
     return result.reshape(3, 3, *evaluated.shape[1:]).swapaxes(2, 3)
 
 
-def _weight_at_points(weight: Array) -> Array:
+def _weight_at_points(weight: Array, dtype: DType) -> Array:
     """As ``(points, O, C)``, the order nearest to that of the caller's weight."""
     elements = stored(weight.swapaxes(2, 3).reshape(9, -1))
-    evaluated = jnp.matmul(_WEIGHT.astype(weight.dtype), elements)
+    evaluated = jnp.matmul(_WEIGHT.astype(weight.dtype), elements).astype(dtype)
     return stored(evaluated.reshape(_POINTS**2, weight.shape[3], weight.shape[2]))
 
 
-def _input_at_points(sliding: Sliding, x: Array) -> Array:
-    return _at_points(_INPUT, tiles(sliding.counts), sliding.before, x)
+def _input_at_points(sliding: Sliding, x: Array, dtype: DType) -> Array:
+    return _at_points(_INPUT, tiles(sliding.counts), sliding.before, x, dtype)
 
 
-def _grad_at_points(counts: Shape, before: Sequence[int], grad: Array) -> Array:
-    return _at_points(_RESULT, counts, before, grad)
-
-
-def _at_points(matrix: Matrix, counts: Shape, before: Sequence[int], x: Array) -> Array:
+def _at_points(
+    matrix: Matrix, counts: Shape, before: Sequence[int], x: Array, dtype: DType
+) -> Array:
     """Applies ``matrix`` along both axes of every tile, giving ``(points, tiles, channels)``."""
     size = matrix.shape[1]
 
@@ -126,7 +146,7 @@ def _at_points(matrix: Matrix, counts: Shape, before: Sequence[int], x: Array) -
     x = stored(Sliding(counts, (size, size), (TILE, TILE), (1, 1), tuple(before)).padded(x))
     # The first pass keeps a tile's points together, so that it reads each row from memory once.
     rows = jnp.moveaxis(stored(_combine(matrix, parts(x, 1, counts[0]), 2)), 2, 0)
-    points = stored(_combine(matrix, parts(rows, 3, counts[1]), 1))
+    points = stored(_combine(matrix, parts(rows, 3, counts[1]), 1).astype(dtype))
     return points.reshape(_POINTS**2, -1, x.shape[-1])
 
 

@@ -4,6 +4,8 @@ A loop that overwrites the array that it reads keeps what it read `stored`. Othe
 read into later arithmetic, and then copies the whole array at every step.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -12,10 +14,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import stored, transposed_product
+from modkit.kernels.cpu.bfloat16 import is_native, kept_in, product_dtype, rounded
 from modkit.kernels.cpu.recurrent.gates import Gates, squash, squash_gradients, update
-from modkit.kernels.dispatching.attributes import Attributes
+from modkit.kernels.dispatching.attributes import Attributes, derivatives
 from modkit.kernels.dispatching.operation import why_not_shapes
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
+from modkit.kernels.ops.product import inner, operand_dtype, product
 from modkit.kernels.ops.recurrent import Recurrence, State, Sweep, Weights, where_live
 
 Arrays: TypeAlias = tuple[Array, ...]
@@ -29,25 +33,30 @@ _STEPS_TO_REPAY_A_COPY = 8
 class _Cell:
     """A sweep's weights, laid out for its loop."""
 
-    def __init__(self, op: Sweep, weights: Arrays) -> None:
-        self.recurrence = op.recurrence
+    def __init__(self, op: Sweep, weights: Arrays, differentiated: bool = False) -> None:
+        self.recurrence, self.dtype = op.recurrence, op.rounding
         self.weights: Weights = dict(zip(op.weights, weights, strict=True))
         # XLA repacks a product's right side at every step, and faster if it is not transposed.
         # A single step has no loop, so XLA makes no copy, and a holder makes it once.
         repaid = not 1 < op.shape[0] < _STEPS_TO_REPAY_A_COPY
-        self.columns = self.weights["weight_hh"].T if repaid else None
+        rows = self.weights["weight_hh"]
+        self.axes, self.matrix = ("io", rows.T) if repaid else ("oi", rows)
+        if not differentiated:  # JAX would sum this copy's gradient over time in its own dtype
+            self.matrix = kept_in(self.matrix, self.dtype)
 
     def from_inputs(self, xs: Array) -> Array:
-        return (lax.collapse(xs, 0, 2) @ self.weights["weight_ih"].T).reshape(*xs.shape[:2], -1)
+        return inner(lax.collapse(xs, 0, 2), self.weights["weight_ih"], self.dtype).reshape(
+            *xs.shape[:2], -1
+        )
 
     def gates(self, h: Array, from_x: Array) -> Gates:
-        from_h = h @ (self.weights["weight_hh"].T if self.columns is None else self.columns)
+        from_h = product(f"ni,{self.axes}->no", h, self.matrix, self.dtype)
         bias_ih, bias_hh = self.weights.get("bias_ih", 0.0), self.weights.get("bias_hh", 0.0)
         return stored(squash(self.recurrence, from_x + bias_ih, from_h + bias_hh))
 
 
 def _scan(op: Sweep, xs: Array, initial: State, weights: Arrays, live: Array | None) -> Arrays:
-    cell = _Cell(op, weights)
+    cell = _Cell(op, weights, derivatives() == "any")
 
     def step(state: State, from_x: Array) -> State:
         return update(op.recurrence, cell.gates(state[0], from_x), state)
@@ -93,6 +102,7 @@ def _backward(op: Sweep, saved: Saved, grads: Arrays) -> tuple[Array, State, Arr
     """Writes the gradients of each step's products over its gates, and sums over time last."""
     xs, weights, live, all_gates, states = saved
     named, steps, shift = dict(zip(op.weights, weights, strict=True)), op.shape[0], int(op.reverse)
+    weight_hh = kept_in(named["weight_hh"], op.rounding)
 
     def step(count: Array, carry: tuple[State, Gates]) -> tuple[State, Gates]:
         (of_h, *of_rest), all_gates = carry
@@ -106,31 +116,49 @@ def _backward(op: Sweep, saved: Saved, grads: Arrays) -> tuple[Array, State, Arr
 
         of_gates, (of_h, *of_rest) = jax.vjp(advance, gates, before)[1]((of_h, *of_rest))
         of_products = squash_gradients(op.recurrence, gates, of_gates)
-        of_h = of_h + of_products[-1] @ named["weight_hh"]
+        of_h = of_h + product("no,oi->ni", of_products[-1], weight_hh, op.rounding)
         return (of_h, *of_rest), _write(all_gates, of_products, time)
 
     of_initial, of_products = lax.fori_loop(0, steps, step, (tuple(grads[1:]), all_gates))
-    of_xs = lax.collapse(of_products[0], 0, 2) @ named["weight_ih"]
-    of_weights = _weight_gradients(xs, states[0][shift : shift + steps], of_products)
+    of_xs = product(
+        "no,oi->ni", lax.collapse(of_products[0], 0, 2), named["weight_ih"], op.rounding
+    )
+    of_weights = _weight_gradients(op, xs, states[0][shift : shift + steps], of_products)
     return of_xs.reshape(xs.shape), of_initial, tuple(of_weights[name] for name in op.weights), None
 
 
-def _weight_gradients(xs: Array, hs: Array, of_products: Gates) -> Weights:
+def _weight_gradients(op: Sweep, xs: Array, hs: Array, of_products: Gates) -> Weights:
     """Sums over time and the batch, given what each step multiplied and the products' gradients."""
     grads = [lax.collapse(each, 0, 2) for each in of_products]
 
-    def product(inputs: Array, grad: Array) -> Array:
-        return stored(transposed_product(stored(lax.collapse(inputs, 0, 2)), grad)).T
+    def summed(inputs: Array, grad: Array) -> Array:
+        return stored(transposed_product(stored(lax.collapse(inputs, 0, 2)), grad, op.rounding)).T
 
     if len(grads) == 1:
-        ih, hh = jnp.split(product(jnp.concatenate([xs, hs], -1), grads[0]), [xs.shape[-1]], -1)
+        ih, hh = jnp.split(summed(jnp.concatenate([xs, hs], -1), grads[0]), [xs.shape[-1]], -1)
     else:
-        ih, hh = product(xs, grads[0]), product(hs, grads[1])
+        ih, hh = summed(xs, grads[0]), summed(hs, grads[1])
     return dict(zip(_PLAIN, (ih, hh, grads[0].sum(0), grads[-1].sum(0)), strict=True))
 
 
 _in_place = jax.custom_vjp(_scan, nondiff_argnums=(0,))
 _in_place.defvjp(_forward, _backward)
+
+
+def _run(
+    sweep: Callable[..., Arrays],
+    op: Sweep,
+    xs: Array,
+    initial: State,
+    weights: Arrays,
+    live: Array | None,
+) -> Arrays:
+    """Without half-precision products it rounds the inputs and weights once, before the loop."""
+    dtype = operand_dtype(op.rounding)
+    if not is_native(dtype):
+        xs = rounded(xs, dtype)
+        weights = tuple(rounded(each, dtype) if each.ndim == 2 else each for each in weights)
+    return sweep(replace(op, rounded_to=product_dtype(dtype)), xs, initial, weights, live)
 
 
 def _refuse(op: Sweep, attrs: Attributes, hint: ForwardChoice) -> str | None:
@@ -141,6 +169,8 @@ def _refuse(op: Sweep, attrs: Attributes, hint: ForwardChoice) -> str | None:
 
 
 IMPLEMENTATIONS = [
-    Implementation("in_place", Sweep, _in_place, _refuse, "cpu", derivatives="reverse"),
-    Implementation("one_tanh", Sweep, _scan, _refuse, "cpu"),
+    Implementation(
+        "in_place", Sweep, partial(_run, _in_place), _refuse, "cpu", derivatives="reverse"
+    ),
+    Implementation("one_tanh", Sweep, partial(_run, _scan), _refuse, "cpu"),
 ]
