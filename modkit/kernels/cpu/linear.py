@@ -15,6 +15,7 @@ from modkit.kernels.dispatching.operation import DType, why_not_shapes, working_
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
 from modkit.kernels.ops.linear import Linear
 from modkit.kernels.ops.product import inner, leading_letters, operand_dtype, product
+from modkit.kernels.ops.sums import broadcastable
 from modkit.types import DenseTensor
 
 _FEWEST_ROWS = 256
@@ -51,7 +52,7 @@ def _refuse_products(op: Linear, attrs: Attributes, hint: ForwardChoice) -> str 
 
 @jax.custom_vjp
 def _affine(rows: Array, weight: Array, bias: Array) -> Array:
-    return rows @ weight.T + bias
+    return rows @ weight.T + bias[None]
 
 
 def _backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array, Array]:
@@ -65,7 +66,7 @@ _affine.defvjp(lambda *operands: (_affine(*operands), operands[:2]), _backward)
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _half_affine(dtype: DType, x: Array, weight: Array, bias: Array) -> Array:
-    return inner(x, weight, dtype) + bias
+    return inner(x, weight, dtype) + broadcastable(bias, x.ndim)
 
 
 def _half_backward(dtype: DType, saved: tuple[Array, Array], grad: Array) -> tuple[Array, ...]:

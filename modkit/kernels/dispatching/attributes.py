@@ -106,7 +106,7 @@ def precision_of(dtype: DTypeLike) -> str:
     """The ``precision`` attribute that `autocast` sets for ``dtype``."""
     try:
         name = jnp.dtype(dtype).name
-    except TypeError:
+    except (TypeError, ValueError):
         name = repr(dtype)
     if name not in (*_ROUNDING, "float32"):
         raise ArgumentError(f"the precision must be bfloat16, float16 or float32, got {name}")

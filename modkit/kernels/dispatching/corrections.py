@@ -9,6 +9,8 @@ computes the terms, and the library has three faults. A barrier keeps each case 
 - A product whose right operand is one number, broadcast, reads memory that it does not own.
 - A product with a very long and narrow right operand gets its last columns wrong.
 - A reduction of seven or more axes crashes the process.
+
+It also folds a transpose into a product of bfloat16 into float32, which it then cannot run.
 """
 
 import math
@@ -18,6 +20,7 @@ from functools import partial, wraps
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var, jaxpr_as_fun
 
@@ -67,7 +70,7 @@ class _Walk:
     """Rebuilds the jaxprs that hold an operation to correct, and shares the rest."""
 
     def __init__(self) -> None:
-        self._fusions = _FAULTY_FUSIONS and jax.default_backend() == "cpu"
+        self._on_cpu = jax.default_backend() == "cpu"
         self._done: dict[tuple[Any, ...], tuple[Any, list[_Known]]] = {}
 
     def body(self, body: Any, operands: Sequence[_Known]) -> tuple[Any, list[_Known]]:
@@ -101,7 +104,9 @@ class _Walk:
         known.update(zip(equation.outvars, results, strict=True))
         if changed:
             return equation.replace(params=equation.params | changed)
-        run = _wide_sum(equation, operands) or (self._fusions and _unfused(equation, operands))
+        run = _wide_sum(equation, operands)
+        if self._on_cpu and not run:
+            run = _unturned(equation) or (_unfused(equation, operands) if _FAULTY_FUSIONS else None)
         return _as_call(equation, run) if run else equation
 
 
@@ -152,6 +157,17 @@ def _wide_sum(equation: JaxprEqn, operands: list[_Known]) -> Callable[..., Array
         lax.scatter_add, dimension_numbers=params["dimension_numbers"], mode=params["mode"]
     )
     return lambda zeros, at, terms: scatter(widened(zeros), at, widened(terms)).astype(dtype)
+
+
+def _unturned(equation: JaxprEqn) -> Callable[..., Array] | None:
+    """The operation between barriers, if it is a product of bfloat16 into float32."""
+    if equation.primitive.name != "dot_general":
+        return None
+    dtypes = [each.aval.dtype for each in (*equation.invars, *equation.outvars)]  # type: ignore[attr-defined]
+    if dtypes != [jnp.bfloat16, jnp.bfloat16, jnp.float32]:
+        return None
+    run = partial(equation.primitive.bind, **equation.params)
+    return lambda left, right: stored(run(stored(left), right))
 
 
 def _unfused(equation: JaxprEqn, operands: list[_Known]) -> Callable[..., Array] | None:

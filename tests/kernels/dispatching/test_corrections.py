@@ -1,5 +1,7 @@
 """Programs that stock XLA gets wrong. NumPy gives the right results."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -51,6 +53,13 @@ def test_a_long_narrow_product_then_a_sum():
 def test_a_sum_over_one_of_seven_axes():
     a, b = normal((3, 1, 2, 2, 8, 8, 8)), normal((3, 1, 2, 2, 8, 8, 8), 1)
     assert_close(kernels.jit(lambda a, b: (a * b).sum(3))(a, b), (a * b).sum(3))
+
+
+@pytest.mark.parametrize("turn", [lambda f, a, b: f(a.T, b), lambda f, a, b: f(b.T, a).T])
+def test_a_transposed_product_of_bfloat16_into_float32(turn):
+    a, b = (normal((64, 64), seed).astype(jnp.bfloat16) for seed in (0, 1))
+    multiply = partial(jnp.matmul, preferred_element_type=jnp.float32)
+    assert_close(kernels.jit(partial(turn, multiply))(a, b), a.astype(float).T @ b.astype(float))
 
 
 def test_a_product_of_two_inputs_gets_no_barrier():

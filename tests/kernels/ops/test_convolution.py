@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from modkit import kernels, nn
 from modkit.kernels import Conv, ConvTranspose, ConvWeightGrad, cpu
+from modkit.kernels.cpu import bfloat16
 from modkit.kernels.dispatching import registry
 from tests.kernels import oracles
 from tests.kernels.oracles import FLOAT32, assert_close, conv2d, convs, normal
@@ -18,7 +19,7 @@ from tests.kernels.oracles import FLOAT32, assert_close, conv2d, convs, normal
 few = settings(max_examples=settings().max_examples // 3)
 
 
-def check(name, conv, kinds=(Conv, ConvTranspose, ConvWeightGrad)):
+def check(name, conv, kinds=(Conv, ConvTranspose, ConvWeightGrad), tolerance=2e-5):
     """Runs an implementation whether or not it would accept: most refuse small cases as slow."""
     x, weight, grad = (
         normal(conv.input_shape),
@@ -39,7 +40,7 @@ def check(name, conv, kinds=(Conv, ConvTranspose, ConvWeightGrad)):
 
     wanted = dict(zip(ops, oracles.convolve(conv, x, weight, grad), strict=True))
     for kind, got in zip(kinds, kernels.jit(run)(x, weight, grad), strict=True):
-        assert_close(got, wanted[kind])
+        assert_close(got, wanted[kind], tolerance)
 
 
 @few
@@ -118,6 +119,32 @@ def test_a_memory_limit_counts_the_partial_sums_of_a_wide_depthwise_window():
 @example(Conv((2, 3, 9, 8), (2, 3, 3, 3), FLOAT32, (1, 1), ((0, 2), (2, 0)), (1, 1)))
 def test_winograd(conv):
     check("winograd", conv)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ["bfloat16_rows", "patches"])
+@few
+@given(convs(groups=1))
+@example(conv2d(2, 3, 4, 5, window=1, stride=2))
+@example(Conv((2, 3, 7, 8), (4, 3, 2, 3), FLOAT32, (2, 3), ((0, 0), (2, 1)), (1, 1)))  # A tiling.
+def test_products_in_bfloat16(name, conv):
+    with kernels.autocast():
+        check(name, conv, tolerance=1e-2)
+
+
+def test_bfloat16_winograd():
+    check("bfloat16_winograd", conv2d(2, 8, 8, 10), tolerance=3e-2)
+
+
+def test_only_a_training_step_rounds_winograds_points(monkeypatch):
+    monkeypatch.setattr(bfloat16, "has_instructions", lambda: True)
+    chosen = [
+        kernels.explain(
+            conv2d(16, 64, 64, 32), kernels.Attributes("bfloat16", training=each), "cpu"
+        ).chosen
+        for each in (False, True)
+    ]
+    assert chosen == ["winograd", "bfloat16_winograd"]
 
 
 def test_winograd_in_chunks_of_which_the_last_is_short():

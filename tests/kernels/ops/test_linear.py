@@ -9,7 +9,7 @@ from tests.kernels.oracles import FLOAT32, assert_close, normal
 
 
 @pytest.mark.parametrize(
-    ("name", "precision", "tolerance"), [("products", None, 2e-5), ("reference", "bfloat16", 1e-2)]
+    ("name", "precision", "tolerance"), [("products", None, 2e-5), ("half", "bfloat16", 1e-2)]
 )
 @settings(max_examples=5)
 @given(
@@ -39,7 +39,9 @@ def test_values_and_gradients_follow_the_formula(
     assert_close(y, x @ weight.T + (bias if biased else 0), tolerance)
     assert_close(dx, grad @ weight, tolerance)
     assert_close(dw, rows.T @ x.reshape(-1, inputs), tolerance)
-    assert db is None if not biased else np.allclose(db, rows.sum(0), atol=1e-3)
+    assert (db is None) != biased
+    if biased:
+        assert_close(db, rows.sum(0), tolerance)
 
 
 def test_operands_are_rounded_only_on_request():
@@ -48,7 +50,7 @@ def test_operands_are_rounded_only_on_request():
         kernels.explain(op, kernels.Attributes(precision, "reverse"), "cpu").chosen
         for precision in (None, "default", "highest", "bfloat16")
     ]
-    assert chosen == ["products", "products", "products", "reference"]
+    assert chosen == ["products", "products", "products", "half"]
 
 
 @pytest.mark.parametrize(
