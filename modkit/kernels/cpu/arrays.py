@@ -1,7 +1,8 @@
 """How the CPU kernels hold arrays: channels-last, in float32 or wider, a few examples at a time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,13 @@ from modkit.kernels.ops.windows import pad_axes
 
 VECTOR = 8
 """The fewest channels that XLA handles at full speed."""
+
+
+@contextmanager
+def broadcasting() -> Iterator[None]:
+    """Allows rank promotion. It decorates derivative rules, which JAX traces after their kernel."""
+    with jax.numpy_rank_promotion("allow"):
+        yield
 
 
 def enter(x: Array) -> Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from modkit.kernels.cpu.arrays import stored
+from modkit.kernels.cpu.arrays import broadcasting, stored
 from modkit.kernels.cpu.bfloat16 import kept_in
 from modkit.kernels.dispatching.operation import widened
 from modkit.kernels.ops.attention import Attention
@@ -41,6 +41,7 @@ Corner = tuple[Array | int, Array | int, Array | int]
 """The example, head and query at which a block starts."""
 
 
+@broadcasting()
 def weigh(op: Attention, block: Operands, corner: Corner, words: Array | None) -> Weights:
     """The softmax of the masked scores."""
     scores = _by_rows(op, block.query, block.key)

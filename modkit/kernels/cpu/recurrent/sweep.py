@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.kernels.cpu.arrays import stored, transposed_product
+from modkit.kernels.cpu.arrays import broadcasting, stored, transposed_product
 from modkit.kernels.cpu.bfloat16 import is_native, kept_in, product_dtype, rounded
 from modkit.kernels.cpu.recurrent.gates import Gates, squash, squash_gradients, update
 from modkit.kernels.dispatching.attributes import Attributes, derivatives
@@ -74,6 +74,7 @@ def _write(arrays: Arrays, items: Arrays, time: Array) -> Arrays:
     return tuple(write(array, item, time) for array, item in zip(arrays, items, strict=True))
 
 
+@broadcasting()
 def _forward(
     op: Sweep, xs: Array, initial: State, weights: Arrays, live: Array | None
 ) -> tuple[Arrays, Saved]:
@@ -98,6 +99,7 @@ def _forward(
     return (states[0][shift : shift + steps], *final), (xs, weights, live, all_gates, states)
 
 
+@broadcasting()
 def _backward(op: Sweep, saved: Saved, grads: Arrays) -> tuple[Array, State, Arrays, None]:
     """Writes the gradients of each step's products over its gates, and sums over time last."""
     xs, weights, live, all_gates, states = saved
