@@ -17,7 +17,9 @@ ATOMS = frozenset({NoneType, bool, int, float, complex, str, bytes})
 SEQUENCES = (list, tuple, deque, UserList)
 ARRAYS = (jax.Array, np.ndarray)
 
-_TRUSTED = sys.stdlib_module_names | {"jax", "jaxlib", "lazy_loader", "ml_dtypes", "modkit", "numpy"}
+_TRUSTED = sys.stdlib_module_names.union(
+    ["jax", "jaxlib", "lazy_loader", "ml_dtypes", "modkit", "numpy", "opt_einsum"]
+)
 
 
 class ModuleBase:

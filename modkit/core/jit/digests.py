@@ -7,12 +7,15 @@ import enum
 import hashlib
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal, Primitive, jaxprs_in_params
 
+from modkit.core.graph.functions import home_of
 from modkit.core.objects import ATOMS, code_origin
 from modkit.kernels.dispatching import registry
 from modkit.types.elements import is_key_dtype
@@ -33,6 +36,8 @@ class Digest:
     def __init__(self, closed: Any) -> None:
         self.complete = not closed.effects
         self._closed = closed
+        self._kernels = _hashed([each.name for each in registry._listed])
+        self._primitives: set[Primitive] = set()
         self._described: dict[int, tuple[object, str]] = {}
         self._equations: dict[int, str] = {}
         self.value = self._describe(closed)
@@ -75,8 +80,12 @@ class Digest:
 
     def _operation(self, equation: JaxprEqn) -> Iterator[str]:
         primitive, context = equation.primitive, equation.ctx
-        self.complete &= _is_lowered_by_known_code(primitive)
+        if primitive not in self._primitives:
+            self._primitives.add(primitive)
+            self.complete &= _is_lowered_by_known_code(primitive)
         yield primitive.name
+        if primitive.name == "modkit_kernel":
+            yield self._kernels
         yield self._describe(context)
         for name, value in equation.params.items():
             skipped = primitive.name in _RULES and not hasattr(value, "eqns")
@@ -107,6 +116,8 @@ class Digest:
             return self._unknown(value)
         if isinstance(value, type):
             self.complete &= code_origin(value.__module__) == "trusted"  # its code may be edited
+            return f"{value.__module__}.{value.__qualname__}"
+        if isinstance(value, FunctionType) and _is_named_in_a_library(value):
             return f"{value.__module__}.{value.__qualname__}"
         if hasattr(kind, "__array__") and hasattr(value, "dtype"):
             return self._array(value)
@@ -160,10 +171,24 @@ def _live(jaxpr: Any) -> list[JaxprEqn]:
     return found[::-1]
 
 
+def _is_named_in_a_library(function: FunctionType) -> bool:
+    """Whether its name settles what it does, as that of ``jax.lax.max`` does."""
+    return code_origin(home_of(function)) == "trusted" and not (
+        function.__closure__ or "<" in function.__qualname__
+    )
+
+
+def _is_modkits(run: Any) -> bool:
+    """Whether a kernel is built in, and not one that the user has registered."""
+    if isinstance(run, partial):
+        return all(map(_is_modkits, filter(callable, [run.func, *run.args, *run.keywords.values()])))
+    return str(getattr(run, "__module__", None)).startswith("modkit.")
+
+
 def _is_lowered_by_known_code(primitive: Primitive) -> bool:
     """Whether the versions of JAX and modkit settle what the primitive is compiled to."""
     if primitive.name == "modkit_kernel":
-        return all(each.run.__module__.startswith("modkit.") for each in registry._listed)
+        return all(_is_modkits(each.run) for each in registry._listed)
     if primitive not in _jaxs_primitives:
         modules = [module for name, module in list(sys.modules.items()) if name.startswith("jax.")]
         values = (value for module in modules for value in list(vars(module).values()))
