@@ -12,6 +12,7 @@ from functools import cache
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from modkit.core.graph.functions import holds_only_library_code
 from modkit.core.objects import code_origin
 
 _READ_VARIABLE: CodeType = type(os.environ).__getitem__.__code__
@@ -89,6 +90,8 @@ def _is_importing(frame: FrameType | None) -> bool:
 
 class _Active(threading.local):
     recordings: tuple[Recording, ...] = ()
+    hook: Any = None
+    """The profile function that feeds them, if it serves no other tool and so can be paused."""
 
 
 _active = _Active()
@@ -192,12 +195,38 @@ def _profiled() -> Iterator[None]:
         return result
 
     hook = chained if previous else alone
+    outer, _active.hook = _active.hook, None if previous or beside_c else hook
     put(hook)
     try:
         yield
     finally:
+        _active.hook = outer
         if get() is hook:  # or else the traced code has started a tool of its own
             put(previous)
+
+
+@contextmanager
+def unrecorded_if_built_in(*callees: object) -> Iterator[None]:
+    """Pause the recording for a block that runs only these objects' code, if none is the user's.
+
+    Before Python 3.12 a recording doubles the time of all Python code.
+    """
+    if not _active.hook or sys.getprofile() is not _active.hook:
+        yield
+        return
+    try:
+        sys.setprofile(None)
+        if not holds_only_library_code(callees):
+            resume()
+        yield
+    finally:
+        resume()
+
+
+def resume() -> None:
+    """End a pause early, since the user's code is about to run after all."""
+    if _active.hook and sys.getprofile() is None:
+        sys.setprofile(_active.hook)
 
 
 def is_library_file(name: str) -> bool:

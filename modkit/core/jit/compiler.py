@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 from modkit import kernels
 from modkit.core.graph.dependencies import Dependencies
-from modkit.core.graph.recording import Recording, record
+from modkit.core.graph.recording import Recording, record, resume
 from modkit.core.graph.records import Record
 from modkit.core.graph.watches import Watch
 from modkit.core.jit import side_effects, trace_replay
@@ -351,6 +351,7 @@ class Compiler(Generic[Payload]):
         lookups: Lookups | None = None,
     ) -> Outcome:
         """Run the function on tracers for the binding's cells and for the arguments."""
+        resume()  # an optimizer may run the loss again
         for module in binding.survey.modules:  # a list may have been given a bare array since
             for name, value in vars(module).items():
                 check_attribute(module, name, value)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import jax
 
+from modkit.core.graph.recording import without_collections
 from modkit.core.jit.executables import signature
 from modkit.core.jit.runners import Runner, Trace
 from modkit.core.state.invalidation import jax_settings
@@ -68,7 +69,8 @@ class Program:
             key = tuple(key)
         runner = self._by_batch.get(key)
         if runner is None or (call := runner.executable.callable()) is None:
-            runner, call = self._find(key, args, donate)
+            with without_collections():
+                runner, call = self._find(key, args, donate)
         outputs: list[Any] = []
         try:
             outputs.extend(starmap(call, (runner.inputs(args),)))

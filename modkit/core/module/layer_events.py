@@ -9,9 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from modkit.core.graph.recording import unrecorded_if_built_in
 from modkit.core.state import call_stack
 from modkit.core.state.arguments import Packer
 from modkit.core.state.host_reports import Report, send
+from modkit.core.state.overrides import OVERRIDES
 from modkit.core.state.ownership import is_staging
 from modkit.tracing import Call, text
 from modkit.tracing.recording import RECORDER, Recorder
@@ -26,7 +28,8 @@ def run_layer(
     with call_stack.located(layer) as path:
         scope = printable(path or kind)
         if recorder is None:
-            with jax.named_scope(scope):
+            callees = forward, args, kwargs, OVERRIDES.get()
+            with jax.named_scope(scope), unrecorded_if_built_in(*callees):
                 return forward(*args, **kwargs)
         call = Call(path, kind, text(layer), arguments_text(args, kwargs))
         if recorder.rehearsed is not None:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from modkit import kernels
+from modkit.core.graph.recording import unrecorded_if_built_in
 from modkit.core.jit.compiler import Outcome, Retrace
 from modkit.core.state.arguments import ARRAY
 from modkit.core.state.cells import Cell
@@ -66,12 +67,26 @@ class _StepTracer:
         variant: object,
         batch: Arrays,
     ) -> Any:
-        objective, tally = self._objective, Tally(*packed)
-        binding = objective.compiler.binding
-        roles, optimization = binding.payload, binding.payload.optimization
+        optimization = self._objective.compiler.binding.payload.optimization
         point = optimization.gradient_point(params, state)
         inputs = Inputs(point, [*others, *averages], random_state, batch)
-        derivative = objective.differentiate(inputs, tally.loss_scale)
+        derivative = self._objective.differentiate(inputs, Tally(*packed).loss_scale)
+        with unrecorded_if_built_in(optimization.optimizer):
+            return self._finish(derivative, inputs, params, state, averages, packed)
+
+    def _finish(
+        self,
+        derivative: Derivative,
+        inputs: Inputs,
+        params: Arrays,
+        state: Arrays,
+        averages: Arrays,
+        packed: jax.Array,
+    ) -> Any:
+        """The part of a step that follows the backward pass."""
+        objective, tally, point = self._objective, Tally(*packed), inputs.params
+        binding = objective.compiler.binding
+        roles, optimization = binding.payload, binding.payload.optimization
         outcome, manifest = derivative.outcome, derivative.outcome.manifest
 
         cells = (binding.cells[index] for index in manifest.written)
