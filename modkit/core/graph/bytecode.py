@@ -169,9 +169,10 @@ def _use_from(ops: list[_Op], start: int) -> tuple[Use, int]:
 def _last_step(ops: list[_Op], start: int, at: int) -> tuple[Take, Any] | None:
     """What is done with a value that the instructions from ``start - 1`` up to ``at`` load."""
     op, after, third = ops[at : at + 3]
-    before = ops[start - 2]
-    is_first_argument = before.name == "LOAD_GLOBAL" and before.effect == 2
-    callee = before.value if is_first_argument and not ops[start - 1].joins else None
+    before, load = ops[start - 2], ops[start - 1]
+    # Loading a global in order to call it pushes two values.
+    is_first_argument = before.name == "LOAD_GLOBAL" and before.effect == 2 and load.effect == 1
+    callee = before.value if is_first_argument and not load.joins else None
     if callee == "len" and op.name == "CALL" and op.value == 1:
         return Take.LENGTH, None
     if callee in ("getattr", "hasattr") and _is_constant_argument(ops, at):
@@ -186,8 +187,10 @@ def _last_step(ops: list[_Op], start: int, at: int) -> tuple[Take, Any] | None:
         or (simple and after.name == third.name == "COPY" and after.value == third.value == 2)
     ):
         return Take.NOTHING, None
-    if callee == "getattr" and ops[_consumer(ops, at - 1, 0)[0]].name in _CALLS:
-        return Take.ANY_ATTRIBUTE, None
+    if callee == "getattr":
+        end, depth = _consumer(ops, at - 1, 0)
+        if ops[end].name in _CALLS and depth == -2:  # getattr's own call, and no inner one
+            return Take.ANY_ATTRIBUTE, None
     if op.name in _COMPARISONS or (simple and after.name == "COMPARE_OP"):
         return Take.ANY_ATTRIBUTE, None
     return None

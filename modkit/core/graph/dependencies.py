@@ -261,6 +261,8 @@ class Dependencies(UseWalk):
             return
         self._note(path, code, Same(function.__globals__))
         self.functions.append(function)
+        if vars(function):
+            self._escaped.append((path, function))
         if id(code) not in self._ran:
             self._note(path, Same(function))  # a program may hold it as a callback
             return
@@ -277,8 +279,6 @@ class Dependencies(UseWalk):
                 self._follow_argument(path, value, function, code.co_argcount - back)
         if function.__kwdefaults__:
             self._watch(path, function, "__kwdefaults__", lambda: function.__kwdefaults__, READ)
-        if vars(function):
-            self._escaped.append((path, function))
 
     def _visit_argument(self, path: str, value: object) -> None:
         """Of what a library's function closes over, take all that a user may have given it."""

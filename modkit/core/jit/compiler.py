@@ -42,8 +42,8 @@ from modkit.tracing.recording import RECORDER, muted
 
 _MOST_LAYOUTS = 256
 
-_variant = jax.make_user_context(0)
-"""The number of the variant that is being traced, as a part of the keys of JAX's caches."""
+_variant = jax.make_user_context(None)
+"""The variant that is being traced, and which of its traces this is: a key of JAX's caches."""
 
 Payload = TypeVar("Payload")
 Result = TypeVar("Result")
@@ -286,7 +286,7 @@ class Compiler(Generic[Payload]):
         self._results = results
         try:
             with (
-                _variant(binding.variant.number),
+                _variant((binding.variant.number, "first" if seen else "second")),
                 side_effects.forbid_side_effects(binding.survey) as moved,
             ):
                 if seen is None:
@@ -323,7 +323,7 @@ class Compiler(Generic[Payload]):
         try:
             with ExitStack() as stack:
                 if self._results is None:  # on types alone, or replayed: nothing is recorded
-                    stack.enter_context(_variant(-binding.variant.number))
+                    stack.enter_context(_variant((binding.variant.number, "unrecorded")))
                     stack.enter_context(side_effects.forbid_side_effects(binding.survey))
                 boundary = TransformBoundary.from_top(derivatives)
                 yield stack.enter_context(boundary.scope(values, stream=stream, trace=notes))

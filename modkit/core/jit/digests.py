@@ -181,7 +181,9 @@ def _is_named_in_a_library(function: FunctionType) -> bool:
 def _is_modkits(run: Any) -> bool:
     """Whether a kernel is built in, and not one that the user has registered."""
     if isinstance(run, partial):
-        return all(map(_is_modkits, filter(callable, [run.func, *run.args, *run.keywords.values()])))
+        return all(
+            map(_is_modkits, filter(callable, [run.func, *run.args, *run.keywords.values()]))
+        )
     return str(getattr(run, "__module__", None)).startswith("modkit.")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import weakref
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,10 @@ _SHARE_OF_MAPS = 0.7
 """Of the memory maps that Linux allows a process. Each program takes hundreds, or thousands."""
 
 _clock = itertools.count()
+
+_HIT = "/jax/compilation_cache/cache_hits"
+_jax_events: Counter[str] = Counter()
+jax.monitoring.register_event_listener(lambda event, **_: _jax_events.update([event]))
 
 
 class Executable:
@@ -78,8 +83,10 @@ def executable(
     _make_room()
     compiled = _loaded(key, arguments) if key else None
     if compiled is None:
+        hits = _jax_events[_HIT]
         compiled = kernels.jit(function, donated).trace(*arguments).lower().compile()
-        if key and disk_cache.folder():
+        # A program that came from JAX's own cache is serialized without its machine code.
+        if key and hits == _jax_events[_HIT] and disk_cache.folder():
             _store(key, compiled)
     if donated:
         _check_memory(compiled)

@@ -38,7 +38,8 @@ def test_without_donate_the_same_method_leaves_its_arguments_alone():
 def test_an_array_that_is_also_a_weight_or_another_argument_survives():
     holder, cache = mk.ModuleHolder(Scale(2.0)), fresh()
     *_, extra = holder.compiled(write, "cache")(jnp.float32(1), cache, extra=cache["keys"])
-    assert not extra.any() and not cache["keys"].any()
+    assert not extra.any()
+    assert not cache["keys"].any()
     assert holder.compiled(lambda m, x: m(x), "x")(holder.w.value) == 4
     assert holder.w.value == 2
 

@@ -1,0 +1,131 @@
+"""Nothing is compiled without need, and the number of compiled programs is bounded."""
+
+import logging
+import warnings
+import weakref
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import modkit as mk
+from modkit.core.jit import executables
+from tests.core.models import Scale, call
+
+ONE = jnp.float32(1)
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """A weak reference to each program that is compiled."""
+    made, start = [], executables.Executable.__init__
+
+    def noting(self, program):
+        made.append(weakref.ref(program))
+        start(self, program)
+
+    monkeypatch.setattr(executables.Executable, "__init__", noting)
+    return made
+
+
+def test_an_eager_loop_over_the_model_and_cleared_caches_cost_a_trainer_nothing(compiled):
+    model, traces = Scale(), []
+    trainer = mk.Trainer(model, optax.sgd(0.25), lambda m, x: traces.append(1) or m(x))
+    trainer.step(ONE)
+    compiled.clear()
+    assert jax.lax.fori_loop(0, 2, lambda _, x: model(x), ONE) == 0.75**2
+    assert [trainer.step(ONE), trainer.step(ONE), len(traces)] == [0.75, 0.5, 1]
+    jax.clear_caches()
+    assert (trainer.step(ONE), compiled) == (0.25, [])
+
+
+def test_a_debug_callback_that_keeps_a_log_compiles_once(compiled):
+    log = []
+
+    def loss(model, x):
+        jax.debug.callback(lambda value: log.append(float(value)), x)
+        return model(x)
+
+    trainer = mk.Trainer(Scale(), optax.sgd(0.1), loss)
+    trainer.step(0.0)
+    compiled.clear()
+    trainer.step(1.0), trainer.step(2.0)
+    assert (log, compiled) == ([0, 1, 2], [])
+
+
+def test_a_rate_in_a_buffer_changes_without_compiling(compiled):
+    rate, model = mk.Buffer(0.5), Scale()
+    trainer = mk.Trainer(model, optax.sgd(lambda step: rate.value), call)
+    trainer.step(ONE)
+    compiled.clear()
+    rate.value = 0.25
+    trainer.step(ONE)
+    assert (model.w.value, compiled) == (0.25, [])
+
+
+def test_a_log_or_a_logger_in_the_loss_compiles_nothing_more():
+    history, logger, traces = [], logging.getLogger("experiment"), []
+
+    def loss(model, x):
+        traces.append(1)
+        logger.debug("tracing")
+        return model(x)
+
+    trainer = mk.Trainer(Scale(), optax.sgd(0.1), loss)
+    for _ in range(3):
+        history.append(trainer.step(ONE))
+        logger.info("stepped")
+    assert len(traces) == 1
+
+
+def test_an_array_of_which_only_the_size_is_read_is_not_compared():
+    data, traces = np.zeros(4), []
+    holder = mk.ModuleHolder(Scale())
+    run = holder.compiled(lambda m, x: traces.append(1) or m(x) / len(data) / data.shape[0])
+    assert run(ONE) == 1 / 16
+    data[0] = 1
+    assert (run(ONE), len(traces)) == (1 / 16, 1)
+    data.resize((2, 2), refcheck=False)
+    assert run(ONE) == 1 / 4
+
+
+def warnings_of(calls):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for each in calls:
+            each()
+    return [str(warning.message) for warning in caught if warning.category is mk.RecompileWarning]
+
+
+def test_the_warning_names_what_keeps_changing_and_offers_buckets():
+    run = mk.ModuleHolder(Scale()).compiled(lambda m, tokens, flag: m(tokens))
+    (message,) = warnings_of(lambda n=n: run(np.ones(n, "f4"), n % 2 == 0) for n in range(1, 8))
+    assert "argument 'tokens' keeps changing" in message
+    assert "pad_sequence" in message
+    assert "flag" not in message
+
+
+@pytest.mark.filterwarnings("ignore::modkit.RecompileWarning")
+def test_the_least_recently_used_programs_are_freed_and_compiled_again_on_use(
+    compiled, monkeypatch
+):
+    monkeypatch.setattr(executables, "_alive", weakref.WeakSet())
+    monkeypatch.setattr(executables, "_MOST", 3)
+    monkeypatch.setattr(executables, "_FEWEST", 1)
+    run = mk.ModuleHolder(Scale(2.0)).compiled(lambda m, x: m(x).sum() - 0.5)
+    for length in (1, 2, 3, 1, 4, 1):
+        assert run(np.ones(length, "f4")) == 2 * length - 0.5
+    assert [program() is not None for program in compiled] == [True, False, True, True]
+    assert (run(np.ones(2, "f4")), len(compiled)) == (3.5, 5)
+
+
+def test_programs_are_dropped_before_the_process_runs_out_of_memory_maps(compiled, monkeypatch):
+    monkeypatch.setattr(executables, "_alive", weakref.WeakSet())
+    monkeypatch.setattr(executables, "_FEWEST", 1)
+    monkeypatch.setattr(executables, "_SHARE_OF_MAPS", 0)
+    run = mk.ModuleHolder(Scale()).compiled(lambda m, x: m(x).sum() - 0.25)
+    for length in (1, 2, 3):
+        run(np.ones(length, "f4"))
+    assert [program() is not None for program in compiled] == [False, True, True]
