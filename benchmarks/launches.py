@@ -57,6 +57,7 @@ def lowered_step(library: str, case: Case) -> jax.stages.Lowered:
             create=True,
         ),
         mock.patch("modkit.core.jit.compiler.with_scratch", lambda _, *rest: Runner(*rest)),
+        mock.patch("jax.default_backend", return_value="gpu"),
         mock.patch("jax.jit", lowering_jit),
         suppress(_LoweredError),
     ):

@@ -18,7 +18,7 @@ import numpy as np
 _SMALL = 2**15
 _MOST_JOINED = 16
 """A GPU kernel takes a limited number of arrays, and each term is computed from about four."""
-_PARTIAL_SUMS = 2**12
+_PARTIAL_SUMS, _SHORTEST_ROW = 2**12, 128
 
 
 class Verdict(NamedTuple):
@@ -70,16 +70,17 @@ def verdict(parts: Sequence[jax.Array], join: bool) -> Verdict:
         for group in alike.values()
         for start in range(0, len(group), _MOST_JOINED)
     )
-    vectors = jax.lax.optimization_barrier([_shortened(reduce(jnp.add, r).ravel()) for r in runs])
+    vectors = list(map(_partial_sums, runs))
     # XLA would split the sum of a concatenation into a reduction for each part.
     longest = max(map(len, vectors))
     return Verdict(reduce(jnp.add, (jnp.pad(v, (0, longest - len(v))) for v in vectors)).sum())
 
 
-def _shortened(vector: jax.Array) -> jax.Array:
-    """A vector with the same sum, of at most ``_PARTIAL_SUMS`` elements."""
-    if len(vector) <= _PARTIAL_SUMS:
-        return vector
-    rows = min(_PARTIAL_SUMS, -(-len(vector) // _PARTIAL_SUMS))
-    rows = 1 << (rows - 1).bit_length()  # divides most sizes
-    return jnp.pad(vector, (0, -len(vector) % rows)).reshape(rows, -1).sum(1)
+def _partial_sums(run: Sequence[jax.Array]) -> jax.Array:
+    """A short vector with the same sum as all of these arrays, which have one shape."""
+    vector = reduce(jnp.add, run).ravel()
+    if len(vector) > _PARTIAL_SUMS:
+        rows = min(_PARTIAL_SUMS, 1 << (len(vector) // _SHORTEST_ROW).bit_length())
+        return jnp.pad(vector, (0, -len(vector) % rows)).reshape(rows, -1).sum(1)
+    # Past a kernel's limit on operands, XLA would cut the last sum into a launch for each array.
+    return jax.lax.optimization_barrier(vector) if len(run) > 1 else vector

@@ -147,7 +147,7 @@ def avg_pool_nd(
             starts = xp.arange(sums.shape[axis]) * steps[axis] - margins[axis]
             stops = xp.minimum(starts + window[axis], x.shape[axis] + counted)
             lengths = stops - xp.maximum(starts, -counted)
-            y /= lengths.astype(sums.dtype).reshape(-1, *(1,) * -axis)
+            y /= lengths.astype(sums.dtype).reshape(*(1,) * (y.ndim + axis - 1), -1, *(1,) * -axis)
         y = jnp.reshape(jnp.moveaxis(y, -1, 1), sums.shape)
     return batched_like(y.astype(x.dtype), x)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import weakref
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +24,8 @@ from modkit.training.sharding import is_spread, placed_like
 
 _FEWEST_BOUNDED = 2**15
 """With fewer weights than this, checking each costs less than working out bounds."""
+_MOST_IN_A_LAUNCH = 12
+"""A GPU kernel takes 96 arrays, and one parameter's update under Adam has seven."""
 
 
 class State(NamedTuple):
@@ -194,10 +197,22 @@ class OptimizerState:
 
     def select(self, condition: jax.Array, yes: Any, no: Any) -> Any:
         """Every array of the pytree ``yes``, or else of ``no``."""
-        if self.joins_checks:
-            # On a GPU, XLA gives loops of one shape one launch if they read a common vector.
-            condition = jax.lax.optimization_barrier(jnp.broadcast_to(condition, 2))[0]
-        return jax.tree.map(lambda a, b: jax.lax.select(condition, a, b), yes, no)
+        if not self.joins_checks:
+            return jax.tree.map(partial(jax.lax.select, condition), yes, no)
+        # On a GPU, XLA gives loops of one size one launch if they read a common vector. It copies
+        # a moment that is not written in the same launch as its parameter, so each run of
+        # parameters gets a vector of its own. Moments come in the order of their parameters.
+        sizes, seen = Counter(cell.size for cell in self.cells.values()), Counter[int]()
+        runs = -(-max(sizes.values()) // _MOST_IN_A_LAUNCH)
+        vectors = jax.lax.optimization_barrier([jnp.broadcast_to(condition, 2)] * runs)
+        flags = [vector[0] for vector in vectors]
+
+        def pick(a: jax.Array, b: jax.Array) -> jax.Array:
+            place = seen[a.size] % sizes[a.size] if a.size in sizes else 0
+            seen[a.size] += 1
+            return jax.lax.select(flags[place // _MOST_IN_A_LAUNCH], a, b)
+
+        return jax.tree.map(pick, yes, no)
 
     def gradient_point(
         self, params: Sequence[jax.Array], arrays: Sequence[jax.Array]
