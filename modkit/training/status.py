@@ -78,7 +78,7 @@ class Tally(NamedTuple):
 
 def worst(*cases: tuple[Any, Status]) -> jax.Array:
     """The status of the last case whose condition holds, or OK, as a traced float."""
-    status = jnp.float32(Status.OK)
+    status: jax.Array = jnp.float32(Status.OK)
     for condition, result in cases:
         status = jnp.where(condition, np.float32(result), status)
     return status

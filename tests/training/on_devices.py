@@ -60,6 +60,21 @@ def four_devices(folder):
         trained(runs.model(), None, uneven)[0].model,
     )
 
+    def with_every_option(model, mesh):
+        optimizer = optax.inject_hyperparams(optax.sgd)(0.1, momentum=0.9)
+        trainer = mk.Trainer(model, optimizer, runs.loss, mesh, accumulate=2, ema=0.5)
+        trainer.hyperparameters["learning_rate"] = 0.05
+        trainer.fit(runs.Shuffled(), progress=False)
+        mk.save(trainer, f"{folder}/options")
+        mk.load(trainer, f"{folder}/options")
+        trainer.fit(runs.Shuffled(), progress=False)
+        assert trainer.optimizer_state.count == 5
+        return trainer.ema_model
+
+    average = with_every_option(mk.shard(runs.model(), explicit, RULES), explicit)
+    assert_same(average, with_every_option(runs.model(), None))
+    assert quarter(average[0].weight.value)
+
     masks = []
     noisy = nn.Sequential(nn.Linear(1, 64), nn.Dropout())
     noisy.register_forward_hook(lambda module, args, output: masks.append(output))

@@ -143,7 +143,7 @@ def check(twice: Twice, grads: Named, known: Bounds) -> tuple[jax.Array, Bounds]
     def after(group: list[Watched]) -> list[_Range]:
         return list({id(found := ranges[leaf.new]): found for leaf in group}.values())
 
-    def largest(group: list[Watched]) -> jax.Array:
+    def largest(group: list[Watched]) -> Any:
         return reduce(jnp.maximum, (_sizes(each).high for each in after(group)), zero)
 
     proved = Bounds(largest(weights), largest(moments))

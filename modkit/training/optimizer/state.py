@@ -128,7 +128,9 @@ class OptimizerState:
     def load(self, leaves: Mapping[str, Any]) -> None:
         """Set every leaf of the state, by its label."""
         ordered = [jnp.asarray(leaves[where]) for where in labelled(self.outline)]
-        self.arrays = self._stacking.stack(jax.tree.structure(self.outline).unflatten(ordered))
+        self.arrays = self._stacking.stack(
+            jax.tree.unflatten(jax.tree.structure(self.outline), ordered)
+        )
 
     def read(self, where: str) -> np.ndarray[Any, Any]:
         """One small leaf, on the host. It compiles nothing."""
@@ -146,7 +148,7 @@ class OptimizerState:
     def counts(self) -> dict[str, Counts]:
         """How many updates each parameter's moments have had."""
         labels = counters(self.outline.optimizer)
-        found = {}
+        found: dict[str, Counts] = {}
         for index, names in enumerate(self.cohorts):
             own = {each: int(self.read(_counter_label(index, each))) for each in labels}
             found |= dict.fromkeys(names, own)

@@ -140,7 +140,7 @@ class Twice:
     def __init__(self, function: Callable[..., Any], on_cpu: bool, grads: Any, *rest: Any) -> None:
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(grads, *rest)
         flow = self._flow = Dataflow(closed)
-        self.values = jax.tree.structure(shapes).unflatten(flow.results)
+        self.values = jax.tree.unflatten(jax.tree.structure(shapes), flow.results)
         """The function's result, with a ``Value`` for each array."""
         self.gradients = flow.arguments[: len(jax.tree.leaves(grads))]
         self.leaves_xla = flow.leaves_xla()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from modkit import kernels
 from modkit.core.jit.compiler import Compiler, Outcome, Retrace
@@ -134,7 +135,7 @@ class Objective:
         if self._layout:
             args, named = unpack(self._layout, batch, self.compiler.binding.objects)
             batch = (*args, *named.values())
-        return jnp.float32(examples_in(batch))
+        return jnp.asarray(examples_in(batch), np.float32)
 
     def _gradients(
         self, scale: jax.Array, inputs: Inputs
