@@ -337,3 +337,9 @@ def test_evaluating_in_a_thread_leaves_the_mode_alone_for_the_others():
     stepped.set()
     thread.join()
     assert (loss, results) == (2, [{"loss": 102}])
+
+
+def test_under_disable_jit_the_loss_may_branch_on_values():
+    trainer = mk.Trainer(Scale(), optax.sgd(0.25), lambda m, x: m(x) if x > 0 else -m(x))
+    with jax.disable_jit():
+        assert trainer.fit([np.array(-1.0), np.array(2.0)], progress=False) == {"loss": [1.25]}

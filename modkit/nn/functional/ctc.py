@@ -49,7 +49,7 @@ def ctc_loss(
     valid = valid & check_range(frames, steps + 1, "input lengths", op=_OP)
     valid = valid & check_range(labels, classes, "labels", op=_OP).all(axis=1)
 
-    live = jnp.arange(steps)[:, None] < frames
+    live = jnp.arange(steps)[:, None] < frames[None]
     likelihood = _log_likelihood(scores, live, labels, lengths, blank)
     # PyTorch's gradient has that of the total probability added. After a log-softmax that is
     # constant, so this changes only the gradient with respect to unnormalised input.
@@ -78,7 +78,9 @@ def _padded(targets: Array, lengths: Array, steps: int, blank: int) -> tuple[Arr
         # No target longer than the input can be aligned, which bounds the width.
         columns = jnp.arange(min(targets.size, steps))
         starts = jnp.cumsum(lengths) - lengths
-        rows = jnp.append(targets, blank)[jnp.minimum(starts[:, None] + columns, targets.size)]
+        rows = jnp.append(targets, blank)[
+            jnp.minimum(starts[:, None] + columns[None], targets.size)
+        ]
     elif targets.ndim == 2 and targets.shape[0] == lengths.size:
         valid = check_range(lengths, targets.shape[1] + 1, "target lengths", op=_OP)
         rows = targets
@@ -86,7 +88,7 @@ def _padded(targets: Array, lengths: Array, steps: int, blank: int) -> tuple[Arr
         raise ShapeError(
             f"takes targets ({lengths.size}, S), or end to end, got {targets.shape}", op=_OP
         )
-    return jnp.where(jnp.arange(rows.shape[1]) < lengths[:, None], rows, blank), valid
+    return jnp.where(jnp.arange(rows.shape[1])[None] < lengths[:, None], rows, blank), valid
 
 
 def _log_likelihood(scores: Array, live: Array, labels: Array, lengths: Array, blank: int) -> Array:

@@ -20,7 +20,7 @@ from modkit.training import argument_checks, sharding
 from modkit.training.optimizer import averaging, cohorts, protocols
 from modkit.training.optimizer.averaging import Average
 from modkit.training.optimizer.cohorts import Counts
-from modkit.training.optimizer.paths import label, labelled, owner
+from modkit.training.optimizer.paths import Path, label, labelled, owner
 from modkit.training.optimizer.protocols import Named, Optimizer
 from modkit.training.optimizer.state import OptimizerState, widened
 
@@ -116,7 +116,8 @@ class TrainableSet:
         kept = list(self._aside.items())
         if self._recent:
             earlier = self._recent[-1]
-            for path, leaf in jax.tree.leaves_with_path(earlier.state):
+            same = list(earlier.cells.values()) == list(cells.values())
+            for path, leaf in jax.tree.leaves_with_path(earlier.state) if same else _apart(earlier):
                 name = owner(path, earlier.cells)
                 kept.append((label(path), _Kept(leaf, name, earlier.cells.get(name or ""))))
             self._counts = self._present_counts()
@@ -201,6 +202,17 @@ class TrainableSet:
             self._average.restore(leaves | aside, cells.values())
             self._average.share()
             invalidation.structure_changed()  # other cells may be averaged now
+
+
+def _apart(optimization: OptimizerState) -> list[tuple[Path, jax.Array]]:
+    """The leaves of the state that can serve another set of parameters, with their paths.
+
+    Moments under ``optax.flatten`` cannot, so they start again, and so does the count beside them.
+    """
+    cells, leaves = optimization.cells, jax.tree.leaves_with_path(optimization.state)
+    flat = (sum(cell.size for cell in cells.values()),)
+    joint = {path[:-1] for path, leaf in leaves if leaf.shape == flat and not owner(path, cells)}
+    return [(path, leaf) for path, leaf in leaves if path[:-1] not in joint]
 
 
 def _to_evaluation_weights(optimization: OptimizerState, leaves: Named) -> Named:

@@ -104,7 +104,7 @@ class Objective:
                 self._layout,
                 values,
                 inputs.random_state,
-                inputs.batch,
+                list(map(jnp.asarray, inputs.batch)),  # they are NumPy's under disable_jit
                 derivatives,
                 lookups,
             )
@@ -113,23 +113,24 @@ class Objective:
     def measure(self, inputs: Inputs) -> tuple[Outcome, jax.Array]:
         """The call's outcome, and the weight of the batch."""
         function = jax.jit(lambda inputs: self.run(inputs, "none"))
-        flow = Dataflow(function.trace(inputs).jaxpr)
+        flow = _dataflow(function, inputs)
         return function(inputs)[1], self._weight(flow, inputs, inputs.batch)
 
     def differentiate(self, inputs: Inputs, scale: jax.Array) -> Derivative:
         """The gradients, computed at this loss scale if they pass through float16."""
         # The call reuses this trace, so the loss function runs once.
         function = jax.jit(lambda scale, inputs: self._gradients(scale, inputs))
-        flow = Dataflow(function.trace(scale, inputs).jaxpr)
-        scales = loss_scaling.is_needed(flow, flow.arguments[0])
+        flow = _dataflow(function, scale, inputs)
+        scales = flow is not None and loss_scaling.is_needed(flow, flow.arguments[0])
         _, outcome, grads = function(scale if scales else jnp.ones_like(scale), inputs)
         if scales:
             grads = [map_values(lambda g: widened(g) / scale, grad) for grad in grads]
         weight = self._weight(flow, (scale, inputs), inputs.batch)
-        return Derivative(outcome, grads, weight, scale if scales else None, flow.leaves_xla())
+        leaves_xla = flow is None or flow.leaves_xla()
+        return Derivative(outcome, grads, weight, scale if scales else None, leaves_xla)
 
-    def _weight(self, flow: Dataflow, arguments: Any, batch: Arrays) -> jax.Array:
-        count = denominator(flow, flow.results[0], jax.tree.leaves(arguments))
+    def _weight(self, flow: Dataflow | None, arguments: Any, batch: Arrays) -> jax.Array:
+        count = flow and denominator(flow, flow.results[0], jax.tree.leaves(arguments))
         if count is not None:
             return count
         if self._layout:
@@ -162,6 +163,16 @@ class Objective:
         (grads, by_row), (value, outcome, ids) = jax.grad(loss, (0, 1), has_aux=True)(dense, probes)
         grads |= sparse_rows.gradients(ids, by_row, cells)
         return value, outcome, [map_values(uphill, grads[name]) for name in cells]
+
+
+def _dataflow(function: Any, *arguments: Any) -> Dataflow | None:
+    """A jitted function's operations, or None if it branches on values under ``disable_jit``."""
+    try:
+        return Dataflow(function.trace(*arguments).jaxpr)
+    except jax.errors.JAXTypeError:
+        if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+            return None
+        raise
 
 
 def uphill(gradient: jax.Array) -> jax.Array:

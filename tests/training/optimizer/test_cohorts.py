@@ -31,6 +31,7 @@ def steps(trainer, count):
         optax.inject_hyperparams(optax.adamw)(0.1),
         optax.MultiSteps(optax.nadam(0.1), 2),
         optax.partition({"all": optax.radam(0.1)}, lambda params: dict.fromkeys(params, "all")),
+        optax.flatten(optax.adam(0.1)),
         optax.adamax(0.1),
         optax.amsgrad(0.1),
         optax.adabelief(0.1),

@@ -8,6 +8,7 @@ import pytest
 from optax import contrib
 
 import modkit as mk
+from tests.checkpoints.test_format import FOLDER
 from tests.core.models import Scale
 
 START = {"w": jnp.float32(1)}
@@ -55,6 +56,16 @@ def test_a_schedule_free_model_holds_the_evaluation_weights(optimizer):
     assert trainer.model.w.value == pytest.approx(expected, rel=1e-5)
     assert trainer.evaluate([()])["loss"] == pytest.approx(bowl(expected), rel=1e-4)
     assert trainer.gradients()["w"] == pytest.approx(jax.grad(bowl)(params["w"]).item(), rel=1e-4)
+
+
+def test_an_earlier_file_with_the_training_weights_is_converted():
+    optimizer = contrib.schedule_free_sgd(0.1)
+    trainer = mk.Trainer(Scale(), optimizer, lambda m: bowl(m.w.value))
+    mk.load(trainer, FOLDER / "schedule_free.safetensors")  # after three steps
+    trainer.step()
+    params, state = by_hand(optimizer)
+    expected = contrib.schedule_free_eval_params(state, params)["w"].item()
+    assert trainer.model.w.value == pytest.approx(expected, rel=1e-5)
 
 
 SAM = optax.sgd(0.1), optax.chain(contrib.normalize(), optax.sgd(0.5))
