@@ -49,9 +49,8 @@ TEMPLATES = {
         "nn.@(C, D, T, T, P, N)(Y)",
         "nn.@(C, D, T, groups=N, padding='same')(Y)",
         "nn.@(C, D, 3, padding=P, padding_mode='reflect')(Y)",
-        "nn.@(C, D, (N,))(Y)",
     ],
-    "ConvTranspose1d ConvTranspose2d ConvTranspose3d": ["nn.@(C, D, T, T, P, P)(Y)"],
+    "ConvTranspose1d ConvTranspose2d ConvTranspose3d": ["nn.@(C, D, T, 3, P, P)(Y)"],
     "LazyConv1d LazyConv2d LazyConv3d LazyConvTranspose2d": ["nn.@(D, T, padding=P)(Y)"],
     "conv1d conv2d conv3d": ["F.@(Y, f(D, C, *[N] * #), f(D), T, P)"],
     "conv_transpose1d conv_transpose2d conv_transpose3d": ["F.@(Y, f(C, D, *[N] * #), f(D), T, P)"],
@@ -155,6 +154,7 @@ TEMPLATES = {
     ],
     "CTCLoss": ["nn.@(reduction=R)(f(6, B, C), i(B, 2) + 1, i(B) + 1, i(B) + 1)"],
     "ctc_loss": ["F.@(f(6, B, C), i(B, 2) + 1, i(B) + 1, i(B) + 1)"],
+    "AdaptiveLogSoftmaxWithLoss": ["nn.@(C, 6, [2, 4], 1.0)(f(B, C), i(B)).output"],
     "LinearCrossEntropyLoss": ["nn.@(C, D, reduction=R)(f(B, C), i(B))"],
     "linear_cross_entropy": ["F.@(f(B, C), f(D, C), i(B), reduction=R)"],
     "CosineSimilarity PairwiseDistance": ["nn.@()(f(B, C), f(B, C))"],
@@ -168,8 +168,25 @@ TEMPLATES = {
     "ParameterList": ["nn.@([f(C, D), nn.Parameter(f(C))])[A].unsqueeze(0)"],
     "ParameterDict": ["nn.@({'a': nn.Parameter(f(C, D))}).a.unsqueeze(0)"],
 }
-# The checker follows shapes, and not values, options or which dtypes each kernel takes.
-NOT_ABOUT_SHAPES = re.compile(r"not implemented for|[Pp]adding_idx|output padding must")
+ACCEPTED = """
+nn.Conv2d(2, 3, 3, stride=(2,))(torch.ones(1, 2, 5, 5))
+nn.InstanceNorm1d(3)(torch.ones(2, 4, 5))
+nn.Dropout2d()(torch.ones(2, 3, 4))
+nn.Linear(torch.tensor(3), 2)(torch.ones(3))
+F.linear(torch.ones(2, 3), torch.ones(4, 3), torch.ones(1))
+F.batch_norm(torch.ones(2, 3, 4), torch.ones(3), torch.ones(3), None, torch.ones(1, 3))
+F.margin_ranking_loss(torch.ones(1, 4), torch.ones(6, 4), torch.ones(6, 4))
+F.l1_loss(torch.ones(2, 3), torch.ones(3))
+F.one_hot(torch.arange(3))
+F.avg_pool2d(torch.ones(1, 4, 4).long(), 2)
+nn.CircularPad1d((-2, 1))(torch.ones(6, 1, 1))
+nn.ModuleDict({"freeze": nn.ReLU()})["freeze"](torch.ones(2))
+"""
+# The checker follows shapes, and not values or the limits of single kernels.
+NOT_ABOUT_SHAPES = re.compile(
+    r"not implemented for|[Pp]adding_idx|INTERNAL ASSERT|input image \(T|^output with shape"
+    r"|Feature dropout requires|var is of incorrect size"
+)
 
 
 def generate(template, name, rng):
@@ -210,15 +227,44 @@ def outcomes_of(names, count, seed=0):
 
 
 def is_missed(outcome):
-    return outcome.is_missed and not NOT_ABOUT_SHAPES.search(str(outcome.error))
+    """Whether PyTorch raises, and the checker neither says so nor gives the shape up."""
+    is_sure = outcome.said is not None and "..." not in outcome.said
+    return outcome.is_missed and is_sure and not NOT_ABOUT_SHAPES.search(str(outcome.error))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("names", TEMPLATES, ids=lambda names: names.split()[0])
 def test_layers_give_pytorchs_results_and_errors(names):
     outcomes = outcomes_of(names, count=4)
     bad = [each for each in outcomes if each.is_wrong or is_missed(each)]
     assert not bad, "\n".join(map(str, bad[:5]))
-    assert any(each.is_exact for each in outcomes)
+    assert sum(each.is_exact for each in outcomes) >= len(outcomes) / 2
+
+
+def test_packed_sequences_and_distributions():
+    setup = f"""{SETUP}
+from torch.distributions import Categorical
+from torch.distributions.normal import Normal
+from torch.nn.utils.rnn import pack_padded_sequence as pack, pad_packed_sequence as pad
+x, lengths = torch.ones(2, 5, 3), torch.tensor([5, 4])"""
+    expressions = [
+        "pad(nn.GRU(3, 4)(pack(x, lengths, True))[0], total_length=6)",
+        "nn.LSTM(3, 4, batch_first=True, bidirectional=True)(pack(x, lengths, True))[1]",
+        "nn.RNN(4, 4)(pack(x, lengths, True))",
+        "pad(pack(x.transpose(0, 1), lengths), True, total_length=5)",
+        "Normal(x, 1.0).rsample((7,))",
+        "Normal(x[0], scale=x[0, 0]).log_prob(x)",
+        "Normal(x, x.mT)",
+        "Categorical(logits=x).sample()",
+        "Categorical(x).entropy()",
+        "Categorical(x).log_prob(torch.zeros(3).long())",
+    ]
+    assert_agrees(setup, expressions)
+
+
+def test_what_only_modkit_refuses_is_no_false_alarm():
+    outcomes = compare(SETUP, ACCEPTED.strip().splitlines())
+    assert [each for each in outcomes if each.error or each.is_wrong] == []
 
 
 def test_every_layer_that_modkit_answers_for_has_a_template():

@@ -173,6 +173,26 @@ def _extreme(
     return result if axis is None else with_indices(result)
 
 
+@tensor_rule("aminmax")
+def _extremes(op: Op, x: Value, *, axis: Value = None, keepdims: Value = False) -> Value:
+    return (_reduce(op, x, axis, keepdims),) * 2
+
+
+@tensor_rule("mode")
+def _mode(op: Op, x: Value, axis: Value = -1, keepdims: Value = False) -> Value:
+    return with_indices(_reduce(op, x, axis, keepdims))
+
+
+@tensor_rule("kthvalue")
+def _kth(op: Op, x: Value, k: Value, axis: Value = -1, keepdims: Value = False) -> Value:
+    return _mode(op, x, axis, keepdims)
+
+
+@tensor_rule("searchsorted", index_dtype)
+def _search(op: Op, sorted_sequence: Value, values: Value, **options: Value) -> Array:
+    return op.array(values).replace(dtype=INT64)
+
+
 @tensor_rule("topk")
 def _top_k(op: Op, x: Value, k: Value, axis: Value = -1, *flags: Value, **named: Value) -> Value:
     return with_indices(reductions.top_k(op, x, None if isinstance(k, Array) else k, axis=axis)[0])
@@ -235,6 +255,12 @@ def _add_product(op: Op, x: Value, a: Value, b: Value, **scales: Value) -> Array
     return result
 
 
+@tensor_rule("trace", _summed)
+def _trace(op: Op, x: Value) -> Array:
+    op.ranked(op.array(x), 2)
+    return Array(())
+
+
 @tensor_rule("outer ger")
 def _outer(op: Op, x: Value, vec2: Value) -> Array:
     a, b = op.array(x), op.array(vec2)
@@ -295,4 +321,6 @@ tensor_rule("fft.fftshift fft.ifftshift")(unchanged)
 tensor_rule("inverse linalg.inv linalg.cholesky matrix_exp", same)(linalg_fft.inverse)
 tensor_rule("det linalg.det logdet", same)(linalg_fft.determinant)
 tensor_rule("linalg.pinv", same)(linalg_fft.pseudo_inverse)
+
+tensor_rule("linalg.svdvals", real)(linalg_fft.singular_values)
 tensor_rule("diff")(reductions.difference)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from modkit.errors import ArgumentError, ArgumentTypeError
 from modkit.shapes.dialects.modkit.cells import Cell, traced
 from modkit.shapes.dialects.torch.module import MODULE, as_torch
+from modkit.shapes.dialects.torch.packing import Packed
 from modkit.shapes.dialects.torch.tensors import TORCH, reworded
 from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array
@@ -34,17 +35,19 @@ if TYPE_CHECKING:
 # These are matched against a layer's or a function's name, in lower case and without underscores.
 _ANY_RANK = re.compile(r"dropout[23]d|featurealpha")
 _ANY_DTYPE = re.compile(r"interpolate|upsampl|pool|conv(?!.*2d)|^l1loss")
-_BROADCASTS = re.compile(r"(mse|l1|huber|poissonnll|hingeembedding|^softmargin)loss|kldiv")
+_BROADCASTS = re.compile(r"(mse|l1|huber|poissonnll|gaussiannll|hingeembedding|softmargin)loss|kldiv")
 _KEEPS_SIZES = re.compile(r"pool(?<!^avgpool)|avgpool[23]")
 
 _BAD_SIZES = re.compile(r"cannot split|cannot resize|at most half")
 """The only errors about arguments, and not inputs, that PyTorch is known to raise too."""
 _ACCEPTED = re.compile(
-    r"leaves no output|crop away a whole|'circular' mode, got .*-|an input of shape \(\) lacks"
-    r"|(bias|weights?|running_\w+|lengths) of shape .*, got \((1,|.*, .*)?\)"
+    r"convtranspose.* leaves no output|pad.* (crop away a whole|'circular' mode, got .*-)"
+    r"|an input of shape \(\) lacks|^(linear|multihead).*bias of shape .*, got \((1,|1, .*)?\)"
+    r"|^(marginranking|cosineembedding).*\b1[,)]|^(batchnorm|instancenorm|crossentropy|nll|ctc)"
+    r".*(bias|weights?|running_\w+|lengths) of .*, got \((.*, .*)?\)"
 )
-"""Errors about inputs that PyTorch may not raise: it allows some empty results, and of some
-coefficients it only counts the elements."""
+"""A name and an error that PyTorch may not raise. It allows some empty results, broadcasts some
+biases and targets, and of some coefficients only counts the elements."""
 _PASSING_ON: dict[str, dict[str, Callable[..., Value]]] = {
     "Identity": {"forward": lambda m, self, input: input},
     **{
@@ -117,8 +120,9 @@ def _answer(
         error = failure.error
         if len(failure.chain) > len(m.chain()):
             raise  # It comes from the user's own layer, inside this one.
+        told = f"{key} {error.message}"
         is_argument = error.kind in (ArgumentError, ArgumentTypeError)
-        if not _BAD_SIZES.search(error.message) if is_argument else _ACCEPTED.search(error.message):
+        if not _BAD_SIZES.search(told) if is_argument else _ACCEPTED.search(told):
             return escape(m, *receiver)
         error.message = reworded(error.message)
         raise
@@ -160,6 +164,10 @@ def _construct(name: str, m: Machine, self: Instance, /, *args: Value, **named: 
 def _forward(name: str, m: Machine, self: Instance, /, *args: Value, **named: Value) -> Value:
     if any(_PRIVATE_STEPS & cls.scope.keys() for cls in self.cls.mro if _is_users(cls)):
         return UNKNOWN
+    if args and type(args[0]) is Packed:
+        return args[0].through(
+            lambda x: _forward(name, m, self, x, *args[1:], **named), self.attrs.get("batch_first")
+        )
     forward = _ours(m, "modkit.nn", name).find("forward")
     has_state = any(self.attrs.get(each) is not None for each in ("weight", "running_mean"))
     with _unknown(m, self, [] if has_state else ["num_features", "num_channels"]):

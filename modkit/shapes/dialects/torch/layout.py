@@ -194,6 +194,19 @@ def _stack(op: Op, tensors: Value, axis: Value = 0) -> Array:
     return result.replace(dtype=promote([part.replace((1,)) for part in op.operands]))
 
 
+@tensor_rule("hstack vstack")
+def _stack_along(op: Op, tensors: Value) -> Array:
+    least = 1 if op.name == "hstack" else 2
+    parts = [x.replace((1,) * (least - len(sizes(x.shape))) + x.shape) for x in op.arrays(tensors)]
+    return _cat(op, parts, int(least == 1 and parts[0].rank != 1))
+
+
+@tensor_rule("rot90")
+def _rotate(op: Op, x: Value, k: Value = 1, axis: Value = (0, 1)) -> Array:
+    op.axes(array := op.array(x), axis)
+    return _transpose(op, array, *axis) if integer(k) % 2 else array
+
+
 def _pieces(op: Op, array: Array, axis: Value, step: Dim, number: Dim | None = None) -> Value:
     """Pieces of ``step`` along an axis. The last has what is left."""
     before, size, after = op.axis(array, axis)

@@ -28,8 +28,10 @@ from modkit.shapes.domain.objects import (
     Many,
     Maybe,
     Partial,
+    Row,
     Text,
     is_module,
+    row,
 )
 from modkit.shapes.domain.sources import own_nodes
 from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
@@ -55,6 +57,8 @@ def as_torch(m: Machine, value: Value) -> Value:
         made = tuple(as_torch(m, item) for item in items)
         unchanged = all(a is b for a, b in zip(items, made, strict=True))
         return value if unchanged else made if type(value) is tuple else Either(made)
+    if type(value) is Row and value.cls.scope.module.is_library:
+        return row(value.cls, [as_torch(m, item) for item in value])
     if is_module(value) and value.cls.scope.module.name.startswith("modkit.nn."):
         twin = external.named(m, f"torch.nn.{value.cls.name}")
         return Instance(twin, value.attrs, value.origin) if type(twin) is Class else UNKNOWN
@@ -193,6 +197,7 @@ implements("torch", "autocast amp.autocast cuda.amp.autocast", spread=True)(
     lambda m, *args, **options: Builtin(identity)
 )
 implements("torch", "jit.is_scripting jit.is_tracing onnx.is_in_onnx_export")(lambda m: False)
+implements("torch.autograd", "Variable")(identity)
 implements("torch.jit", "annotate")(lambda m, kind, value: value)
 implements(
     "torch.nn",
