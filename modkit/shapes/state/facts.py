@@ -202,7 +202,8 @@ class Facts:
                 if isinstance(size, int) and 0 <= size <= 32:
                     self._learn_axes(origin.owner, self.new_sizes("?" * size))
                 return
-            if size is not None and dims.less(size, 0) is not True:
+            # From n*a == n*b it follows that a == b, and not that the size n is 0.
+            if size is not None and dims.less(size, dims.lower_bound(symbol) or 0) is not True:
                 self.heap.set(self.store, symbol, size)
                 return
 

@@ -155,3 +155,29 @@ print(len(check_module("model", {"model": "model.py"}.get).findings), {"torch", 
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert done.stdout.decode().strip() == "1 set()"
+
+
+def test_an_assertion_that_is_not_about_sizes_is_no_mistake():
+    expect_of_torch("""
+        class Detector(nn.Module):
+            def forward(self, x, targets=None):
+                if self.training:
+                    torch._assert(False, "needs targets")
+                return x
+
+        Detector()(torch.ones(2))
+    """)
+
+
+def test_a_common_factor_of_two_equal_sizes_is_not_taken_for_zero():
+    expect_of_torch("""
+        class Net(nn.Module):
+            def __init__(self, width):
+                super().__init__()
+                self.width, self.head = width, nn.Linear(width, 3)
+
+            def forward(self, x):
+                a, b, c = x.shape
+                assert self.width * a * a == self.width * b * b
+                return self.head(x)
+    """)

@@ -35,7 +35,9 @@ if TYPE_CHECKING:
 # These are matched against a layer's or a function's name, in lower case and without underscores.
 _ANY_RANK = re.compile(r"dropout[23]d|featurealpha")
 _ANY_DTYPE = re.compile(r"interpolate|upsampl|pool|conv(?!.*2d)|^l1loss")
-_BROADCASTS = re.compile(r"(mse|l1|huber|poissonnll|gaussiannll|hingeembedding|softmargin)loss|kldiv")
+_BROADCASTS = re.compile(
+    r"(mse|l1|huber|poissonnll|gaussiannll|hingeembedding|softmargin)loss|kldiv"
+)
 _KEEPS_SIZES = re.compile(r"pool(?<!^avgpool)|avgpool[23]")
 
 _BAD_SIZES = re.compile(r"cannot split|cannot resize|at most half")

@@ -38,6 +38,7 @@ from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
 from modkit.shapes.eval import attributes, comparisons, external
 from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, identity, ignore, implements
 from modkit.shapes.rules.dispatch import Record
+from modkit.shapes.state.display import display
 from modkit.shapes.state.escape import escape
 from modkit.shapes.state.submodules import named_children, named_modules
 
@@ -185,7 +186,10 @@ def _assert(m: Machine, condition: Value, message: Value) -> None:
     if isinstance(test, Maybe):
         m.facts.assume(test, True)
     elif not test:
-        m.fail(getattr(message, "text", str(message)), reportable=m.frame.layer is not None)
+        given = getattr(m.frame.node, "args", [])
+        compares = any(isinstance(node, ast.Compare) for arg in given for node in ast.walk(arg))
+        is_rule = compares and m.frame.measured and m.frame.layer is not None
+        m.fail(display(message), reportable=is_rule)
 
 
 implements(
