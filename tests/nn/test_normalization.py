@@ -194,3 +194,14 @@ def test_a_bad_input_names_the_layer(layer, shape, message):
 def test_a_large_constant_is_standardised_to_zero(build, shape):
     got = mk.ModuleHolder(build())(np.full(shape, 10000.1, np.float32))
     np.testing.assert_allclose(got, 0, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [nn.BatchNorm1d, nn.InstanceNorm1d])
+@pytest.mark.parametrize("stop", ["eval", "freeze"])
+def test_held_running_statistics_are_used_and_broadcast_explicitly(kind, stop):
+    norm = getattr(kind(2, eps=0.0, affine=True, track_running_stats=True), stop)()
+    norm.running_mean.value, norm.running_var.value = np.array([1.0, 2.0]), np.array([4.0, 16.0])
+    with jax.numpy_rank_promotion("raise"):
+        y = norm(np.full((1, 2, 3), 5, np.float32))
+    np.testing.assert_allclose(y[0, :, 0], [2, 0.75], rtol=1e-6)
+    assert norm.running_mean.value.tolist() == [1, 2]

@@ -1,7 +1,7 @@
 """GELU whose backward pass reads only the input.
 
 Differentiated by JAX, it would write several arrays in the forward pass, each in a loop of its
-own. Computing the slope afresh is cheaper than reading them back.
+own. Computing the slope afresh is cheaper than reading them back, on every engine.
 """
 
 import math

@@ -6,6 +6,7 @@ cancels the transposes between such layers, which it cannot do across a channels
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -212,10 +213,12 @@ def _channel_norm(
     if axes is None:
         if running_mean is None or running_var is None:
             raise ArgumentError("needs running statistics when it takes none from its input", op=op)
-        centred = widened(last) - _coefficients("running_mean", running_mean, shape, op=op)
+        per_channel = partial(kernels.broadcastable, rank=x.ndim)
+        centre = _coefficients("running_mean", running_mean, shape, op=op)
         scale = lax.rsqrt(_coefficients("running_var", running_var, shape, op=op) + eps)
-        y = centred * (scale if factor is None else scale * factor)
-        return _restored(y if shift is None else y + shift, x)
+        scale = scale if factor is None else scale * factor
+        y = (widened(last) - per_channel(centre)) * per_channel(scale)
+        return _restored(y if shift is None else y + per_channel(shift), x)
     count = math.prod(last.shape[axis] for axis in axes)
     if count == 1:
         advice = ". To predict, call .eval() first; to train, use a larger batch"
