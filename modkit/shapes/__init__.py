@@ -1,7 +1,6 @@
 """The static shape checker: an abstract interpreter over ``ast``. It imports no JAX and no mypy."""
 
 import gc
-import gc
 import sys
 from collections.abc import Callable, Mapping
 
@@ -38,15 +37,11 @@ def check_module(
     from modkit.shapes.domain.sources import SourceProvider
 
     limit, collects = sys.getrecursionlimit(), gc.isenabled()
-    gc.disable()  # A check makes little garbage, and each collection walks every cached syntax tree.
+    gc.disable()  # A check makes little garbage, and each collection walks every syntax tree.
     sys.setrecursionlimit(max(limit, _STACK_FRAMES))
-    collects = gc.isenabled()
-    gc.disable()  # The collector would go through every syntax tree again and again.
     try:
         return check(name, SourceProvider(find_source, unsaved or {}), sizes, unknown, shapes)
     finally:
         sys.setrecursionlimit(limit)
-        if collects:
-            gc.enable()
         if collects:
             gc.enable()

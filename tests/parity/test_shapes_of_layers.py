@@ -1,4 +1,4 @@
-"""The checker's ``torch.nn`` and ``torch.nn.functional``, against PyTorch on generated arguments."""
+"""The checker's layers and functions of ``torch.nn``, against PyTorch on generated arguments."""
 
 import random
 import re
@@ -19,9 +19,10 @@ SETUP = "import torch\nfrom torch import nn\nimport torch.nn.functional as F"
 ACTIVATIONS = """CELU ELU GELU Hardshrink Hardsigmoid Hardswish Hardtanh LeakyReLU LogSigmoid Mish
     ReLU ReLU6 RReLU SELU SiLU Sigmoid Softplus Softshrink Softsign Tanh Tanhshrink Identity Dropout
     Dropout1d Dropout2d Dropout3d AlphaDropout FeatureAlphaDropout Softmax Softmax2d Flatten GLU"""
-FUNCTIONS = """celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu
-    relu6 rrelu selu silu sigmoid softplus softshrink softsign tanh tanhshrink dropout dropout1d
-    dropout2d dropout3d alpha_dropout feature_alpha_dropout relu_ elu_ softmax gumbel_softmax pdist"""
+FUNCTIONS = """celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish
+    relu relu6 rrelu selu silu sigmoid softplus softshrink softsign tanh tanhshrink dropout
+    dropout1d dropout2d dropout3d alpha_dropout feature_alpha_dropout relu_ elu_ softmax
+    gumbel_softmax pdist"""
 TEMPLATES = {
     ACTIVATIONS: ["nn.@()(X)", "nn.@()(input=X.double())"],
     FUNCTIONS: ["F.@(X)"],

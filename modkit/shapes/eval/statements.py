@@ -101,8 +101,6 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
                 _reshape_in_place(m, target.value, "resize", UNKNOWN)
             elif target.attr == "data":
                 _reshape_in_place(m, target.value, "set_", value)
-            elif target.attr == "data":
-                _reshape_in_place(m, target.value, "set_", value)
         case ast.Subscript():
             owner = expressions.evaluate(m, target.value)
             key = expressions.evaluate(m, target.slice)

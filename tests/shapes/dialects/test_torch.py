@@ -151,7 +151,8 @@ def test_checking_imports_neither_pytorch_nor_jax(tmp_path):
     script = """
 import sys
 from modkit.shapes import check_module
-print(len(check_module("model", {"model": "model.py"}.get).findings), {"torch", "jax"} & {*sys.modules})
+report = check_module("model", {"model": "model.py"}.get)
+print(len(report.findings), {"torch", "jax"} & {*sys.modules})
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert done.stdout.decode().strip() == "1 set()"
