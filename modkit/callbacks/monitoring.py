@@ -137,7 +137,9 @@ class KeepBest(_Monitor):
         super().on_start(run)
         if run.checkpoint is not None and run.checkpoint.resolve() == self.path.resolve():
             raise ArgumentError(f"KeepBest and fit's checkpoint would both write {self.path}")
-        if self.best is None and not run.resume and exists(self.path):
+        # A run that was killed before its first checkpoint finds its own file, and no state.
+        is_own = self.best is not None or self._unsaved or (run.resume and run.checkpoint)
+        if not is_own and exists(self.path):
             raise CheckpointError(
                 f"{self.path} exists, and KeepBest would replace it with this run's first "
                 "weights. Delete it, or give another path."

@@ -142,8 +142,9 @@ def test_keep_best_keeps_the_best_across_a_resume_and_spares_another_runs_file(f
     best = tmp_path / "best"
     for epochs in 4, 6:
         fit(1, epochs, KeepBest(best, "val_error"), checkpoint=tmp_path / "run", resume=True)
-    with pytest.raises(mk.CheckpointError, match="KeepBest would replace it"):
-        fit(1, 1, KeepBest(best, "val_error"))
+    for resume in False, True:
+        with pytest.raises(mk.CheckpointError, match="KeepBest would replace it"):
+            fit(1, 1, KeepBest(best, "val_error"), resume=resume)
     assert weight_in(best) == 3
 
 

@@ -122,3 +122,12 @@ def test_an_abstract_model_is_not_saved_and_stays_abstract_after_a_failed_load(t
     with pytest.raises(mk.CheckpointError, match="bias: expected shape"):
         mk.load(model, tmp_path / "file")
     assert model.weight.is_abstract
+
+
+def test_a_tilde_is_the_home_folder_for_an_export_and_a_trace(home):
+    home.mkdir()
+    mk.export(nn.ReLU(), np.ones(1), path="~/relu.stablehlo", platforms=["cpu"])
+    with mk.trace() as log:
+        nn.Identity()(0)
+    log.save("~/trace.json")
+    assert sorted(path.name for path in home.iterdir()) == ["relu.stablehlo", "trace.json"]

@@ -337,3 +337,15 @@ def test_a_mode_set_while_evaluating_lasts_for_the_block_and_a_copy_keeps_it():
         twin = model.clone()
         assert model.a.training
     assert (model.a.training, twin.a.training, twin.training) == (False, True, False)
+
+
+@pytest.mark.parametrize("kind", ["BatchNorm1d", "InstanceNorm1d"])
+def test_a_frozen_norm_uses_its_statistics_until_it_is_unfrozen(kind):
+    norm, x = getattr(nn, kind)(1, track_running_stats=True), np.float32([[[2, 4]]])
+    holder = mk.ModuleHolder(norm.freeze())
+    for call in norm, holder:
+        np.testing.assert_allclose(call(x), x, rtol=1e-4)  # a mean of 0 and a variance of 1
+    assert norm.running_mean.value == 0
+    norm.unfreeze()
+    np.testing.assert_allclose(holder(x), [[[-1, 1]]], rtol=1e-4)
+    np.testing.assert_allclose(norm.running_mean.value, 0.3, rtol=1e-5)
