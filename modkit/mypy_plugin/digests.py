@@ -18,6 +18,8 @@ def file_digest(path: str) -> str | None:
 
 @cache
 def _digest(path: str, modified: int, size: int) -> str:
+    if path.endswith((".npy", ".npz")):  # The checker reads only their headers, and they are large.
+        return f"{modified} {size}"
     with open(path, "rb") as file:
         return sha256(file.read()).hexdigest()
 

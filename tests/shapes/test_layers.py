@@ -81,20 +81,23 @@ def agree_when_blurred(source, outcome, rng):
     """With shapes and arguments hidden at random, less is known, but nothing that is false."""
 
     def blur_number(match):
-        return "hidden" if rng.random() < 0.3 else match[0]
+        return "hidden()" if rng.random() < 0.3 else match[0]
 
     def blur(match):
         if not match[1]:
             return blur_number(match)
-        shape = rng.choice(["hidden", match[1], re.sub(r"\d+", blur_number, match[1])])
+        shape = rng.choice(["hidden()", match[1], re.sub(r"\d+", blur_number, match[1])])
         return f"jnp.zeros({shape},"
 
     body = re.sub(r"jnp.zeros\((\(.*?\)),|(?<=[(= ])(?:\d+|True|False)(?=[,)])", blur, source)
-    findings = check(f"from elsewhere import value\nhidden = value()\n{body}")
+    findings = check(f"from elsewhere import hidden\n{body}")
     assert [finding.severity for finding in findings] == ["note"], (body, findings)
     if hasattr(outcome, "shape") and (known := re.search(r"is \((.*)\)", findings[0].message)):
         wild = {"?": r"\d+ ", "...": r"(\d+ )*"}
-        pattern = "".join(wild.get(size, f"{size} ") for size in re.findall(r"[^, ]+", known[1]))
+        pattern = "".join(
+            f"{size} " if size.isdigit() else wild.get(size, wild["?"])
+            for size in re.findall(r"[^, ]+", known[1])
+        )
         assert re.fullmatch(pattern, "".join(f"{n} " for n in outcome.shape)), (body, findings)
 
 

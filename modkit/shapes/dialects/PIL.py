@@ -48,7 +48,7 @@ class Image(Box):
             return image(channels, *pair(UNKNOWN))
 
         methods: dict[str, Callable[..., Value]] = {"convert": convert, "resize": resize}
-        methods["copy"] = lambda m: self
+        methods["copy"] = methods["__enter__"] = lambda m: self
         methods |= dict.fromkeys(("crop", "rotate", "transpose", "filter"), reshape)
         if name in methods:
             return Builtin(methods[name])

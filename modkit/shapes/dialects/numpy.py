@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Mapping
+
 from modkit.shapes.dialects.jax import CONSTANTS
 from modkit.shapes.dialects.jax.random import population
-from modkit.shapes.domain import dims, dtypes
+from modkit.shapes.dialects.python import files
+from modkit.shapes.domain import array_files, dims, dtypes
 from modkit.shapes.domain.arrays import Array, Shape
 from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.dtypes import ANY_FLOAT, ANY_INT, DType
 from modkit.shapes.domain.libraries import NUMPY
 from modkit.shapes.domain.objects import has_run
-from modkit.shapes.domain.values import UNKNOWN, Scalar, Value
-from modkit.shapes.eval import unknown_values
-from modkit.shapes.eval.native import implements
+from modkit.shapes.domain.report import Note
+from modkit.shapes.domain.values import UNKNOWN, Custom, Scalar, Value
+from modkit.shapes.eval import attributes, unknown_values
+from modkit.shapes.eval.native import Builtin, implements
 from modkit.shapes.rules.dispatch import Receiver
 from modkit.shapes.rules.op import GiveUp, Op, read_dtype, sizes
 from modkit.shapes.rules.table import RULES, Rule, rule
+from modkit.shapes.state.joins import join_all
 from modkit.shapes.state.machine import Machine
 
 _SHARED = """
@@ -30,7 +36,8 @@ _SHARED = """
     column_stack dstack array_split append roll fliplr flipud rot90 sort diff einsum nan_to_num isin
     median percentile quantile nanmean nanstd nansum logical_and logical_or logical_not add subtract
     multiply divide arctan2 take_along_axis atleast_1d atleast_2d linalg.norm fft.fft
-    fft.rfft searchsorted
+    fft.rfft searchsorted amax amin ptp nanmax nanmin round around rint exp2 expm1
+    hypot mod floor_divide isclose isinf cross inner tensordot nonzero flatnonzero argwhere
 """
 for _name in _SHARED.split():
     rule(np=_name)(RULES[f"jax.numpy.{_name}"])
@@ -123,8 +130,66 @@ def permutation(op: Op, x: Value) -> Array:
     return population(op, x)
 
 
-# Files are never opened. Their arrays take on what their uses demand.
-implements("numpy", "load")(lambda m, *args, **options: unknown_values.read_only(m, "load"))
+class _Archive(Custom):
+    """An open ``.npz`` file."""
+
+    def __init__(self, arrays: Mapping[str, Value]) -> None:
+        self.arrays = arrays
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        if name == "__enter__":
+            return Builtin(lambda m: self)
+        if name in ("items", "keys", "values"):
+            return attributes.get(m, {key: self.subscript(m, key) for key in self.arrays}, name)
+        return list(self.arrays) if name == "files" else unknown_values.read_only(m, name)
+
+    def subscript(self, m: Machine, key: Value) -> Value:
+        return (self.arrays.get(key) if type(key) is str else None) or UNKNOWN
+
+
+@implements("numpy", "load")
+def _load(m: Machine, file: Value, *args: Value, **options: Value) -> Value:
+    """The arrays that the program saved there, or else those that the file's header describes."""
+    spelt = files.text_of(file)
+    contents = None
+    if type(spelt) is str and "\0" not in spelt and spelt.endswith((".npy", ".npz")):
+        contents = m.settings.roots.get(f"<saved {spelt}>") or _described(m, spelt)
+    if type(contents) is dict:
+        return _Archive(contents)
+    return contents if type(contents) is Array else unknown_values.read_only(m, "load")
+
+
+def _described(m: Machine, spelt: str) -> Value:
+    path = files.find(m, spelt)
+    if path is None or not os.path.isfile(path) or not m.settings.use_values:
+        return None
+    try:
+        contents = array_files.load(path)
+    except ValueError as error:
+        m.settings.problems[path] = Note(path, 1, f"its shapes cannot be read: {error}")
+        return None
+    m.settings.used(spelt, path, 1, "shapes are taken from this file")
+    return contents
+
+
+def _remember(m: Machine, file: Value, suffix: str, contents: Value) -> None:
+    if type(spelt := files.text_of(file)) is str:
+        key = f"<saved {spelt.removesuffix(suffix)}{suffix}>"
+        m.settings.roots[key] = join_all((m.settings.roots.get(key, contents), contents))
+
+
+def _stored(array: Value) -> Value:
+    return NUMPY.adopt(array) if type(array) is Array else UNKNOWN
+
+
+@implements("numpy", "save")
+def _save(m: Machine, file: Value, arr: Value, **options: Value) -> None:
+    _remember(m, file, ".npy", _stored(arr))
+
+
+@implements("numpy", "savez savez_compressed", spread=True)
+def _save_archive(m: Machine, file: Value, *args: Value, **named: Value) -> None:
+    _remember(m, file, ".npz", {name: _stored(array) for name, array in named.items()})
 
 
 @implements("numpy", "loadtxt genfromtxt")

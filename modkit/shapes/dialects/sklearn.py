@@ -6,6 +6,7 @@ import math
 from functools import partial
 from typing import TYPE_CHECKING
 
+from modkit.shapes.dialects.pandas import Table
 from modkit.shapes.dialects.python import builtins as python
 from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array, show
@@ -16,7 +17,7 @@ from modkit.shapes.domain.libraries import NUMPY
 from modkit.shapes.domain.objects import Instance, Many, Text
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import attributes, external, sequences
-from modkit.shapes.eval.native import CLASSES, NativeClass, ignore, implements
+from modkit.shapes.eval.native import CLASSES, NativeClass, implements
 from modkit.shapes.rules.dispatch import Record
 from modkit.shapes.rules.op import Op, read_dtype
 
@@ -118,9 +119,15 @@ def _split(
     counts = (total - test if train is None else train, total - train if test is None else test)
 
     def part(x: Value, count: Dim) -> Value:
+        if type(x) is Table:
+            return Table(*x.columns)
         if type(x) is Array and x.rank:
             return x.replace((count, *x.shape[1:]))
-        return m.heap.new([Many(sequences.any_item(x))]) if type(x) is list else UNKNOWN
+        return (
+            m.heap.new([Many(sequences.any_item(sequences.items_of(m, x)), count=count)])
+            if isinstance(x, list | tuple | range)
+            else UNKNOWN
+        )
 
     return m.heap.new([part(x, count) for x in arrays for count in counts])
 
@@ -133,20 +140,29 @@ def _shuffle(m: Machine, *arrays: Value, random_state: Value = None) -> Value:
 
 
 def _folds(m: Machine, self: Instance, *args: Value, **named: Value) -> Value:
+    total = _rows(m, "split", (*args, *named.values()))
+    options = getattr(attributes.get(m, self, "_options"), "fields", {})
+    folds = options.get("n_splits", options.get("first") or 5)
+    if self.cls.name in ("KFold", "StratifiedKFold") and type(total) is type(folds) is int:
+        test: Dim = dims.ceil_divide(total, max(folds, 1))  # The first fold stands for all.
+        return python.iterator(m, [Many((_array(_INT, total - test), _array(_INT, test)))])
     return python.iterator(m, [Many((_array(_INT, UNKNOWN), _array(_INT, UNKNOWN)))])
-
-
-for _name in ("KFold", "StratifiedKFold", "GroupKFold", "ShuffleSplit", "StratifiedShuffleSplit"):
-    CLASSES[f"sklearn.model_selection.{_name}"] = NativeClass({"__init__": ignore, "split": _folds})
 
 
 def _configure(m: Machine, self: Instance, *args: Value, **options: Value) -> None:
     m.heap.set(self.attrs, "_options", Record(first=args[0] if args else None, **options))
 
 
+for _name in ("KFold", "StratifiedKFold", "GroupKFold", "ShuffleSplit", "StratifiedShuffleSplit"):
+    _splitter = NativeClass({"__init__": _configure, "split": _folds})
+    CLASSES[f"sklearn.model_selection.{_name}"] = _splitter
+
+
 def _matrix(m: Machine, self: Instance, x: Value) -> Array:
+    if type(x) is Table:
+        x = attributes.get(m, x, "values")
     if type(x) is not Array or x.rank is None:
-        return _array(ANY_FLOAT, UNKNOWN, UNKNOWN)
+        return _array(ANY_FLOAT, UNKNOWN, *m.facts.new_sizes(["features"]))
     if x.rank != 2:
         m.fail(f"{self.cls.name} needs (samples, features), got {show(x.shape)}", x)
     return NUMPY.adopt(x)
@@ -204,5 +220,48 @@ for _name in ("decomposition.PCA", "decomposition.TruncatedSVD", "impute.SimpleI
 CLASSES["sklearn.preprocessing.LabelEncoder"] = NativeClass(
     {"fit": lambda m, self, y: self, "transform": _labels, "fit_transform": _labels}
 )
+
+
+def _through_steps(name: str, m: Machine, self: Instance, X: Value, y: Value = None) -> Value:
+    for step in sequences.items_of(m, attributes.get(m, self, "_steps")):
+        X = m.call(attributes.get(m, step, name), X) if type(step) is Instance else UNKNOWN
+    return X
+
+
+def _start_pipeline(m: Machine, self: Instance, steps: Value, **options: Value) -> None:
+    pairs = sequences.items_of(m, steps)
+    last = [pair[-1] if type(pair) is tuple and pair else UNKNOWN for pair in pairs]
+    m.heap.set(self.attrs, "_steps", tuple(last))
+
+
+CLASSES["sklearn.pipeline.Pipeline"] = NativeClass(
+    {
+        "__init__": _start_pipeline,
+        "fit": lambda m, self, *data: (_through_steps("fit_transform", m, self, *data), self)[1],
+        **{name: partial(_through_steps, name) for name in ("transform", "fit_transform")},
+    }
+)
+implements("sklearn.pipeline", "make_pipeline")(
+    lambda m, *steps: m.call(external.named(m, "sklearn.pipeline.Pipeline"), tuple(zip(steps)))
+)
+
+
+@implements("sklearn.utils", "compute_class_weight class_weight.compute_class_weight")
+def _class_weights(m: Machine, class_weight: Value, *, classes: Value, y: Value) -> Value:
+    return _array(_FLOAT, sequences.length(m, classes))
+
+
+def _metric(name: str, m: Machine, y_true: Value, y_pred: Value, /, **options: Value) -> Value:
+    _rows(m, name, (y_true, y_pred))
+    return UNKNOWN
+
+
+_METRICS = """
+    accuracy_score balanced_accuracy_score f1_score precision_score recall_score roc_auc_score
+    average_precision_score log_loss confusion_matrix classification_report r2_score
+    mean_squared_error root_mean_squared_error mean_absolute_error
+"""
+for _name in _METRICS.split():
+    implements("sklearn.metrics", _name)(partial(_metric, _name))
 
 DIALECT = Dialect(read_only=("sklearn.",))

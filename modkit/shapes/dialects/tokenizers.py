@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 def ids(m: Machine, length: Value) -> list[Value]:
     """A list of so many token ids, or of any number if that is not known."""
     known = type(length) is int and length <= sequences.LONGEST
-    return m.heap.new([dims.unknown_size()] * length if known else [Many(dims.unknown_size())])
+    run = Many(dims.unknown_size(), count=length if isinstance(length, Dim) else None)
+    return m.heap.new([dims.unknown_size()] * length if known else [run])
 
 
 def vocabulary_size(m: Machine, self: Instance, *args: Value, **named: Value) -> Dim:
@@ -57,7 +58,10 @@ def _set(name: str, keyword: str, m: Machine, self: Instance, *args: Value, **na
 def _encode(m: Machine, self: Instance, *args: Value, **named: Value) -> Value:
     padded, cut = (attributes.get(m, self, name) for name in ("_padding", "_truncation"))
     fixed = type(padded) is int and type(cut) is int and cut <= padded
-    return _Encoding(padded if fixed else UNKNOWN)
+    length = m.facts.new_length("tokens")
+    if padded is None and type(cut) is int:
+        length = dims.minimum(length, cut)
+    return _Encoding(padded if fixed else length)
 
 
 def _encode_batch(m: Machine, self: Instance, input: Value, *args: Value, **named: Value) -> Value:

@@ -41,7 +41,13 @@ def _call(m: Machine, self: Instance, text: Value = UNKNOWN, *pair: Value, **nam
     if kind is None and not (single or several):
         return UNKNOWN
     rows = 1 if single else sequences.length(m, text) if several else dims.unknown_size()
-    shape = (rows, length if isinstance(length, Dim) else dims.unknown_size())
+    if not isinstance(length, Dim):
+        limit = named.get("max_length") if named.get("truncation") else None
+        length = m.facts.new_length("tokens")
+        length = dims.minimum(length, limit) if type(limit) is int else length
+        if several and named.get("padding") in (True, "longest"):
+            length = m.facts.longest([length])
+    shape = (rows, length)
 
     def field() -> Value:
         if kind is not None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
+    from .arrays import Shape, Variadic
     from .dims import Dim
     from .values import Value
 
@@ -28,6 +29,9 @@ class Context(Protocol):
 
     def name_axes(self, axes: Value, count: int) -> tuple[Dim, ...]:
         """Learn that a run of unknown axes has this many, and give their sizes."""
+
+    def expose_axes(self, axes: Variadic, before: int, after: int) -> Shape:
+        """Unknown axes that are at least so many, with sizes for the first and the last."""
 
     def suspect(self, message: str) -> None:
         """Report an operation that runs, and is almost surely wrong."""

@@ -137,6 +137,11 @@ def is_newer(size: Dim, moment: str) -> bool:
     return any(atom.key > moment for bare in symbols(size) for (atom,) in bare.terms)
 
 
+def is_older(first: Sym, second: Sym) -> bool:
+    """Whether one bare symbol was made before another."""
+    return min(first.terms) < min(second.terms)
+
+
 def origin_of(bare: Sym) -> object:
     """What was given as ``origin`` when this symbol was made."""
     ((atom,),) = bare.terms
@@ -255,6 +260,12 @@ def maximum(a: Dim, b: Dim) -> Dim:
         return a
     low = max((n for n in map(lower_bound, (a, b)) if n is not None), default=None)
     return _operation("max", low, *sorted((a, b), key=_key))
+
+
+def not_negative(size: Dim) -> Dim:
+    """``max(size, 0)``, written as ``a - min(a, b)`` so that it cancels against a truncation."""
+    positive = _build({monomial: n for monomial, n in _terms(size).items() if n > 0})
+    return positive - minimum(positive, positive - size)
 
 
 def equal(a: Dim, b: Dim) -> bool | None:

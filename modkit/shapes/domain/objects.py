@@ -8,7 +8,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 from modkit.shapes.domain.arrays import Array, Variadic
 from modkit.shapes.domain.dialect import ModuleLibrary
-from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.libraries import ArrayLibrary
 from modkit.shapes.domain.sources import Definition, Source
 from modkit.shapes.domain.values import Custom, Scalar, Value
@@ -64,13 +64,14 @@ class Text(Scalar):
 class Many:
     """Any number of items of a list or a tuple, all described by ``element``.
 
-    ``optional`` means that they come from a branch that may not have been taken.
+    ``optional`` means that they come from a branch that may not have been taken. ``count`` is
+    their number, or None until someone asks for it and it gets a symbol.
     """
 
-    __slots__ = ("element", "optional")
+    __slots__ = ("count", "element", "optional")
 
-    def __init__(self, element: Value, optional: bool = False) -> None:
-        self.element, self.optional = element, optional
+    def __init__(self, element: Value, optional: bool = False, count: Dim | None = None) -> None:
+        self.element, self.optional, self.count = element, optional, count
 
 
 RUNS: Final = frozenset({Many, Variadic})

@@ -48,7 +48,7 @@ from modkit.shapes.state.escape import escape
 from modkit.shapes.state.facts import role_of
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.machine import GONE, RETURN, Frame, Machine, OutOfFuel
-from modkit.shapes.state.unknowns import NamedUnknown, named
+from modkit.shapes.state.unknowns import NamedUnknown, kept, named
 
 Keywords = dict[Any, Value]
 """Keyword arguments. Those whose names are not known are under ``OPEN``."""
@@ -252,6 +252,8 @@ def _bind(
             raise _Unfit(f"needs the argument {name!r}")
     if m.summarising and function.name == "__init__":
         scope.update({name: _for_many(scope[name]) for name in signature.names})
+    elif function.name == "__init__" and not m.frame.is_library:
+        scope.update({name: kept(m, name, scope[name]) for name in signature.names})
     elif not m.frame.is_library:
         scope.update({name: named(m, name, UNKNOWN) for name, v in scope.items() if v is UNKNOWN})
 

@@ -34,7 +34,7 @@ from modkit.shapes.eval import (
 from modkit.shapes.eval.native import method
 from modkit.shapes.state.escape import escape
 from modkit.shapes.state.machine import Machine
-from modkit.shapes.state.unknowns import named
+from modkit.shapes.state.unknowns import kept
 
 _INERT_BASES = frozenset(
     {"abc.ABC", "builtins.object", "enum.Enum"}
@@ -176,6 +176,8 @@ def _field_values(
 
 def _initialise(cls: Class, m: Machine, self: Value, /, *args: Value, **kwargs: Value) -> None:
     values = _field_values(m, cls.fields or {}, args, kwargs)
+    if not (m.summarising or cls.scope.module.is_library):
+        values = {name: kept(m, name, value) for name, value in values.items()}
     for name, field in (cls.fields or {}).items():
         if (
             isinstance(values[name], Unknown)
@@ -183,8 +185,7 @@ def _initialise(cls: Class, m: Machine, self: Value, /, *args: Value, **kwargs: 
             and not cls.scope.module.is_library
         ):
             declared = contracts.declared(m, *field.annotation)
-            value = values[name] if m.summarising else named(m, name, values[name])
-            values[name] = contracts.conform(m, declared, value, {}, "")
+            values[name] = contracts.conform(m, declared, values[name], {}, "")
     for name, value in values.items():
         attributes.put_directly(m, self, name, value)
     if not cls.scope.module.is_library:

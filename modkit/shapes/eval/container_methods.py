@@ -47,6 +47,8 @@ def attribute(value: Value, name: str) -> Value:
     """``value.name``, or ``ABSENT``."""
     kind = set if type(value) is Members else str if type(value) is Text else type(value)
     kind = tuple if issubclass(kind, tuple) else kind
+    if kind is list and name in _DEQUE_METHODS:  # The checker makes a deque a plain list.
+        return Partial(Builtin(_DEQUE_METHODS[name]), value)
     if not hasattr(kind, name):
         return ABSENT if kind is not dict else UNKNOWN  # It may be an OrderedDict.
     if kind in (slice, range):
@@ -205,7 +207,7 @@ def _clear(m: Machine, container: Value) -> None:
 
 def _replace(m: Machine, items: list[Value], new: list[Value]) -> None:
     m.heap.edit(items)
-    items[:] = new if len(new) <= sequences.LONGEST else [Many(sequences.any_item(new))]
+    items[:] = new if len(new) <= sequences.LONGEST else [sequences.summarised(m, new)]
 
 
 @implements("builtins.list", "append")
@@ -270,7 +272,21 @@ def _add(m: Machine, items: Members, item: Value, /) -> None:
     _replace(m, items, new_set(m, [*items, item]))
 
 
-@implements("builtins.list", "sort remove", spread=True)
-def _rearrange(m: Machine, items: list[Value], /, *args: Value, **kwargs: Value) -> None:
-    escape(m, *kwargs.values())
+@implements("builtins.list", "remove")
+def _remove(m: Machine, items: list[Value], item: Value, /) -> None:
     _replace(m, items, [Many(sequences.any_item(items), optional=True)] if items else [])
+
+
+@implements("builtins.list", "sort")
+def reorder(m: Machine, items: list[Value], /, **options: Value) -> None:
+    """Put a list's items in some unknown order."""
+    escape(m, *options.values())
+    like = [sequences.any_item(items)] * len(items)
+    _replace(m, items, [sequences.summarised(m, items)] if has_run(items) else like)
+
+
+_DEQUE_METHODS: dict[str, Callable[..., Value]] = {
+    "popleft": lambda m, items: _pop(m, items, 0),
+    "appendleft": lambda m, items, item: _insert(m, items, 0, item),
+    **dict.fromkeys(("extendleft", "rotate"), lambda m, items, *args: escape(m, items)),
+}

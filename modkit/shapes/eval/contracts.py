@@ -259,7 +259,7 @@ def fit(
             elif axis.may_be_one:
                 shape.append(size)
             elif wanted is None:
-                named = dims.symbol(axis.name, Origin("axis")) if axis.name else size
+                named = dims.symbol(axis.name, Origin("axis", varies=True)) if axis.name else size
                 shape.append(named if is_vague(size) else size)
                 names.update({axis.name: shape[-1]} if axis.name else {})
             else:

@@ -26,6 +26,7 @@ _REPORTED = (*_ORDINARY, AssertionError)
 _SWALLOWING = re.compile(
     "raise|suppress|ignor|catch(?!_warn)|expect|swallow|fail|error|exception|subtest|attempt", re.I
 )
+_MISHAPS = (OSError, KeyboardInterrupt)
 _JUMPS = (ast.Break, ast.Continue, ast.Return)
 _ABOUT_ARRAYS = re.compile(r"\.(shape|ndim|dtype|size|dim)\b")
 
@@ -114,9 +115,9 @@ def _handled(
     hides = any(map(_may_hide_mistakes, caught))
     frame, uncaught = m.frame, []
 
-    def attempt() -> Marker | None:
+    def attempt(is_fork: bool = True) -> Marker | None:
         try:
-            with m.catching(hides), m.meant(bool(handlers)):
+            with m.catching(hides), m.meant(is_fork):
                 ending = statements.run_block(m, body)
         except Failure as failure:
             raised = _ORDINARY if failure.error.kind is None else (failure.error.kind,)
@@ -138,8 +139,9 @@ def _handled(
             statements.give_up(m, statement)
         return handle(handler)
 
-    if not handlers:
-        return attempt()
+    if all(issubclass(kind, _MISHAPS) for classes in caught for kind in classes):
+        # The program is meant to get through, and must work when it does.
+        return attempt(is_fork=False)
     ending: Marker | None = m.fork([attempt, *(partial(interrupted, h) for h in handlers)])
     if uncaught and uncaught[0].reportable:
         raise uncaught[0]

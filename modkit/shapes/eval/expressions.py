@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -361,6 +362,8 @@ def _formatted(m: Machine, node: ast.FormattedValue) -> Value:
     value = evaluate(m, node.value)
     spec = evaluate(m, node.format_spec) if node.format_spec else ""
     text = display(value, as_repr=node.conversion == ord("r"))
+    if isinstance(value, os.PathLike) and node.conversion < 0 and spec == "":
+        return text
     if not is_literal(value) or type(spec) is not str or node.conversion == ord("a"):
         return Text(text)
     return container_methods.compute(format, value if node.conversion < 0 else text, spec)

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from modkit.shapes import rules
+from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array, Variadic
 from modkit.shapes.domain.context import Mismatch
 from modkit.shapes.domain.dialect import dialect_of
-from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.objects import (
     ABSENT,
     OPEN,
@@ -27,7 +28,7 @@ from modkit.shapes.domain.objects import (
 )
 from modkit.shapes.domain.sources import Source
 from modkit.shapes.domain.values import UNKNOWN, External, Native, Value
-from modkit.shapes.eval import attributes, classes, type_tests, unknown_values
+from modkit.shapes.eval import attributes, classes, sequences, type_tests, unknown_values
 from modkit.shapes.eval.native import BUILTINS, CLASSES, Builtin, method
 from modkit.shapes.state.display import display
 from modkit.shapes.state.escape import escape, forget
@@ -37,9 +38,8 @@ if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
 
 
-_JOINING = frozenset(
-    {"array", "asarray", "cat", "tensor", "concat", "concatenate", "hstack", "stack", "vstack"}
-)
+_CONVERTING = frozenset({"array", "asarray", "as_tensor", "tensor", "FloatTensor", "LongTensor"})
+_JOINING = _CONVERTING | {"cat", "concat", "concatenate", "hstack", "stack", "vstack"}
 
 
 def attribute(m: Machine, owner: External, name: str) -> Value:
@@ -110,19 +110,42 @@ def is_function(value: Value) -> bool:
     return type(value) in (Function, Partial)
 
 
-def _has_many(value: Value) -> bool:
-    return type(value) in (tuple, list) and any(type(item) is Many for item in value)
+def _has_many(value: Value, depth: int = 0) -> bool:
+    return type(value) in (tuple, list) and any(
+        type(item) is Many or (depth < 3 and _has_many(item, depth + 1)) for item in value
+    )
 
 
 def _join_many(m: Machine, rule: Native, args: list[Value], kwargs: dict[Any, Value]) -> Value:
-    """Stack or concatenate any number of items: what holds for one and for two holds for all."""
-    if any(type(item) is Many and item.optional for item in args[0]) and len(args[0]) > 1:
-        args = [[Many(join_all(map(element_of, args[0])))], *args[1:]]
-    results = []
-    for count in (1, 2):
-        items = [element_of(i) for i in args[0] for _ in range(count if type(i) in RUNS else 1)]
-        results.append(call_native(m, rule, [items, *args[1:]], kwargs))
-    return join_all(results)
+    """Stack or concatenate any number of items: the result for one and for two gives the rest."""
+    items = list(args[0])
+    runs = [item for item in items if type(item) in RUNS]
+    if len(runs) > 1 or (len(items) > 1 and any(getattr(run, "optional", False) for run in runs)):
+        items = runs = [sequences.summarised(m, items)]
+
+    def joined(count: int) -> Value:
+        parts = [element_of(i) for i in items for _ in range(count if type(i) in RUNS else 1)]
+        parts = [call_external(m, "numpy.array", [p], {}) if _has_many(p) else p for p in parts]
+        return call_native(m, rule, [parts, *args[1:]], kwargs)
+
+    if not runs:
+        return joined(1)
+    one, two = m.facts.resolve((joined(1), joined(2)))
+    return extrapolated(one, two, sequences.length(m, runs) - 1)
+
+
+def extrapolated(first: Value, second: Value, steps: Dim) -> Value:
+    """The array that is so many steps on from the first, where the second is one step on."""
+    result = join_all((first, second))
+    if not (type(first) is type(second) is Array and first.rank == second.rank is not None):
+        return result
+
+    def size(a: Dim, b: Dim, either: Dim) -> Dim:
+        if dims.symbols(a) == dims.symbols(b):
+            return a + (b - a) * steps
+        return a if str(a) == str(b) and "?" not in str(a) else either  # Each has its own length.
+
+    return result.replace(map(size, first.shape, second.shape, result.shape))
 
 
 def call_native(m: Machine, native: Native, args: list[Value], kwargs: dict[Any, Value]) -> Value:

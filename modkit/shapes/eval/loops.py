@@ -8,6 +8,7 @@ from functools import partial
 
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.objects import RUNS, Instance, Many, Marker, Maybe, Scope
 from modkit.shapes.domain.values import Value
 from modkit.shapes.eval import expressions, sequences, statements
@@ -42,8 +43,7 @@ def for_each(
         while pending:
             item, fuel, mark = pending.pop(), m.fuel, m.heap.branch()
             if type(item) in RUNS:
-                optional = type(item) is Many and item.optional
-                _fixed_point(m, loop, partial(_any_round, body, item), optional)
+                _over_run(m, loop, body, item)
                 continue
             if (ending := _round(m, loop, partial(body, item))) is not None:
                 return ending
@@ -54,7 +54,7 @@ def for_each(
             is_early, for_layers = len(items) - len(pending) < 3, over_layers or m.built != built
             worthwhile = for_layers or _makes_progress(m, mark)
             if not worthwhile or (not is_early and projected > _allowance(m, for_layers)):
-                pending = [Many(sequences.any_item(pending))]
+                pending = [sequences.summarised(m, pending)]
         return None
 
     return _loop(m, iterate, orelse)
@@ -79,8 +79,36 @@ def _makes_progress(m: Machine, mark: int) -> bool:
     return False
 
 
-def _any_round(body: Callable[[Value], Marker | None], run: Value) -> Marker | None:
-    return body(element_of(run))
+def _over_run(m: Machine, loop: Loop, body: Callable[[Value], Marker | None], run: Value) -> None:
+    """Any number of rounds. A list that gains as many items in each round keeps a known length."""
+    optional = type(run) is Many and run.optional
+    grown: dict[int, tuple[list[Value], Dim, set[Dim | None]]] = {}
+
+    def any_round() -> Marker | None:
+        mark = len(m.heap.trail)
+        ending = body(element_of(run))
+        edited = m.heap.edited_lists(mark)
+        for key, (items, before) in edited.items():
+            start = sequences.length(m, before)
+            gains = grown.setdefault(key, (items, start, {None} if rounds else set()))[2]
+            gains.add(sequences.length(m, items) - start)
+        for key in grown.keys() - edited.keys():
+            grown[key][2].add(None)
+        rounds.append(ending is None and not loop.continues.states)
+        return ending
+
+    rounds: list[bool] = []
+    _fixed_point(m, loop, any_round, optional)
+    if not all(rounds) or loop.breaks.states:
+        return
+    for items, start, gains in grown.values():
+        gain, runs = gains.pop(), [item for item in items if type(item) is Many]
+        if not gains and type(gain) is int and gain > 0 and len(runs) == 1:
+            count = start + gain * sequences.length(m, (run,)) - (len(items) - 1)
+            # Items of the list's own may stand for some of those that were added.
+            if dims.less_equal(len(items) - 1, start):
+                m.heap.edit(items)
+                items[items.index(runs[0])] = Many(runs[0].element, optional, count)
 
 
 def until_break(m: Machine, body: Body) -> Marker | None:
@@ -186,12 +214,14 @@ def comprehend(
     scope = m.heap.new_store(Scope(outer.module, outer))
     scope[COMPREHENSION] = True
 
-    def summary(make: Callable[[], list[Value]], optional: bool) -> list[Value]:
+    def summary(make: Callable[[], list[Value]], optional: bool, run: Value = None) -> list[Value]:
         made: list[Value] = []
         scope[COMPREHENSION] = False
         _perhaps(m, lambda: made.extend(make()), optional)
         optional = optional or any(type(item) is Many and item.optional for item in made)
-        return [Many(sequences.any_item(made), optional)] if made else []
+        exact = run is not None and len(made) == 1 and type(made[0]) not in RUNS
+        count = sequences.length(m, (run,)) if exact else None
+        return [Many(sequences.any_item(made), optional, count)] if made else []
 
     def one(depth: int, item: Value, passed: int = 0) -> list[Value]:
         m.spend()
@@ -218,11 +248,11 @@ def comprehend(
         fuel, built = m.fuel, m.built
         for position, item in enumerate(items):
             if fuel - m.fuel > _allowance(m, m.built != built or _has_layer(item)):
-                rest = Many(sequences.any_item(items[position:]))
-                return results + summary(partial(one, depth, rest), optional=False)
+                rest = sequences.summarised(m, items[position:])
+                return results + summary(partial(one, depth, rest), False, rest)
             if type(item) in RUNS:
                 optional = type(item) is Many and item.optional
-                results += summary(partial(one, depth, item), optional)
+                results += summary(partial(one, depth, item), optional, item)
             else:
                 results += one(depth, item)
         return results

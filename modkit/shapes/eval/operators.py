@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from modkit.shapes import rules
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array
-from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.objects import (
     ABSENT,
     PLAIN_NUMBERS,
@@ -176,16 +176,22 @@ def _collections(m: Machine, op: type, a: Value, b: Value) -> Value:
         and isinstance(a, tuple | list)
         and (_number_kind(b) or (type(b) is NamedUnknown and b.is_config))
     ):
-        return _like(m, a, _repeated(a, b))
+        return _like(m, a, _repeated(m, a, b))
     if op is ast.Add and isinstance(a, tuple | list) and isinstance(b, tuple | list):
         return _like(m, a, [*a, *b])
     return UNKNOWN
 
 
-def _repeated(items: Value, count: Value) -> list[Value]:
+def _repeated(m: Machine, items: Value, count: Value) -> list[Value]:
     if isinstance(count, int) and not _too_long(items, count):
         return list(items) * count
-    return [Many(sequences.any_item(items))] if items else []
+    count = count.as_size() if isinstance(count, Unknown) else count
+    total = None
+    if isinstance(count, Dim) and not is_vague(count):
+        # No sequence of a batch is longer than the longest.
+        is_padding = "padded" in map(role_of, dims.symbols(count))
+        total = (count if is_padding else dims.not_negative(count)) * sequences.length(m, items)
+    return [Many(sequences.any_item(items), count=total)] if items else []
 
 
 def _too_long(items: Value, count: Value) -> bool:
@@ -194,7 +200,7 @@ def _too_long(items: Value, count: Value) -> bool:
 
 def _like(m: Machine, model: Value, items: list[Value]) -> Value:
     if len(items) > 4 * sequences.LONGEST:
-        items = [Many(sequences.any_item(items))]
+        items = [sequences.summarised(m, items)]
     return m.heap.new(items) if isinstance(model, list) else tuple(items)
 
 
@@ -249,6 +255,8 @@ def subscript(m: Machine, value: Value, key: Value) -> Value:
             return UNKNOWN
         case _ if type(value) in PLAIN_NUMBERS:
             m.fail(f"cannot index the number {value}")
+        case NamedUnknown() if unknown_values.is_array_index(value, key):
+            return subscript(m, value.as_array(), key)
         case Class() | External():
             return classes.parameterised(m, value, key if type(key) is tuple else (key,))
     return external.run(

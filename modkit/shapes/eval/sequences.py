@@ -28,10 +28,11 @@ from modkit.shapes.domain.objects import (
 )
 from modkit.shapes.domain.values import UNKNOWN, Custom, External, Unknown, Value
 from modkit.shapes.eval import attributes, external, loops, unknown_values
-from modkit.shapes.rules.op import describe, least_rank
+from modkit.shapes.rules.indexing import slice_length
+from modkit.shapes.rules.op import Op, describe, least_rank
 from modkit.shapes.state.display import display
 from modkit.shapes.state.escape import forget
-from modkit.shapes.state.joins import element_of, join_all
+from modkit.shapes.state.joins import element_of, is_vague, join_all
 from modkit.shapes.state.unknowns import NamedUnknown
 
 if TYPE_CHECKING:
@@ -49,7 +50,9 @@ def items_of(m: Machine, value: Value) -> list[Value]:
         case tuple() | list():
             return list(value)
         case range():
-            return [Many(dims.unknown_int())] if value[LONGEST:] else list(value)
+            if value[LONGEST:]:
+                return [Many(dims.unknown_int(), count=length(m, value))]
+            return list(value)
         case str():
             return list(value) if len(value) <= LONGEST else [Many(Text())]
         case dict():
@@ -92,7 +95,16 @@ def _rows(m: Machine, array: Array) -> list[Value]:
         m.fail("cannot iterate over an array of shape ()", array)
     count = array.shape[0]
     item = external.run(m, rules.index, array, dims.unknown_size())
-    return [item] * count if isinstance(count, int) and count <= LONGEST else [Many(item)]
+    if isinstance(count, int) and count <= LONGEST:
+        return [item] * count
+    return [Many(item, count=None if isinstance(count, Variadic) else count)]
+
+
+def summarised(m: Machine, items: Sequence[Value], element: Value = ABSENT) -> Many:
+    """One run in place of these items, or of as many that are described by ``element``."""
+    optional = all(type(item) is Many and item.optional for item in items)
+    count = dims.total(_count(m, item) for item in items)
+    return Many(any_item(items) if element is ABSENT else element, optional, count)
 
 
 def any_item(items: Sequence[Value]) -> Value:
@@ -127,7 +139,13 @@ def length(m: Machine, value: Value) -> Value:
 def _count(m: Machine, item: Value) -> Dim:
     if type(item) is Variadic:
         return m.facts.rank_of(item)
-    return dims.unknown_size() if type(item) is Many else 1
+    if type(item) is not Many:
+        return 1
+    if item.count is None:
+        # Only a list of things from outside has a length that depends on the data.
+        is_data = not (m.frame.is_library or type(item.element) in (Instance, Either))
+        item.count = m.facts.new_length("length") if is_data else dims.unknown_size()
+    return m.facts.size(item.count)
 
 
 def unpack(m: Machine, value: Value, names: list[str], star: int | None) -> list[Value]:
@@ -183,13 +201,7 @@ def _exposed(m: Machine, items: Sequence[Value], front: int, back: int) -> list[
         return list(items)
     if max(before, after) > 8:
         return list(items)
-    if m.facts.is_open(axes):
-        sizes = m.facts.new_sizes("?" * (before + after))
-        middle = (*sizes[:before], m.facts.new_axes(), *sizes[before:])
-        m.facts.learn(axes, middle)
-        return [*head, *middle, *tail]
-    unknown = [dims.unknown_size() for _ in range(before + after)]
-    return [*head, *unknown[:before], Variadic(), *unknown[before:], *tail]
+    return [*head, *m.expose_axes(axes, before, after), *tail]
 
 
 def index(m: Machine, items: Sequence[Value], key: Value) -> Value:
@@ -199,7 +211,10 @@ def index(m: Machine, items: Sequence[Value], key: Value) -> Value:
         return m.heap.new(part) if isinstance(items, list) else tuple(part)
     if not isinstance(key, int):
         check_position(m, key)
-        return any_item(items) if type(key) is Sym else UNKNOWN
+        is_position = type(key) is Sym or (type(key) is Array and key.rank == 0)
+        # An unknown key may be a slice, unless it is a variable that a loop sets.
+        is_position |= type(key) is NamedUnknown and key.varies
+        return any_item(items) if is_position else UNKNOWN
     if not has_run(items):
         if -len(items) <= key < len(items):
             return items[key]
@@ -223,25 +238,33 @@ def check_position(m: Machine, key: Value) -> None:
 def _slice(m: Machine, items: Sequence[Value], key: slice) -> list[Value]:
     bounds = (key.start, key.stop, key.step)
     if not all(bound is None or isinstance(bound, int) for bound in bounds) or key.step == 0:
-        return _some_of(items)
+        return _some_of(m, items, key)
     if not has_run(items):
         return list(items[key])
     if key.step == -1 and key.start is None and key.stop is None:
         return [Variadic() if type(item) is Variadic else item for item in items[::-1]]
     if key.step not in (None, 1):
-        return _some_of(items)
+        return _some_of(m, items, key)
     ends = [bound for bound in bounds[:2] if bound]
     front, back = max([0, *ends]), -min([0, *ends])
     items = _exposed(m, items, front, back)
     if has_run(items[:front]) or has_run(items[len(items) - back :]):
-        return _some_of(items)
+        return _some_of(m, items, key)
     return list(items[key])
 
 
-def _some_of(items: Sequence[Value]) -> list[Value]:
-    if items and all(type(item) in (int, Sym, Variadic) for item in items):
+def _some_of(m: Machine, items: Sequence[Value], key: slice) -> list[Value]:
+    if any(type(item) is Variadic for item in items):
         return [Many(dims.unknown_int())]
-    return [Many(any_item(items), optional=True)] if items else []
+    bounds = [b.as_size() if isinstance(b, Unknown) else b for b in (key.start, key.stop, key.step)]
+    count = None
+    if all(isinstance(bound, Dim | None) for bound in bounds) and bounds[2] != 0:
+        count = slice_length(Op(m, "slice"), slice(*bounds), length(m, items))
+    # A loop over a part of the data is meant to run, and one over some of the layers may not.
+    element = any_item(items)
+    optional = type(element) in (Instance, Either) or (count is not None and not has_run(items))
+    count = None if count is None or is_vague(count) else count
+    return [Many(element, optional and type(element) not in (int, Sym), count)] if items else []
 
 
 def is_key(value: Value) -> bool:

@@ -26,7 +26,7 @@ from modkit.shapes.eval import (
 from modkit.shapes.state.escape import forget, written_by
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.machine import BREAK, CONTINUE, RETURN, Machine
-from modkit.shapes.state.unknowns import named
+from modkit.shapes.state.unknowns import kept, named
 
 _Executor = TypeVar("_Executor", bound=Callable[..., Marker | None])
 _EXECUTORS: dict[type, Callable[[Machine, Any], Marker | None]] = {
@@ -89,11 +89,11 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
         expressions.note_shape(m, target, value)
     match target:
         case ast.Name():
-            kept = value if m.frame.is_library else named(m, target.id, value)
-            bind(m, m.frame.scope, target.id, kept)
+            value = value if m.frame.is_library else named(m, target.id, value)
+            bind(m, m.frame.scope, target.id, value)
         case ast.Attribute():
             if not (m.frame.is_library or m.summarising):
-                value = named(m, target.attr, value)
+                value = kept(m, target.attr, value)
             owner = expressions.evaluate(m, target.value)
             m.frame.node = target
             attributes.put(m, owner, target.attr, value)

@@ -6,13 +6,14 @@ import ast
 from typing import TYPE_CHECKING
 
 from modkit.shapes import rules
-from modkit.shapes.domain import dims
+from modkit.shapes.domain import dims, dtypes
+from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.objects import OPEN, Partial
 from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
 from modkit.shapes.eval import external, operators
 from modkit.shapes.eval.native import Builtin
-from modkit.shapes.rules.op import scalar_dtype
+from modkit.shapes.rules.op import read_dtype, scalar_dtype
 from modkit.shapes.state.escape import escape, forget
 from modkit.shapes.state.modules import likely_arrays
 from modkit.shapes.state.unknowns import NamedUnknown
@@ -54,8 +55,20 @@ def attribute(m: Machine, value: Unknown, name: str) -> Value:
     if name == "get":
         return Partial(Builtin(_get), value)
     if name in _SAME_SHAPE and not value.is_config:
-        return Builtin(lambda m, *args, **kwargs: _like(m, value))
+        return Partial(Builtin(_converted), value)
     return value.field(name)
+
+
+def is_array_index(value: NamedUnknown, key: Value) -> bool:
+    """Whether only an array can be indexed so. A table's ``loc`` and ``iloc`` give tables."""
+    if value.is_config or value.name in ("loc", "iloc", "at"):
+        return False
+    if type(key) is Array:
+        return value.array is not None and bool(key.rank)
+    parts = key if type(key) is tuple else (key,)
+    has_slice = any(type(part) is slice for part in parts)
+    is_evident = has_slice and (type(key) is tuple or value.array is not None)
+    return is_evident or any(part is None or part is ... for part in parts)
 
 
 def _get(m: Machine, mapping: NamedUnknown, key: Value, default: Value = None, /) -> Value:
@@ -68,6 +81,13 @@ def _get(m: Machine, mapping: NamedUnknown, key: Value, default: Value = None, /
         m.settings.used(f"get {key}", path, node.lineno, f"{key} is given its default, {default}")
         return mapping.field(key, default)
     return mapping.field(key)
+
+
+def _converted(m: Machine, value: NamedUnknown, dtype: Value = None, **options: Value) -> Value:
+    result = _like(m, value)
+    if dtype is not None:
+        result.array = result.as_array().replace(dtype=read_dtype(dtype))
+    return result
 
 
 def _like(m: Machine, value: NamedUnknown) -> NamedUnknown:
@@ -99,6 +119,8 @@ def binary(m: Machine, op: type, a: Value, b: Value) -> Value:
     unknown = a if type(a) is NamedUnknown else b
     other = b if unknown is a else a
     result = _like(m, unknown) if scalar_dtype(other) else NamedUnknown(m, unknown.name)
+    if result.array is not None:
+        result.array = result.array.replace(dtype=dtypes.ANY)
     if op in operators.POLYNOMIAL and type(other) in (int, Sym, NamedUnknown):
         sizes = [x.as_size() if type(x) is NamedUnknown else x for x in (a, b)]
         if op not in (ast.FloorDiv, ast.Mod) or sizes[1] != 0:

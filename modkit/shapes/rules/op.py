@@ -12,6 +12,7 @@ from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.libraries import JAX, ArrayLibrary
 from modkit.shapes.domain.values import External, Scalar, Unknown, Value
+from modkit.shapes.state.facts import depends_on_data
 
 _SCALARS = {
     bool: dtypes.BOOL,
@@ -99,7 +100,7 @@ class Op:
         if variadic_at(target) is None:
             self.require(least_rank(shape) <= len(target), need)
         for size, wanted in zip(tail(shape)[::-1], tail(target)[::-1], strict=False):
-            if dims.equal(size, 1) is False:
+            if dims.equal(size, 1) is False or depends_on_data(size):
                 self.same(size, wanted, need)
 
     def array(self, value: Value, kinds: str = "") -> Array:
@@ -212,6 +213,10 @@ class Op:
         most = getattr(shape[at], "most", None)
         if len(shape) == 1 and front + back == most:
             return self.context.name_axes(shape[0], most)
+        axes = shape[at]
+        if type(axes) is Variadic and not ((back or rest) and (front or head)):
+            more = self.context.expose_axes(axes, max(front - at, 0), max(back - len(rest), 0))
+            return (*head, *more, *rest)
         head, rest = head + _unknowns(front - len(head)), _unknowns(back - len(rest)) + rest
         return (*head[:front], Variadic(), *rest[len(rest) - back :])
 

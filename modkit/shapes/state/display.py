@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 
 from modkit.shapes.domain.arrays import Array, Variadic
 from modkit.shapes.domain.dims import Sym
@@ -35,6 +36,8 @@ def display(value: Value, as_repr: bool = False, depth: int = 0) -> str:
             return value.name
         case Instance():
             return value.cls.name
+    if isinstance(value, os.PathLike) and not as_repr:
+        return str(value)
     return repr(value) if isinstance(value, Sym | Array | DType | Variadic) else "?"
 
 

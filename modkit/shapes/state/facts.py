@@ -15,7 +15,16 @@ from modkit.shapes.state.heap import Heap
 from modkit.shapes.state.joins import is_vague
 
 Role: TypeAlias = Literal[
-    "rank", "axis", "varying", "length", "field", "named", "argument", "setting", "parameter"
+    "rank",
+    "axis",
+    "varying",
+    "length",
+    "padded",
+    "field",
+    "named",
+    "argument",
+    "setting",
+    "parameter",
 ]
 """What a symbol stands for. When two are found equal, the one that comes first here is replaced.
 
@@ -23,6 +32,7 @@ Role: TypeAlias = Literal[
 - ``axis``: the size of an axis that came to light.
 - ``varying``: an integer in a variable, which may differ in each round of a loop.
 - ``length``: a length that depends on the data, such as that of a batch or of a sentence.
+- ``padded``: the length of a batch's longest sequence, which differs from batch to batch.
 - ``field``: an integer attribute of an unknown object.
 - ``named``: an axis that an annotation names.
 - ``argument``: a function's integer argument.
@@ -37,6 +47,8 @@ class Origin(NamedTuple):
     role: Role
     owner: Class | Variadic | None = None
     """The class of a constructor's parameter, or the axes that a rank counts."""
+    varies: bool = False
+    """Whether it was made in a loop, and so may stand for another number in each round."""
 
 
 _ROLES = get_args(Role)
@@ -70,7 +82,23 @@ def _last_key(setting: Sym) -> str:
 
 def depends_on_data(size: Dim) -> bool:
     """Whether a size is a length of the data, which a working program cannot need to be 1."""
-    return any(role_of(symbol) == "length" for symbol in dims.symbols(size))
+    return any(role_of(symbol) in ("length", "padded") for symbol in dims.symbols(size))
+
+
+def _fails_for_some_batch(difference: Dim) -> bool:
+    """Whether two sizes differ by a padded length, and nothing else in them can follow it."""
+    found = dims.symbols(difference)
+    padded = [symbol for symbol in found if role_of(symbol) == "padded"]
+    if len(padded) != 1:
+        return False
+    for other in found - {padded[0]}:
+        origin = dims.origin_of(other)
+        is_fixed = isinstance(origin, Origin) and not origin.varies
+        if not (is_fixed and dims.is_older(other, padded[0])):
+            return False
+    # Texts that are all cut to a limit do have one length.
+    long = 10**6 + 16 * dims.total(found - {padded[0]})
+    return dims.equal(dims.substitute(difference, {padded[0]: long}), 0) is False
 
 
 class Facts:
@@ -82,6 +110,8 @@ class Facts:
         self.store.birth = -1
         self.lessons = 0
         """How often something has been learnt about sizes."""
+        self.summarising = 0
+        """How many loops of unknown length are open."""
         self._ranks: dict[Variadic, Sym] = {}
 
     def new_axes(self, name: str = "", most: int | None = None) -> Variadic:
@@ -145,6 +175,8 @@ class Facts:
             return Maybe()
         if dims.equal(a, b) is False or _unequal_key(a, b) in self.store:
             return False
+        if _fails_for_some_batch(a - b):
+            return False
         return Maybe(((a, b, True),), ((a, b, False),))
 
     def assume(self, condition: Maybe, outcome: bool) -> None:
@@ -177,11 +209,22 @@ class Facts:
 
     def new_sizes(self, names: Sequence[str]) -> tuple[Sym, ...]:
         """Sizes for axes of an input that come to light."""
-        return tuple(dims.symbol(name, Origin("axis")) for name in names)
+        return tuple(
+            dims.symbol(name, Origin("axis", varies=self.summarising > 0)) for name in names
+        )
 
     def new_length(self, name: str) -> Sym:
         """A symbol for a length that depends on the data, such as that of a batch."""
-        return dims.symbol(name, Origin("length"))
+        return dims.symbol(name, Origin("length", varies=self.summarising > 0))
+
+    def longest(self, lengths: Sequence[Dim]) -> Dim:
+        """The greatest of some lengths that depend on the data, to which a batch is padded."""
+        if not self.summarising:  # The whole dataset is padded once.
+            return self.new_length("longest")
+        padded = dims.symbol("longest", Origin("padded", varies=True))
+        limits = [dims.upper_bound(length) for length in lengths]
+        known = [limit for limit in limits if limit is not None]
+        return dims.minimum(padded, max(known)) if len(known) == len(limits) else padded
 
     def _learn_axes(self, axes: Variadic, sizes: tuple[Value, ...]) -> None:
         sizes = self.resolve(sizes)

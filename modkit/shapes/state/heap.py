@@ -69,6 +69,16 @@ class Heap:
                 state.slots[id(target), key] = (target, _read(target, key))
         return state
 
+    def edited_lists(self, mark: int) -> dict[int, tuple[list[Value], list[Value]]]:
+        """By id, each list from before ``mark`` that has been edited, and its contents then."""
+        born, edited = set[int](), dict[int, tuple[list[Value], list[Value]]]()
+        for target, key, old in self.trail[mark:]:
+            if key is _BORN:
+                born.add(id(target))
+            elif type(target) is list and id(target) not in born:
+                edited.setdefault(id(target), (target, old))
+        return edited
+
     def rewind(self, mark: int) -> None:
         """Undo every write since ``mark``."""
         while len(self.trail) > mark:

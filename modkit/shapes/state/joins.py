@@ -149,7 +149,8 @@ class Joiner:
         if type(a) is Variadic and type(b) is Variadic:
             return Variadic()
         optional = any(type(run) is Many and run.optional for run in (a, b))
-        return Many(self._summary(map(element_of, (a, b)), depth), optional)
+        count = a.count if type(a) is Many is type(b) and a.count == b.count else None
+        return Many(self._summary(map(element_of, (a, b)), depth), optional, count)
 
     def _size(self, a: Dim, b: Dim) -> Dim:
         if a == b:
@@ -275,8 +276,8 @@ def _renewed(value: Value, fresh: dict[Sym, Dim]) -> Value:
     if kind is Sym:
         for symbol in dims.symbols(value):
             origin = dims.origin_of(symbol)
-            role = getattr(origin, "role", None)
-            if symbol not in fresh and role in (None, "axis", "varying", "length"):
+            is_shared = not getattr(origin, "varies", True)
+            if symbol not in fresh and not is_shared:
                 low = dims.lower_bound(symbol)
                 fresh[symbol] = dims.symbol(str(symbol), origin, low)
         return dims.substitute(value, fresh)

@@ -9,6 +9,7 @@ from functools import partial, reduce
 from typing import Final, NoReturn
 
 from modkit.shapes.domain import dims
+from modkit.shapes.domain.arrays import Shape, Variadic
 from modkit.shapes.domain.context import Mismatch
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.objects import (
@@ -126,8 +127,6 @@ class Machine:
         self.heap = Heap()
         self.open_rules = 0
         """How many rules are running. One that calls back, as ``vmap`` does, may hide an axis."""
-        self.summarising = 0
-        """How many loops of unknown length are open, in all frames."""
         self.deferred: list[Failure] = []
         """Failures in some rounds of a loop. A fixed point keeps only those of its last round."""
         self.views: dict[int, tuple[Value, Instance]] = {}
@@ -148,6 +147,11 @@ class Machine:
         """The instance that is being checked with symbolic arguments."""
         self.built = self.recursions = 0
         self._refusal: Failure | None = None
+
+    @property
+    def summarising(self) -> int:
+        """How many loops of unknown length are open, in all frames."""
+        return self.facts.summarising
 
     def spend(self) -> None:
         """Take a step, if there is fuel for one."""
@@ -210,12 +214,12 @@ class Machine:
         """Run code once, in place of any number of rounds."""
         frame = self.frame
         frame.summarising += 1
-        self.summarising += 1
+        self.facts.summarising += 1
         try:
             yield
         finally:
             frame.summarising -= 1
-            self.summarising -= 1
+            self.facts.summarising -= 1
 
     def push(self, frame: Frame) -> None:
         """Enter a frame."""
@@ -415,6 +419,18 @@ class Machine:
         sizes = self.facts.new_sizes("?" * count)
         self.facts.learn(axes, sizes)
         return sizes
+
+    def expose_axes(self, axes: Variadic, before: int, after: int) -> Shape:
+        """Unknown axes that are at least so many, with sizes for the first and the last."""
+        if not self.facts.is_open(axes):
+            sizes: Shape = tuple(dims.unknown_size() for _ in range(before + after))
+            return (*sizes[:before], Variadic(), *sizes[before:])
+        sizes = self.facts.new_sizes("?" * (before + after))
+        most = None if axes.most is None else axes.most - len(sizes)
+        rest = () if most == 0 else (self.facts.new_axes(most=most),)
+        shape = (*sizes[:before], *rest, *sizes[before:])
+        self.facts.learn(axes, shape)
+        return shape
 
     def suspect(self, message: str) -> None:
         """Report an operation that runs, and is almost surely wrong."""

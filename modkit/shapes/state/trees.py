@@ -101,7 +101,7 @@ def copy(m: Machine, root: Value, change: Callable[[Box | Array], Value] = lambd
             case list() | tuple():
                 return copies.setdefault(id(value), rebuilt(m, value, list(map(visit, value))))
             case Many():
-                return Many(visit(value.element), value.optional)
+                return Many(visit(value.element), value.optional, value.count)
             case Either():
                 return Either(tuple(map(visit, value.options)))
             case Partial():

@@ -61,7 +61,7 @@ class NamedUnknown(Unknown):
         if self.size is None:
             if self.parent is None or self.varies:
                 # Nothing says that this is a size, so it may be zero or negative.
-                self.size = dims.symbol(self.name, Origin("varying"), None)
+                self.size = dims.symbol(self.name, Origin("varying", varies=True), None)
             else:
                 name = self.path if self.path[0] != "[" else self.parent.name + self.path
                 self.size = dims.symbol(name, Origin(self.role), _least(name))
@@ -140,6 +140,13 @@ def named(m: Machine, name: str, value: Value) -> Value:
         unknown.site = next(reversed(m.chain()), None)
         return unknown
     return _pinned(m, value, {}) if type(value) in (Array, tuple) else value
+
+
+def kept(m: Machine, name: str, value: Value) -> Value:
+    """A value as an object keeps it, outside any loop. An integer that was lost gets a symbol."""
+    if type(value) is Sym and is_vague(value):
+        return dims.symbol(name, Origin("field"), _least(name))
+    return named(m, name, value)
 
 
 def _pinned(m: Machine, value: Value, fresh: dict[Value, Value]) -> Value:

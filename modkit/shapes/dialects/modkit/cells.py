@@ -76,7 +76,7 @@ def traced(m: Machine, value: Value, depth: int = 0) -> Value:
     if type(value) is Array:
         return JAX.adopt(value)
     if type(value) is Many:
-        return Many(traced(m, value.element, depth + 1), value.optional)
+        return Many(traced(m, value.element, depth + 1), value.optional, value.count)
     if type(value) not in (tuple, list, dict, Row) or depth > 8:
         return value
     old = list(value.values() if type(value) is dict else value)

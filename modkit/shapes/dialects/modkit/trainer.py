@@ -44,7 +44,11 @@ def _start_training(
 
 
 def _loss(m: Machine, self: Instance, /, *batch: Value, **named: Value) -> Value:
-    loss = call_compiled(m, attributes.get(m, self, "_loss"), *batch, **named)
+    function, lessons = attributes.get(m, self, "_loss"), m.facts.lessons
+    loss = call_compiled(m, function, *batch, **named)
+    if m.facts.lessons != lessons and m.facts.resolve(batch) is not batch:
+        # The loss's last lines may have shown sizes that its first lines needed.
+        loss = call_compiled(m, function, *m.facts.resolve(batch), **named)
     loss = loss[0] if type(loss) is tuple and loss else loss  # The rest are metrics.
     if type(loss) is Array and loss.shape and loss.rank is not None:
         m.fail(f"a Trainer's loss must have shape (), got {show(loss.shape)}")

@@ -12,7 +12,7 @@ from modkit.shapes import rules
 from modkit.shapes.dialects.python.files import Path
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array, show
-from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.objects import (
     ABSENT,
     CONSTANTS,
@@ -28,6 +28,7 @@ from modkit.shapes.domain.objects import (
     Many,
     Maybe,
     Partial,
+    Row,
     Store,
     Super,
     Text,
@@ -48,6 +49,7 @@ from modkit.shapes.eval import (
 from modkit.shapes.eval.native import ignore, implements
 from modkit.shapes.state.display import display, is_literal
 from modkit.shapes.state.escape import forget
+from modkit.shapes.state.facts import depends_on_data
 from modkit.shapes.state.joins import element_of, is_vague, join_all
 
 if TYPE_CHECKING:
@@ -96,7 +98,7 @@ def mapped(m: Machine, items: list[Value], function: Callable[[Value], Value]) -
                 [o for o in made.options if o is not ABSENT] if type(made) is Either else [made]
             )
             known = made is not ABSENT
-            results.append(Many(join_all(options) if known else UNKNOWN, is_optional(item)))
+            results.append(sequences.summarised(m, [item], join_all(options) if known else UNKNOWN))
         else:
             results.append(function(item))
     return results
@@ -239,9 +241,16 @@ def _extreme(
         return UNKNOWN if default is ABSENT else default
     if key is None and is_literal(items):
         return container_methods.compute(getattr(builtins, name), items)
+    lengths = [element_of(item) for item in items]
+    if name == "max" and key is None and len(args) == 1 and all(map(_is_length, lengths)):
+        return m.facts.longest(lengths)
     if key is None and all(type(item) in SIZES and not is_vague(item) for item in items):
         return reduce(dims.minimum if name == "min" else dims.maximum, items)
     return sequences.any_item(items if default is ABSENT else [*items, default])
+
+
+def _is_length(value: Value) -> bool:
+    return type(value) is Sym and depends_on_data(value)
 
 
 builtin("min", spread=True)(partial(_extreme, "min"))
@@ -272,7 +281,14 @@ builtin("any")(partial(_quantify, False))
 def _range(m: Machine, *bounds: Value) -> Value:
     if all(isinstance(bound, int) for bound in bounds):
         return container_methods.compute(range, *bounds)
-    return (Many(dims.unknown_int()),)
+    sizes = [bound.as_size() if isinstance(bound, Unknown) else bound for bound in bounds]
+    start, stop, step = (*sizes, 1)[:3] if len(sizes) > 1 else (0, *sizes, 1, 1)[:3]
+    count = None
+    if all(isinstance(size, Dim) and not is_vague(size) for size in sizes) and dims.less(0, step):
+        # A loop that the program relies on has rounds, so its count is not cut off at 0.
+        count = dims.ceil_divide(stop - start, step)
+        count = None if dims.less(count, 0) else count
+    return (Many(dims.unknown_int(), count=count),)
 
 
 @builtin("iter")
@@ -309,8 +325,8 @@ def _sorted(m: Machine, source: Value, /, *, key: Value = None, reverse: Value =
     items = list(source) if isinstance(source, list) else sequences.items_of(m, source)
     if key is None and is_literal([items, reverse]):
         return m.heap.new(container_methods.compute(sorted, items, reverse=reverse))
-    any_item = sequences.any_item(items)
-    return m.heap.new([Many(any_item)] if has_run(items) else [any_item] * len(items))
+    container_methods.reorder(m, m.heap.new(items))
+    return items
 
 
 @builtin("enumerate")
@@ -320,7 +336,7 @@ def _enumerate(m: Machine, source: Value, start: Value = 0) -> Value:
     for item in sequences.items_of(m, source):
         if type(item) in RUNS:
             position = dims.unknown_int()
-            pairs.append(Many((position, element_of(item)), is_optional(item)))
+            pairs.append(sequences.summarised(m, [item], (position, element_of(item))))
         else:
             pairs.append((position, item))
         position = operators.binary(m, ast.Add, position, 1)
@@ -330,6 +346,9 @@ def _enumerate(m: Machine, source: Value, start: Value = 0) -> Value:
 @builtin("zip", spread=True)
 def zipped(m: Machine, *sources: Value, strict: Value = False) -> Iterator:
     """``zip``."""
+    if has_run(sources) and type(row := sequences.any_item(sources)) in (tuple, list, Row):
+        fields: list[Value] = [(sequences.summarised(m, sources, item),) for item in row]
+        return iterator(m, [Many(UNKNOWN)] if has_run(row) else fields)
     if has_run(sources) or len(set(map(id, filter(_is_iterator, sources)))) < sum(
         map(_is_iterator, sources)
     ):
@@ -348,7 +367,9 @@ def zipped(m: Machine, *sources: Value, strict: Value = False) -> Iterator:
             else:
                 optional = any(is_optional(item) for rest in rests for item in rest)
                 uneven = any(len(rest) > 1 for rest in rests)
-                rows.append(Many(tuple(map(sequences.any_item, rests)), optional or uneven))
+                counts = {sequences.length(m, rest) for rest in rests}
+                count = counts.pop() if len(counts) == 1 else None
+                rows.append(Many(tuple(map(sequences.any_item, rests)), optional or uneven, count))
             break
         rows.append(tuple(column[position] for column in columns))
     return iterator(m, rows)

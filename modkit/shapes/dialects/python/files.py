@@ -29,6 +29,8 @@ class Path(Custom):
     def __str__(self) -> str:
         return str(self.path)
 
+    __fspath__ = __str__
+
     def attribute(self, m: Machine, name: str) -> Value:
         match name:
             case "parent":
@@ -64,12 +66,13 @@ class File(Custom):
         return unknown_values.read_only(m, name)
 
 
-def _text(value: Value) -> Value:
+def text_of(value: Value) -> Value:
+    """A path as a string. Any other value is returned as it is."""
     return str(value) if type(value) is Path else value
 
 
 def _computed(function: Callable[..., Any], *args: Value) -> Value:
-    texts = [_text(arg) for arg in args]
+    texts = [text_of(arg) for arg in args]
     known = all(type(text) is str for text in texts)
     result = container_methods.compute(function, *texts) if known else UNKNOWN
     return str(result) if isinstance(result, PurePath) else result
@@ -85,17 +88,19 @@ for _name in ("join", "dirname", "basename", "normpath", "splitext"):
     implements("os.path", _name)(
         partial(lambda f, m, *args: _computed(f, *args), getattr(os.path, _name))
     )
-implements("os", "fspath path.abspath path.realpath path.expanduser")(lambda m, path: _text(path))
+implements("os", "fspath path.abspath path.realpath path.expanduser")(lambda m, path: text_of(path))
 
 
 @implements("builtins", "open")
 @implements("io", "open")
 def _open(m: Machine, file: Value, *args: Value, **options: Value) -> Value:
-    return File(_text(file)) if type(_text(file)) is str else unknown_values.read_only(m, "file")
+    return (
+        File(text_of(file)) if type(text_of(file)) is str else unknown_values.read_only(m, "file")
+    )
 
 
-def _find(m: Machine, path: str) -> str | None:
-    """Where a config file lies. A relative path starts at the script, or else where we run."""
+def find(m: Machine, path: str) -> str | None:
+    """Where a file lies. A relative path starts at the script, or else where the check runs."""
     folder = os.path.dirname(m.subject.source.path)
     for candidate in (os.path.join(folder, path), path):
         candidate = os.path.normpath(candidate)
@@ -108,16 +113,16 @@ def _find(m: Machine, path: str) -> str | None:
 @implements("os.path", "exists isfile")
 def _exists(m: Machine, path: Value) -> Value:
     """A config file that is there is taken to stay. One that is not may be written later."""
-    text = _text(path)
+    text = text_of(path)
     is_config = type(text) is str and os.path.splitext(text)[1] in config_files.FORMATS
-    return (is_config and "\0" not in text and _find(m, text) is not None) or Maybe()
+    return (is_config and "\0" not in text and find(m, text) is not None) or Maybe()
 
 
 def read_config(kind: str, m: Machine, source: Value, *args: Value, **options: Value) -> Value:
     """The contents of a config file, or symbols by key if they cannot be had."""
     spelt = source.path if type(source) is File else None
-    path = _find(m, spelt) if spelt and "\0" not in spelt else None
-    if spelt is None or options.keys() & {"object_hook", "object_pairs_hook", "cls"}:
+    path = find(m, spelt) if spelt and "\0" not in spelt else None
+    if spelt is None or options.keys() & {"object_pairs_hook", "cls"}:
         return new_config(m, "config")
     contents: Any = ABSENT
     if path is not None:
@@ -129,19 +134,20 @@ def read_config(kind: str, m: Machine, source: Value, *args: Value, **options: V
     if contents is ABSENT or not m.settings.use_values:
         return m.settings.roots.setdefault(spelt, new_config(m, "config", contents is not ABSENT))
     m.settings.used(spelt, path or spelt, 1, "sizes are taken from this file")
-    return _converted(m, contents, "")
+    return _converted(m, contents, "", options.get("object_hook"))
 
 
-def _converted(m: Machine, value: Any, key: str) -> Value:
+def _converted(m: Machine, value: Any, key: str, hook: Value) -> Value:
     if type(value) is dict:
         keys = (name for name in value if type(name) in CONSTANTS)
-        return m.heap.new(
-            {name: _converted(m, value[name], f"{key}.{name}".lstrip(".")) for name in keys}
+        entries = m.heap.new(
+            {name: _converted(m, value[name], f"{key}.{name}".lstrip("."), hook) for name in keys}
         )
+        return entries if hook is None else m.call(hook, entries)
     if key and (given := m.settings.given(key)) is not ABSENT:
         value = given
     if type(value) is list:
-        items = [_converted(m, item, "") for item in value]
+        items = [_converted(m, item, "", hook) for item in value]
         return m.heap.new(items if len(items) <= sequences.LONGEST else [Many(UNKNOWN)])
     return value if type(value) in CONSTANTS else UNKNOWN
 

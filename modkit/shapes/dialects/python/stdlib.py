@@ -26,9 +26,16 @@ from modkit.shapes.domain.objects import (
 )
 from modkit.shapes.domain.sources import writes_of
 from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Value
-from modkit.shapes.eval import attributes, classes, container_methods, operators, sequences
+from modkit.shapes.eval import (
+    attributes,
+    classes,
+    container_methods,
+    external,
+    operators,
+    sequences,
+)
 from modkit.shapes.eval.exceptions import GeneratorContext
-from modkit.shapes.eval.native import Builtin, identity, implements
+from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, identity, implements
 from modkit.shapes.rules.dispatch import Record
 from modkit.shapes.state import trees
 from modkit.shapes.state.display import is_literal
@@ -212,6 +219,37 @@ def _as_dict(m: Machine, value: Value, /) -> Value:
     return UNKNOWN if fields is None else m.heap.new(trees.copy(m, flat))
 
 
+@implements("collections", "deque")
+def _deque(m: Machine, source: Value = (), maxlen: Value = None) -> Value:
+    """A list, whose length is never known if old items may drop out."""
+    items = sequences.items_of(m, source)
+    if maxlen is None:
+        return m.heap.new(items)
+    queue = classes.blank(m, external.named(m, "collections.BoundedDeque"))
+    queue.attrs["items"] = m.heap.new(items)
+    return queue
+
+
+def _queued(m: Machine, self: Instance) -> Value:
+    items = sequences.items_of(m, attributes.get(m, self, "items"))
+    return (Many(sequences.any_item(items)),) if items else ()
+
+
+def _enqueue(name: str, m: Machine, self: Instance, item: Value) -> Value:
+    return m.call(attributes.get(m, attributes.get(m, self, "items"), name), item)
+
+
+CLASSES["collections.BoundedDeque"] = NativeClass(
+    {
+        "__iter__": _queued,
+        "__len__": lambda m, self: dims.unknown_size(),
+        "__getitem__": lambda m, self, index: sequences.any_item(_queued(m, self)),
+        **dict.fromkeys(("append", "appendleft"), partial(_enqueue, "append")),
+        **dict.fromkeys(("extend", "extendleft"), partial(_enqueue, "extend")),
+    }
+)
+
+
 @implements("collections", "namedtuple")
 def _named_tuple(m: Machine, name: Value, names: Value) -> Value:
     if not is_literal([name, names]):
@@ -253,11 +291,8 @@ def _progress_range(m: Machine, *bounds: Value, **options: Value) -> Value:
 
 @implements("random", "shuffle")
 def _shuffle(m: Machine, items: Value, /) -> None:
-    if type(items) is list and not has_run(items):
-        m.heap.edit(items)
-        items[:] = [sequences.any_item(items)] * len(items)
-    elif type(items) is list:
-        m.call(attributes.get(m, items, "sort"))
+    if type(items) is list:
+        container_methods.reorder(m, items)
 
 
 @implements("random", "choice")
@@ -266,8 +301,8 @@ def _choice(m: Machine, items: Value, /) -> Value:
 
 
 @implements("random", "sample choices")
-def _sample(m: Machine, items: Value, k: Value = 1) -> Value:
-    return operators.binary(m, ast.Mult, [_choice(m, items)], k)
+def _sample(m: Machine, items: Value, k: Value = 1, weights: Value = None) -> Value:
+    return operators.binary(m, ast.Mult, [_choice(m, items)], k if type(k) is not list else 1)
 
 
 implements("random", "randint randrange")(lambda m, *bounds: dims.unknown_int())

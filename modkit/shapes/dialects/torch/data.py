@@ -24,7 +24,7 @@ from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import attributes, external, operators, sequences
 from modkit.shapes.eval.native import CLASSES, NativeClass, ignore, implements
 from modkit.shapes.rules.op import GiveUp, Op, flag, scalar_dtype
-from modkit.shapes.state.facts import Origin
+from modkit.shapes.state.facts import Origin, depends_on_data
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.joins import alike, element_of, is_vague, join_all
 
@@ -54,11 +54,17 @@ def _resized(change: Callable[[Value], Value], leaf: Value) -> Value:
     return leaf.replace(map(change, leaf.shape)) if type(leaf) is Array else leaf
 
 
+def _is_whole(size: Sym) -> bool:
+    """Whether this is a length of all the data, and not of one sample."""
+    origin = dims.origin_of(size)
+    return isinstance(origin, Origin) and origin.role in ("length", "axis") and not origin.varies
+
+
 def _of_long_data(size: Value) -> Value:
     """The size of a window such as ``data[i : i + n]``, given that the data is longer than it."""
-    if type(size) is not Sym or not is_vague(size):
+    if type(size) is not Sym:
         return size
-    lost = {symbol for symbol in dims.symbols(size) if is_vague(symbol)}
+    lost = {symbol for symbol in dims.symbols(size) if is_vague(symbol) or _is_whole(symbol)}
     long = 10**6 + 16 * dims.total(dims.symbols(size) - lost)
     first, second = (dims.substitute(size, dict.fromkeys(lost, n)) for n in (long, 2 * long))
     return first if first == second and len(lost) == 1 else size
@@ -74,7 +80,8 @@ def _sample(m: Machine, dataset: Value) -> Value:
             samples = [element_of(item) for item in sequences.items_of(m, dataset)[:64]]
         else:
             count = 1 if sequences.length(m, dataset) == 1 else 2
-            samples = [operators.subscript(m, dataset, index) for index in range(count)]
+            with m.summary():
+                samples = [operators.subscript(m, dataset, index) for index in range(count)]
     except Failure as failure:
         if failure.reportable:
             raise
@@ -115,17 +122,10 @@ def _collated_by(m: Machine, collate: Value, batch: Dim, sample: Value) -> Value
 
     def run(count: int) -> Value:
         copies = [_mapped(m, lambda leaf: element_of(Many(leaf)), sample) for _ in range(count)]
-        return m.facts.resolve(m.call(collate, m.heap.new(copies)))
+        with m.summary():
+            return m.facts.resolve(m.call(collate, m.heap.new(copies)))
 
-    def size(two: Value, three: Value) -> Value:
-        known = all(isinstance(n, Dim) and not is_vague(n) for n in (two, three))
-        return two + (three - two) * (batch - 2) if known else join_all([(two,), (three,)])[0]
-
-    def leaf(two: Value, three: Value) -> Value:
-        if type(two) is Array is type(three) and two.rank == three.rank is not None:
-            return two.replace(map(size, two.shape, three.shape))
-        return join_all((two, three))
-
+    leaf = partial(external.extrapolated, steps=batch - 2)
     try:
         return run(batch) if type(batch) is int and batch < 4 else _mapped(m, leaf, run(2), run(3))
     except Failure:
@@ -221,6 +221,11 @@ def _pad_sequence(m: Machine, *args: Value, **named: Value) -> Value:
     given, *rest = args or [named.pop("sequences", UNKNOWN)]
     items = sequences.items_of(m, given)
     first = [element_of(item) for item in items]
+    lengths = [x.shape[0] if type(x) is Array and x.rank else None for x in first]
+    is_ragged = all(isinstance(n, Dim) and (is_vague(n) or depends_on_data(n)) for n in lengths)
+    if is_ragged and first:
+        longest = m.facts.longest(lengths)
+        first = [x.replace((longest, *x.shape[1:])) for x in first]
     options = [sequences.length(m, items), rest[0] if rest else named.get("batch_first", False)]
     return external.call_external(m, "torch._pad_sequence", [first, *options], {})
 
