@@ -1,4 +1,4 @@
-"""Checks one module, with and without its values from outside, and writes the report."""
+"""Checks one module, with its flags at their defaults and then undecided, and writes the report."""
 
 from __future__ import annotations
 
@@ -33,22 +33,24 @@ def check(
         finding = Finding(line, 0, "shape", f"shapes cannot be checked: {cause}", end_line=line)
         return Report((finding,), parsed=False)
 
-    def run(use_values: bool) -> Machine:
+    def run(decides_switches: bool) -> Machine:
         modules = Modules(Namespace(name, source, is_library=False), provider)
-        findings = Findings(path, unknown and use_values, shapes and use_values)
-        m = Machine(modules, findings, Settings(sizes, sizes_path or "", use_values), calls.call)
+        findings = Findings(path, unknown and decides_switches, shapes and decides_switches)
+        m = Machine(
+            modules, findings, Settings(sizes, sizes_path or "", decides_switches), calls.call
+        )
         if modules.uses_arrays():
-            Passes(m).run(definitions_too=use_values)
+            Passes(m).run(definitions_too=decides_switches)
         return m
 
-    m = run(use_values=True)
+    m = run(decides_switches=True)
     settings, faults, layers = m.settings, m.findings.faults, m.findings.calls
     found = [_with_sources(finding, settings) for finding in m.findings.collect()]
     # Code that fails on an option's None may be run only with that option given.
     found = [each for each in found if not (settings.has_none and "None" in each.message)]
     if settings.has_switches and not any(each.code == "shape" for each in found):
-        # The defaults may have left code out. Symbols reach it, and assume no value.
-        other = run(use_values=False).findings
+        # The defaults may have left code out. With the flags undecided, it is reached.
+        other = run(decides_switches=False).findings
         lines = {each.line for each in found}
         found += [
             each for each in other.collect() if each.line not in lines and each.severity == "error"

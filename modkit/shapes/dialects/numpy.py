@@ -161,7 +161,7 @@ def _load(m: Machine, file: Value, *args: Value, **options: Value) -> Value:
 
 def _described(m: Machine, spelt: str) -> Value:
     path = files.find(m, spelt)
-    if path is None or not os.path.isfile(path) or not m.settings.use_values:
+    if path is None or not os.path.isfile(path):
         return None
     try:
         contents = array_files.load(path)

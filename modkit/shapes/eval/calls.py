@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from modkit.shapes.domain import dims
@@ -38,6 +38,7 @@ from modkit.shapes.eval import (
     contracts,
     expressions,
     external,
+    layer_memo,
     library_calls,
     statements,
     unknown_values,
@@ -153,6 +154,10 @@ def is_written_in(function: Value, module: Namespace) -> bool:
 
 def _call_function(m: Machine, function: Function, args: list[Value], kwargs: Keywords) -> Value:
     m.spend()
+    # The layers of a library are many, and their functions are remembered anyway.
+    if not function.module.is_library and args and is_entry(function, args[0]):
+        run = partial(invoke, m, function, args, kwargs)
+        return layer_memo.call(m, args[0], (function, args[1:], kwargs), run)
     if not function.module.is_library:
         return invoke(m, function, args, kwargs)
     result = library_calls.call(m, function, args, kwargs)

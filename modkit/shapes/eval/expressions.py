@@ -84,6 +84,8 @@ def lookup(m: Machine, name: str, scope: Scope) -> Value:
         if scope.parent is None:
             return imports.global_or_builtin(m, scope.module, name)
         scope = scope.parent
+    if not m.frame.is_library:
+        m.outer_reads.append((scope, name))
     return scope[name]
 
 

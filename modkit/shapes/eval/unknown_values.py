@@ -76,7 +76,7 @@ def _get(m: Machine, mapping: NamedUnknown, key: Value, default: Value = None, /
         return UNKNOWN
     if not mapping.is_config or default is None:
         return mapping.field(key)
-    if m.settings.use_values and type(default) in (int, float):
+    if type(default) in (int, float):
         path, node = m.chain()[-1]
         m.settings.used(f"get {key}", path, node.lineno, f"{key} is given its default, {default}")
         return mapping.field(key, default)

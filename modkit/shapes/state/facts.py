@@ -149,6 +149,11 @@ class Facts:
             return value if shape is value.shape else value.replace(shape)
         if kind is not tuple:
             return self.resolve(self.store[value]) if value in self.store else value
+        for item in value:
+            if type(item) is not int:
+                break
+        else:
+            return value
         items: list[Value] = []
         changed = False
         for item in value:

@@ -139,6 +139,8 @@ class Machine:
         """What the checked module has defined at its top level, before any decorator."""
         self.coverage = Coverage()
         self.memo: dict[Value, Value] = {}
+        self.outer_reads: list[tuple[Scope, str]] = []
+        """Each variable of an outer scope that the user's code has read, in order."""
         self.declarations: dict[ast.expr, Value] = {}
         self.orders: dict[int, tuple[Value, list[Value]]] = {}
         """For a dict of modkit's own whose keys are not known, its items in order."""

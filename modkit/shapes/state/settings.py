@@ -10,10 +10,10 @@ from modkit.shapes.domain.values import Value
 
 
 class Settings:
-    """With ``use_values``, defaults and config files give values. Without, all are symbols."""
+    """With ``decides_switches``, flags and choices take their defaults. Without, any value."""
 
-    def __init__(self, sizes: dict[str, Any], sizes_path: str, use_values: bool) -> None:
-        self.sizes, self.sizes_path, self.use_values = sizes, sizes_path, use_values
+    def __init__(self, sizes: dict[str, Any], sizes_path: str, decides_switches: bool) -> None:
+        self.sizes, self.sizes_path, self.decides_switches = sizes, sizes_path, decides_switches
         self.files: dict[str, None] = {}
         self.problems: dict[str, Note] = {}
         """Why a config file or a library could not be followed, by its name."""

@@ -126,7 +126,7 @@ def _frozen(value: Value) -> Value:
 
 
 def new_config(m: Machine, name: str, has_values: bool = False) -> NamedUnknown:
-    """A config whose contents are not known. ``has_values``: another pass reads them."""
+    """A config whose contents are not known. ``has_values``: they have defaults somewhere."""
     config = NamedUnknown(m, name, "field" if has_values else "setting")
     config.is_config = config.read_only = True
     config.varies, config.site = False, next(reversed(m.chain()), None)

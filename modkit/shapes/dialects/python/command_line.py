@@ -34,7 +34,7 @@ def _symbol(m: Machine, name: str, has_default: bool = False) -> Value:
 def option(
     m: Machine, name: str, default: Value, kind: Value = None, is_switch: bool = False
 ) -> Value:
-    """The value of an option: its default where values are tried, and otherwise a symbol.
+    """The value of an option: its default, unless it has none or is an undecided switch.
 
     ``default`` is ``ABSENT`` for one that must be given. ``kind`` converts its text.
     """
@@ -42,15 +42,13 @@ def option(
     is_switch = is_switch or type(default) is bool or default is None or default == 0
     if default is ABSENT or isinstance(default, Unknown) or settings.given(name) is not ABSENT:
         value = _symbol(m, name)
-    elif settings.use_values:
+    elif settings.decides_switches or not is_switch:
         settings.has_switches |= is_switch
         settings.has_none |= default is None
         if type(default) in (int, list, tuple):
             path, node = m.chain()[-1]
             settings.used("options", path, node.lineno, "the options are given their defaults")
         return m.call(kind, default) if type(default) is str and kind is not None else default
-    elif type(default) is str and not is_switch and kind != _INT:
-        return default if kind is None else m.call(kind, default)  # Most likely a path.
     elif type(default) is int and default <= 0:
         return UNKNOWN
     else:
@@ -151,7 +149,7 @@ CLASSES["argparse.ArgumentParser"] = NativeClass(
 
 def arguments(m: Machine) -> Value:
     """``sys.argv``: the script alone where defaults are tried, and otherwise unknown."""
-    if not m.settings.use_values:
+    if not m.settings.decides_switches:
         return m.settings.roots.setdefault("<argv>", new_config(m, "argv"))
     m.settings.has_switches = True
     return m.heap.new([Text()])

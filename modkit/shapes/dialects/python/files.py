@@ -131,8 +131,8 @@ def read_config(kind: str, m: Machine, source: Value, *args: Value, **options: V
         except ValueError as error:
             text = f"its sizes are left as symbols, since it cannot be read: {error}"
             m.settings.problems[path] = Note(path, getattr(error, "lineno", 1), text)
-    if contents is ABSENT or not m.settings.use_values:
-        return m.settings.roots.setdefault(spelt, new_config(m, "config", contents is not ABSENT))
+    if contents is ABSENT:
+        return m.settings.roots.setdefault(spelt, new_config(m, "config"))
     m.settings.used(spelt, path or spelt, 1, "sizes are taken from this file")
     return _converted(m, contents, "", options.get("object_hook"))
 
@@ -178,8 +178,8 @@ def _get_variable(m: Machine, key: Value, default: Value = None) -> Value:
     )
     if type(given) is int:
         return str(given)
-    if has_default and m.settings.use_values:
-        is_size = str(default).isdigit() and int(default) > 1
+    is_size = str(default).isdigit() and int(default) > 1
+    if has_default and (is_size or m.settings.decides_switches):
         m.settings.has_switches |= not is_size
         if is_size:
             path, node = m.chain()[-1]

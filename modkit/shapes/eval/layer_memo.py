@@ -1,0 +1,105 @@
+"""Remembers what a layer gave, so that a training loop does not follow the model in each round."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.objects import (
+    CONSTANTS,
+    Box,
+    Class,
+    Either,
+    Instance,
+    Many,
+    Maybe,
+    Namespace,
+    Partial,
+)
+from modkit.shapes.domain.values import Scalar, Value
+
+if TYPE_CHECKING:
+    from modkit.shapes.state.machine import Machine
+
+_MOST_PARTS = 20_000
+
+
+def call(m: Machine, layer: Instance, given: Value, run: Callable[[], Value]) -> Value:
+    """Run a layer's method, unless it has been run with all that it can see in the same state.
+
+    That is the layer, the arguments, and the variables of outer scopes that it read last time.
+    """
+    state = _snapshot(m, [layer, given])
+    if state is None:
+        return run()
+    key = (state, m.summarising > 0)
+    if (entry := m.memo.get(key)) is not None:
+        reads, seen, result = entry
+        if seen == _snapshot(m, [scope.get(name) for scope, name in reads]):
+            m.outer_reads += reads
+            return result
+    mark, start, lessons = m.heap.branch(), len(m.outer_reads), m.facts.lessons
+    result = run()
+    written = m.heap.capture(mark)
+    is_pure = all(
+        slot[0] in written.born or target is m.facts.store
+        for slot, (target, _) in written.slots.items()
+    )
+    if is_pure and lessons == m.facts.lessons and _is_immutable(result):
+        unique = {(id(scope), name): (scope, name) for scope, name in m.outer_reads[start:]}
+        reads = [read for (home, _), read in unique.items() if home not in written.born]
+        if (seen := _snapshot(m, [scope.get(name) for scope, name in reads])) is not None:
+            m.memo[key] = (reads, seen, result)
+    return result
+
+
+def _is_immutable(value: Value) -> bool:
+    return type(value) is Array or (isinstance(value, tuple) and all(map(_is_immutable, value)))
+
+
+def _contents(owner: Instance | Class | Namespace) -> list[Value]:
+    if isinstance(owner, Instance):
+        return [owner.attrs, *owner.cls.mro]
+    return [] if owner.scope.module.is_library else [owner.scope]
+
+
+def _snapshot(m: Machine, pending: list[Value]) -> tuple[object, ...] | None:
+    """Everything that can be reached from some values, flattened. None if that is too much."""
+    parts: list[object] = []
+    seen = set[int]()
+    for value in pending:
+        kind = type(value)
+        if kind in (Sym, Array, Either, Maybe):
+            kind = type(value := m.facts.resolve(value))
+        if kind in CONSTANTS:
+            parts += (kind, value)
+        elif kind is Array:
+            parts += (value, value.deliberate, value.heads, value.meaning)
+        elif kind in (Instance, Class, Namespace):
+            parts.append(value)
+            if id(value) not in seen:
+                seen.add(id(value))
+                pending += _contents(value)
+        elif isinstance(value, dict):
+            parts.append(tuple(value))
+            pending += value.values()
+        elif isinstance(value, tuple | list):
+            parts += (kind, len(value))
+            pending += value
+        elif isinstance(value, Box):
+            pending.append(value.array)
+        elif kind is Partial:
+            pending += (value.function, value.args, value.kwargs)
+        elif kind is Many:
+            pending += (Many, value.element, value.count)
+        elif kind is Either:
+            pending += (Either, value.options)
+        elif kind is slice:
+            pending += (slice, value.start, value.stop, value.step)
+        else:
+            parts.append(value.kind if kind is Scalar else value)
+        if len(pending) > _MOST_PARTS:
+            return None
+    return tuple(parts)
