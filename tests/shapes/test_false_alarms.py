@@ -115,7 +115,7 @@ PROGRAMS = {
         try:
             x = jnp.ones(2)
             mystery()
-        except OSError:
+        except KeyError:
             x = jnp.ones(3)
         x + jnp.ones(3)
     """,

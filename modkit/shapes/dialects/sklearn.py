@@ -14,10 +14,10 @@ from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.dtypes import ANY_FLOAT, DType
 from modkit.shapes.domain.libraries import NUMPY
-from modkit.shapes.domain.objects import Instance, Many, Text
+from modkit.shapes.domain.objects import ABSENT, Instance, Many, Text
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import attributes, external, sequences
-from modkit.shapes.eval.native import CLASSES, NativeClass, implements
+from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, identity, ignore, implements
 from modkit.shapes.rules.dispatch import Record
 from modkit.shapes.rules.op import Op, read_dtype
 
@@ -169,6 +169,7 @@ def _matrix(m: Machine, self: Instance, x: Value) -> Array:
 
 
 def _fit(m: Machine, self: Instance, X: Value, y: Value = None, **named: Value) -> Value:
+    m.heap.set(self.attrs, "_outputs", ABSENT)
     m.heap.set(self.attrs, "n_features_in_", features := _matrix(m, self, X).shape[1])
     if self.cls.name == "StandardScaler":
         for name in ("mean_", "scale_", "var_"):
@@ -184,15 +185,45 @@ def _transform(m: Machine, self: Instance, X: Value) -> Value:
     options = getattr(attributes.get(m, self, "_options"), "fields", {})
     if self.cls.name == "OneHotEncoder":
         dense = options.get("sparse_output") is False
-        return _array(read_dtype(options.get("dtype", _FLOAT)), rows, UNKNOWN) if dense else UNKNOWN
+        codes = _array(read_dtype(options.get("dtype", _FLOAT)), rows, _outputs(m, self))
+        return codes if dense else _sparse(codes)
     if self.cls.name in ("PCA", "TruncatedSVD"):
         return _array(ANY_FLOAT, rows, options.get("n_components", options.get("first")))
     if self.cls.name in ("PolynomialFeatures", "SimpleImputer"):
-        return _array(ANY_FLOAT, rows, UNKNOWN) if type(X) is Array else UNKNOWN
+        return _array(ANY_FLOAT, rows, _outputs(m, self)) if type(X) is Array else UNKNOWN
     if self.cls.name == "OrdinalEncoder":
         return _array(read_dtype(options.get("dtype", _FLOAT)), rows, features)
     dtype = array.dtype if array.dtype.kind == "f" else ANY_FLOAT
     return _array(dtype, rows, fitted if isinstance(fitted, int) else features)
+
+
+def _outputs(m: Machine, self: Instance) -> Value:
+    """The number of columns that fitting has settled on."""
+    if "_outputs" not in self.attrs:
+        m.heap.set(self.attrs, "_outputs", *m.facts.new_sizes(["features"]))
+    return self.attrs["_outputs"]
+
+
+def _sparse(array: Array) -> Value:
+    fields = {"shape": array.shape, "toarray": Builtin(lambda m: array)}
+    return Record(
+        **fields, astype=Builtin(lambda m, dtype: _sparse(array.replace(dtype=read_dtype(dtype))))
+    )
+
+
+def _count_words(m: Machine, self: Instance, texts: Value, y: Value = None) -> Value:
+    return _sparse(_array(dtypes.ANY, sequences.length(m, texts), _outputs(m, self)))
+
+
+for _name in ("CountVectorizer", "TfidfVectorizer"):
+    CLASSES[f"sklearn.feature_extraction.text.{_name}"] = NativeClass(
+        {
+            "__init__": ignore,
+            "fit": identity,
+            "transform": _count_words,
+            "fit_transform": _count_words,
+        }
+    )
 
 
 def _fit_transform(m: Machine, self: Instance, X: Value, y: Value = None) -> Value:

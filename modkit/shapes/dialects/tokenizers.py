@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from modkit.shapes.dialects.python import builtins as python
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.dialect import Dialect
-from modkit.shapes.domain.dims import Dim
-from modkit.shapes.domain.objects import Descriptor, Instance, Many, Text
+from modkit.shapes.domain.dims import Dim, Sym
+from modkit.shapes.domain.objects import ABSENT, Descriptor, Instance, Many, Text
 from modkit.shapes.domain.values import UNKNOWN, Custom, Value
 from modkit.shapes.eval import attributes, sequences
 from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, ignore
@@ -51,7 +51,7 @@ class _Encoding(Custom):
 
 def _set(name: str, keyword: str, m: Machine, self: Instance, *args: Value, **named: Value) -> None:
     first = args[0] if args and name == "_truncation" else None
-    length = None if "pad_to_multiple_of" in named else named.get(keyword, first)
+    length = named.get(keyword, first) if keyword and "pad_to_multiple_of" not in named else UNKNOWN
     m.heap.set(self.attrs, name, length)
 
 
@@ -59,13 +59,15 @@ def _encode(m: Machine, self: Instance, *args: Value, **named: Value) -> Value:
     padded, cut = (attributes.get(m, self, name) for name in ("_padding", "_truncation"))
     fixed = type(padded) is int and type(cut) is int and cut <= padded
     length = m.facts.new_length("tokens")
-    if padded is None and type(cut) is int:
+    if self.attrs.get("_padding") is None and type(cut) is int:
         length = dims.minimum(length, cut)
     return _Encoding(padded if fixed else length)
 
 
 def _encode_batch(m: Machine, self: Instance, input: Value, *args: Value, **named: Value) -> Value:
     encoding = _encode(m, self)
+    if self.attrs.get("_padding", ABSENT) is None and type(encoding.length) is Sym:
+        encoding = _Encoding(m.facts.longest([encoding.length]))
     return m.heap.new(python.mapped(m, sequences.items_of(m, input), lambda text: encoding))
 
 

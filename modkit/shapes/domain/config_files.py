@@ -1,4 +1,4 @@
-"""Parses JSON, TOML and YAML files. Nothing in them is ever executed."""
+"""Parses JSON, TOML, YAML and INI files. Nothing in them is ever executed."""
 
 from __future__ import annotations
 
@@ -42,6 +42,15 @@ def _parse(data: bytes, kind: str) -> Any:
         import tomllib
 
         return tomllib.loads(data.decode("utf-8-sig"))
+    if kind == "ini":
+        import configparser
+
+        parser = configparser.ConfigParser()
+        try:
+            parser.read_string(data.decode("utf-8-sig"))
+            return {name: dict(section) for name, section in parser.items()}
+        except configparser.Error as error:
+            raise ValueError(" ".join(error.message.split())) from None
     import yaml
 
     try:

@@ -140,7 +140,7 @@ def _inherited(m: Machine, instance: Instance, name: str) -> Value:
     try:
         return ABSENT if fallback is ABSENT else m.call(fallback, name)
     except Failure as failure:
-        if failure.error.kind is not AttributeError:
+        if failure.error.kind not in (AttributeError, KeyError):
             raise
         return ABSENT
 

@@ -54,6 +54,8 @@ from modkit.shapes.state.unknowns import NamedUnknown, kept, named
 Keywords = dict[Any, Value]
 """Keyword arguments. Those whose names are not known are under ``OPEN``."""
 
+_WIDTHS = ("_features", "_channels", "_embeddings")
+"""The parameters of a library's layer that are surely sizes of its weights."""
 _DEEPEST, _MOST_RECURSIONS = 120, 300
 
 
@@ -259,6 +261,11 @@ def _bind(
         scope.update({name: _for_many(scope[name]) for name in signature.names})
     elif function.name == "__init__" and not m.frame.is_library:
         scope.update({name: kept(m, name, scope[name]) for name in signature.names})
+    elif function.name == "__init__" and not m.stack[-2].is_library:
+        widths = (name for name in signature.names if name.endswith(_WIDTHS))
+        scope.update(
+            {name: kept(m, name, scope[name]) for name in widths if type(scope[name]) is Sym}
+        )
     elif not m.frame.is_library:
         scope.update({name: named(m, name, UNKNOWN) for name, v in scope.items() if v is UNKNOWN})
 

@@ -42,6 +42,9 @@ _INERT_BASES = frozenset(
 )
 ON_SUBCLASS = "<on subclass>"
 """The attribute of a native class that is called with each of its subclasses."""
+MAPPING = "collections.UserDict"
+"""The native class that stands in for ``dict`` as a base."""
+_DICT = External("builtins.dict")
 _HOOKS = frozenset({"__new__", "__getattribute__", "__init_subclass__", "__get__", "__class__"})
 
 
@@ -49,6 +52,7 @@ def define(m: Machine, node: ast.ClassDef) -> Class:
     """The class that a ``class`` statement makes, before its decorators."""
     bases = [expressions.evaluate(m, base) for base in node.bases]
     bases = [base.origin if type(base) is Generic else base for base in bases]
+    bases = [external.named(m, MAPPING) if base == _DICT else base for base in bases]
     parents = [base for base in bases if type(base) is Class]
     foreign = {getattr(base, "name", "?") for base in bases if type(base) is not Class}
     outer = m.frame.scope

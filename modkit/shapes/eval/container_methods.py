@@ -62,7 +62,12 @@ def _string_method(name: str, m: Machine, text: Value, /, *args: Value, **kwargs
     if name == "join" and args:
         args = (sequences.items_of(m, args[0]),)
     if is_literal([text, *args, *kwargs.values()]):
-        return compute(getattr(text, name), *args, **kwargs)
+        result = compute(getattr(text, name), *args, **kwargs)
+        return m.heap.new(result) if type(result) is list else result
+    if name in ("split", "rsplit", "splitlines"):
+        return m.heap.new([Many(Text())])
+    if name == "encode":
+        return (Many(dims.unknown_size()),)
     if name.startswith("is") or name.endswith("with"):
         return Maybe()
     return Text() if name in ("format", "join", "lower", "replace", "strip", "upper") else UNKNOWN

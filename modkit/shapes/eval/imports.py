@@ -12,6 +12,7 @@ from modkit.shapes.domain.objects import ABSENT, Function, Namespace
 from modkit.shapes.domain.values import UNKNOWN, External, Value
 from modkit.shapes.eval import attributes, statements
 from modkit.shapes.eval.native import BUILTINS
+from modkit.shapes.rules.table import find_rule
 from modkit.shapes.state.escape import forget, written_by
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.machine import Frame
@@ -82,12 +83,23 @@ def _global(m: Machine, module: Namespace, name: str) -> Value:
 
 
 def _from_stars(m: Machine, module: Namespace, name: str) -> Value:
+    found: Value = ABSENT
     for node in reversed(module.source.bindings["*"]):
-        home = m.modules.read(absolute(module, node)) if isinstance(node, ast.ImportFrom) else None
-        value = UNKNOWN if home is None else _global(m, home, name)
-        if value is not ABSENT:
+        dotted = absolute(module, node) if isinstance(node, ast.ImportFrom) else ""
+        home = m.modules.read(dotted)
+        value = _from_unread(m, dotted, name) if home is None else _global(m, home, name)
+        if value is not ABSENT and (value is not UNKNOWN or home is not None):
             return value
-    return ABSENT
+        found = UNKNOWN if value is UNKNOWN else found
+    return found
+
+
+def _from_unread(m: Machine, home: str, name: str) -> Value:
+    """What ``from home import *`` may bind. Only a name with a rule hides a built-in."""
+    value = attributes.get(m, module_value(m, home), name)
+    if type(value) is not External or value.name in BUILTINS or find_rule(value.name):
+        return value
+    return ABSENT if hasattr(builtins, name) else UNKNOWN
 
 
 def _load(m: Machine, module: Namespace, name: str) -> None:

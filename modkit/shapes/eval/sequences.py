@@ -55,6 +55,10 @@ def items_of(m: Machine, value: Value) -> list[Value]:
             return list(value)
         case str():
             return list(value) if len(value) <= LONGEST else [Many(Text())]
+        case Text():
+            return [Many(Text())]
+        case bytes():
+            return [Many(dims.unknown_size(), count=len(value))]
         case dict():
             return [Many(UNKNOWN, optional=True) if key is OPEN else key for key in value]
         case Iterator():
@@ -131,7 +135,7 @@ def length(m: Machine, value: Value) -> Value:
             return m.each_option(value, lambda option: length(m, option))
         case Instance() if (method := attributes.special(m, value, "__len__")) is not ABSENT:
             return m.call(method)
-        case Unknown():
+        case dict() | Text() | Custom():
             return unknown_values.length(m, value)
     return dims.unknown_size()
 

@@ -26,7 +26,7 @@ from modkit.shapes.domain.objects import (
     Truth,
 )
 from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Value
-from modkit.shapes.eval import comparisons
+from modkit.shapes.eval import classes, comparisons
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -106,7 +106,8 @@ def _is_of_outside_type(value: Value, name: str) -> Truth:
     if name not in _DECIDED:
         return name == "object" or Maybe()
     if type(value) is Instance:
-        return Maybe() if name in _PROTOCOLS else False
+        is_dict = name in _TYPES[dict] and classes.MAPPING in value.cls.outside
+        return is_dict or (name in _PROTOCOLS and Maybe())
     if isinstance(value, Box):
         return False
     if type(value) is Array:

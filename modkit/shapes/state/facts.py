@@ -85,6 +85,12 @@ def depends_on_data(size: Dim) -> bool:
     return any(role_of(symbol) in ("length", "padded") for symbol in dims.symbols(size))
 
 
+def may_vary(size: Dim) -> bool:
+    """Whether a size is a length of the data, or an unknown axis of one of many samples."""
+    origins = map(dims.origin_of, dims.symbols(size))
+    return depends_on_data(size) or Origin("axis", varies=True) in origins
+
+
 def _fails_for_some_batch(difference: Dim) -> bool:
     """Whether two sizes differ by a padded length, and nothing else in them can follow it."""
     found = dims.symbols(difference)

@@ -144,6 +144,8 @@ class Machine:
         self.declarations: dict[ast.expr, Value] = {}
         self.orders: dict[int, tuple[Value, list[Value]]] = {}
         """For a dict of modkit's own whose keys are not known, its items in order."""
+        self.meetings: dict[frozenset[Dim], Failure] | None = None
+        """If set, each number and symbol that had to be equal, with the failure if they differ."""
         self.unsplit: set[Value] = set()
         self.specimen: Instance | None = None
         """The instance that is being checked with symbolic arguments."""
@@ -371,8 +373,15 @@ class Machine:
         return reduce(joiner.join, values)
 
     def _on_equal(self, a: Dim, b: Dim) -> None:
+        self._note_meeting(a, b, self._refusal or "")
         if self.frame.is_library:
             self.assumes(a, b, self._refusal or "")
+
+    def _note_meeting(self, a: Dim, b: Dim, otherwise: Failure | str) -> None:
+        if self.meetings is not None and int in (type(a), type(b)):
+            if isinstance(otherwise, str):
+                otherwise = self.failure(Error(None, otherwise))
+            self.meetings.setdefault(frozenset((a, b)), otherwise)
 
     def assumes(self, a: Dim, b: Dim, otherwise: Failure | str) -> None:
         """The code works only if ``a == b``. That counts if no other path does without it."""
@@ -394,6 +403,7 @@ class Machine:
         if equal is False:
             raise Mismatch(message)
         if equal is not True:
+            self._note_meeting(a, b, message)
             self.assumes(a, b, message)
             self.facts.learn(a, b)
         return self.facts.size(b if is_vague(a) or isinstance(b, int) else a)
@@ -411,6 +421,7 @@ class Machine:
             raise Mismatch(message)
         if parameter_pair(a, b):
             self.assumes(a, b, message)
+        self._note_meeting(a, b, message)
         self.findings.related.add(frozenset((a, b)))
         if a == 1 or b == 1:
             return a * b

@@ -21,6 +21,8 @@ class Settings:
         """Where values were taken from, as notes for the findings."""
         self.has_switches = False
         """Whether a default may have turned off some of the program."""
+        self.is_neighbour = False
+        """Whether this is another script, which is followed only for the files that it writes."""
         self.has_none = False
         """Whether an option was left as None, although its user may always give it."""
         self.roots: dict[str, Value] = {}

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from modkit.shapes.dialects.modkit import holder as holders
 from modkit.shapes.dialects.modkit import module as modules
 from modkit.shapes.dialects.modkit.cells import call_compiled
-from modkit.shapes.domain import dtypes
+from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array, show
-from modkit.shapes.domain.objects import Descriptor, Either, Function, Instance, Many, Partial
+from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.objects import (
+    Box,
+    Descriptor,
+    Either,
+    Function,
+    Instance,
+    Many,
+    Partial,
+    is_module,
+)
 from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
 from modkit.shapes.eval import attributes, sequences, symbolic_args
 from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, ignore
 from modkit.shapes.state import trees
+from modkit.shapes.state.facts import Origin, role_of
 from modkit.shapes.state.failures import Failure
+from modkit.shapes.state.submodules import named_modules
 from modkit.shapes.state.unknowns import named
 
 if TYPE_CHECKING:
@@ -45,7 +58,15 @@ def _start_training(
 
 def _loss(m: Machine, self: Instance, /, *batch: Value, **named: Value) -> Value:
     function, lessons = attributes.get(m, self, "_loss"), m.facts.lessons
-    loss = call_compiled(m, function, *batch, **named)
+    mark, m.meetings = m.heap.branch(), {}
+    try:
+        loss = call_compiled(m, function, *batch, **named)
+        if pinned := _pinned_by_batch(m, self, [*batch, *named.values()]):
+            m.heap.rewind(mark)
+            _check_other_batch_size(m, function, batch, named, *pinned)
+            loss = call_compiled(m, function, *batch, **named)
+    finally:
+        m.meetings = None
     if m.facts.lessons != lessons and m.facts.resolve(batch) is not batch:
         # The loss's last lines may have shown sizes that its first lines needed.
         loss = call_compiled(m, function, *m.facts.resolve(batch), **named)
@@ -53,6 +74,40 @@ def _loss(m: Machine, self: Instance, /, *batch: Value, **named: Value) -> Value
     if type(loss) is Array and loss.shape and loss.rank is not None:
         m.fail(f"a Trainer's loss must have shape (), got {show(loss.shape)}")
     return Array((), dtypes.ANY_FLOAT)
+
+
+def _pinned_by_batch(m: Machine, self: Instance, batch: list[Value]) -> tuple[Sym, int] | None:
+    """A size of the model's weights that is not known, and has had to equal the batch's size."""
+    for value in batch:
+        batch += value.values() if type(value) is dict else ()
+    counts = {x.shape[0] for x in batch if type(x) is Array and x.rank}
+    model = holders.unwrapped(attributes.get(m, self, "model"))
+    if not m.meetings or len(counts) != 1 or not is_module(model):
+        return None
+    cells = (cell for _, layer in named_modules(model) for cell in layer.attrs.values())
+    sizes = (size for cell in cells if isinstance(cell, Box) for size in cell.array.shape)
+    count = counts.pop()
+    met = (s for s in sizes if type(s) is Sym and frozenset((s, count)) in m.meetings)
+    size = next((s for s in met if role_of(s) in ("length", "named", "field", "axis")), None)
+    return (size, count) if size is not None and type(count) is int else None
+
+
+def _check_other_batch_size(
+    m: Machine, function: Value, batch: Value, named: Value, size: Sym, count: int
+) -> None:
+    """Report a number of classes or tokens that has to follow the batch's size."""
+
+    def longer(x: Value) -> Value:
+        return x.replace((count + 1, *x.shape[1:])) if type(x) is Array and x.rank else x
+
+    mark, meetings = m.heap.branch(), m.meetings or {}
+    with suppress(Failure):  # The model may be built for one batch size.
+        kwargs = {name: m.map_leaves(longer, value) for name, value in named.items()}
+        call_compiled(m, function, *(m.map_leaves(longer, value) for value in batch), **kwargs)
+    m.heap.rewind(mark)
+    if frozenset((size, count + 1)) in meetings:
+        pair = (dims.symbol("the batch size", Origin("length")), size)
+        m.findings.assumed(pair, meetings[frozenset((size, count))])
 
 
 def _gradients(m: Machine, self: Instance, /, *batch: Value, **named: Value) -> Value:

@@ -5,7 +5,14 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from modkit.shapes.dialects.python import builtins, command_line, config_objects, files, stdlib
+from modkit.shapes.dialects.python import (
+    builtins,
+    command_line,
+    config_objects,
+    files,
+    mappings,
+    stdlib,
+)
 from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.objects import ABSENT
 from modkit.shapes.domain.values import Value
@@ -13,7 +20,7 @@ from modkit.shapes.domain.values import Value
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
 
-__all__ = ["DIALECT", "builtins", "config_objects", "stdlib"]
+__all__ = ["DIALECT", "builtins", "config_objects", "mappings", "stdlib"]
 
 _TOOLS = """
     csv datetime glob gzip h5py huggingface_hub logging matplotlib mlflow optax orbax pathlib

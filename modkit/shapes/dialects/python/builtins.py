@@ -49,7 +49,7 @@ from modkit.shapes.eval import (
 from modkit.shapes.eval.native import ignore, implements
 from modkit.shapes.state.display import display, is_literal
 from modkit.shapes.state.escape import forget
-from modkit.shapes.state.facts import depends_on_data
+from modkit.shapes.state.facts import may_vary
 from modkit.shapes.state.joins import element_of, is_vague, join_all
 
 if TYPE_CHECKING:
@@ -78,6 +78,7 @@ builtin("object.__delattr__")(
 builtin("property")(lambda m, getter, setter=None: Descriptor("property", getter, setter))
 builtin("staticmethod")(lambda m, function: Descriptor("staticmethod", function))
 builtin("classmethod")(lambda m, function: Descriptor("classmethod", function))
+builtin("ord")(lambda m, letter, /: dims.unknown_size())
 builtin("pow")(lambda m, a, b, /: operators.binary(m, ast.Pow, a, b))
 
 
@@ -250,7 +251,7 @@ def _extreme(
 
 
 def _is_length(value: Value) -> bool:
-    return type(value) is Sym and depends_on_data(value)
+    return type(value) is Sym and may_vary(value)
 
 
 builtin("min", spread=True)(partial(_extreme, "min"))

@@ -1,4 +1,4 @@
-"""Objects that hold settings: those of OmegaConf, Hydra, ml_collections and pydantic."""
+"""The config objects of OmegaConf, Hydra, ml_collections, pydantic and configparser."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from modkit.shapes.dialects.python import files
 from modkit.shapes.domain.objects import ABSENT, OPEN, Class, Descriptor, Field, Instance
-from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
+from modkit.shapes.domain.values import UNKNOWN, External, Unknown, Value
 from modkit.shapes.eval import attributes, classes, container_methods, contracts, external
 from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, implements, method
+from modkit.shapes.state.escape import escape
 from modkit.shapes.state.unknowns import new_config
 
 if TYPE_CHECKING:
@@ -124,4 +125,38 @@ CLASSES["pydantic.BaseModel"] = NativeClass(
         classes.ON_SUBCLASS: Builtin(_make_model),
         "model_validate": Descriptor("classmethod", Builtin(_from_mapping)),
     },
+)
+
+
+def _read_ini(m: Machine, self: Instance, path: Value, encoding: Value = None) -> Value:
+    source = files.File(str(path)) if type(path) in (str, files.Path) else path
+    first = "sections" not in self.attrs  # A later file replaces some of an earlier one's values.
+    m.heap.set(self.attrs, "sections", files.read_config("ini", m, source if first else UNKNOWN))
+    return UNKNOWN
+
+
+def _ini_value(kind: str, m: Machine, self: Instance, *keys: Value, **options: Value) -> Value:
+    """``parser.getint(section, key)`` and its like. A section is a parser with the first key."""
+    value = attributes.get(m, self, "sections")
+    if "is_section" in self.attrs and len(keys) == 2:
+        keys, options = keys[:1], {"fallback": keys[1]}
+    for key in keys:
+        key = key.lower() if type(key) is str and type(value) is dict and key not in value else key
+        value = m.call(attributes.get(m, value, "get"), key, options.get("fallback", UNKNOWN))
+    if type(value) is dict or (len(keys) == 1 and "is_section" not in self.attrs):
+        section = classes.blank(m, self.cls)
+        section.attrs.update(sections=value, is_section=True)
+        return section
+    return m.call(External(f"builtins.{kind}"), value) if kind else value
+
+
+CLASSES["configparser.ConfigParser"] = NativeClass(
+    {
+        **dict.fromkeys(("read", "read_file"), _read_ini),
+        **dict.fromkeys(("get", "__getitem__"), partial(_ini_value, "")),
+        **{f"get{kind}": partial(_ini_value, kind) for kind in ("int", "float")},
+        **dict.fromkeys(
+            ("set", "__setitem__", "read_dict"), lambda m, self, *args: escape(m, self)
+        ),
+    }
 )

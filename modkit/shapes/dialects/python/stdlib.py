@@ -30,12 +30,11 @@ from modkit.shapes.eval import (
     attributes,
     classes,
     container_methods,
-    external,
     operators,
     sequences,
 )
 from modkit.shapes.eval.exceptions import GeneratorContext
-from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, identity, implements
+from modkit.shapes.eval.native import Builtin, identity, implements
 from modkit.shapes.rules.dispatch import Record
 from modkit.shapes.state import trees
 from modkit.shapes.state.display import is_literal
@@ -132,6 +131,11 @@ for _name, _op in {"add": ast.Add, "sub": ast.Sub, "mul": ast.Mult, "matmul": as
     implements("operator", _name)(partial(_operate, _op))
 
 
+@implements("operator", "itemgetter")
+def _item_getter(m: Machine, key: Value, /) -> Value:
+    return Builtin(lambda m, value: operators.subscript(m, value, key))
+
+
 @implements("operator", "index")
 def _index(m: Machine, value: Value, /) -> Value:
     return value if type(value) in (int, Sym) else dims.unknown_int()
@@ -219,35 +223,10 @@ def _as_dict(m: Machine, value: Value, /) -> Value:
     return UNKNOWN if fields is None else m.heap.new(trees.copy(m, flat))
 
 
-@implements("collections", "deque")
-def _deque(m: Machine, source: Value = (), maxlen: Value = None) -> Value:
-    """A list, whose length is never known if old items may drop out."""
-    items = sequences.items_of(m, source)
-    if maxlen is None:
-        return m.heap.new(items)
-    queue = classes.blank(m, external.named(m, "collections.BoundedDeque"))
-    queue.attrs["items"] = m.heap.new(items)
-    return queue
-
-
-def _queued(m: Machine, self: Instance) -> Value:
-    items = sequences.items_of(m, attributes.get(m, self, "items"))
-    return (Many(sequences.any_item(items)),) if items else ()
-
-
-def _enqueue(name: str, m: Machine, self: Instance, item: Value) -> Value:
-    return m.call(attributes.get(m, attributes.get(m, self, "items"), name), item)
-
-
-CLASSES["collections.BoundedDeque"] = NativeClass(
-    {
-        "__iter__": _queued,
-        "__len__": lambda m, self: dims.unknown_size(),
-        "__getitem__": lambda m, self, index: sequences.any_item(_queued(m, self)),
-        **dict.fromkeys(("append", "appendleft"), partial(_enqueue, "append")),
-        **dict.fromkeys(("extend", "extendleft"), partial(_enqueue, "extend")),
-    }
-)
+@implements("dataclasses", "astuple")
+def _as_tuple(m: Machine, value: Value, /) -> Value:
+    entries = _as_dict(m, value)
+    return tuple(entries.values()) if type(entries) is dict else UNKNOWN
 
 
 @implements("collections", "namedtuple")

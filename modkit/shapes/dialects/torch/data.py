@@ -20,11 +20,11 @@ from modkit.shapes.domain.objects import (
     has_run,
     row,
 )
-from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
 from modkit.shapes.eval import attributes, external, operators, sequences
 from modkit.shapes.eval.native import CLASSES, NativeClass, ignore, implements
 from modkit.shapes.rules.op import GiveUp, Op, flag, scalar_dtype
-from modkit.shapes.state.facts import Origin, depends_on_data
+from modkit.shapes.state.facts import Origin, may_vary
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.joins import alike, element_of, is_vague, join_all
 
@@ -117,12 +117,30 @@ def _default_collate(m: Machine, batch: Value) -> Value:
     return _collated(m, sequences.length(m, items), sequences.any_item(items))
 
 
+def _another(m: Machine, sample: Value) -> Value:
+    """A copy of a sample, whose unknown sizes are its own."""
+    names: dict[Value, Value] = {}
+
+    def own(size: Value) -> Value:
+        if type(size) is Sym and is_vague(size):
+            return names.setdefault(size, *m.facts.new_sizes(["length"]))
+        return Variadic() if type(size) is Variadic else size
+
+    return _mapped(
+        m,
+        lambda leaf: (
+            element_of(Many(leaf)) if isinstance(leaf, Unknown | Sym) else _resized(own, leaf)
+        ),
+        sample,
+    )
+
+
 def _collated_by(m: Machine, collate: Value, batch: Dim, sample: Value) -> Value:
     """Run a ``collate_fn`` on two samples and on three, and extend its sizes to the batch's."""
 
     def run(count: int) -> Value:
-        copies = [_mapped(m, lambda leaf: element_of(Many(leaf)), sample) for _ in range(count)]
         with m.summary():
+            copies = [_another(m, sample) for _ in range(count)]
             return m.facts.resolve(m.call(collate, m.heap.new(copies)))
 
     leaf = partial(external.extrapolated, steps=batch - 2)
@@ -222,7 +240,7 @@ def _pad_sequence(m: Machine, *args: Value, **named: Value) -> Value:
     items = sequences.items_of(m, given)
     first = [element_of(item) for item in items]
     lengths = [x.shape[0] if type(x) is Array and x.rank else None for x in first]
-    is_ragged = all(isinstance(n, Dim) and (is_vague(n) or depends_on_data(n)) for n in lengths)
+    is_ragged = all(type(n) is Sym and (is_vague(n) or may_vary(n)) for n in lengths)
     if is_ragged and first:
         longest = m.facts.longest(lengths)
         first = [x.replace((longest, *x.shape[1:])) for x in first]

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping
-
 from modkit.shapes.dialects.jax import CONSTANTS
 from modkit.shapes.dialects.jax.random import population
-from modkit.shapes.dialects.python import files
-from modkit.shapes.domain import array_files, dims, dtypes
-from modkit.shapes.domain.arrays import Array, Shape
+from modkit.shapes.dialects.numpy import files
+from modkit.shapes.domain import dims, dtypes
+from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.dtypes import ANY_FLOAT, ANY_INT, DType
 from modkit.shapes.domain.libraries import NUMPY
-from modkit.shapes.domain.objects import has_run
-from modkit.shapes.domain.report import Note
-from modkit.shapes.domain.values import UNKNOWN, Custom, Scalar, Value
-from modkit.shapes.eval import attributes, unknown_values
-from modkit.shapes.eval.native import Builtin, implements
+from modkit.shapes.domain.values import UNKNOWN, Custom, External, Scalar, Value
+from modkit.shapes.eval.native import implements
 from modkit.shapes.rules.dispatch import Receiver
-from modkit.shapes.rules.op import GiveUp, Op, read_dtype, sizes
+from modkit.shapes.rules.op import GiveUp, Op, sizes
 from modkit.shapes.rules.table import RULES, Rule, rule
-from modkit.shapes.state.joins import join_all
 from modkit.shapes.state.machine import Machine
+
+__all__ = ["DIALECT", "files"]
 
 _SHARED = """
     zeros ones empty full zeros_like ones_like empty_like full_like array asarray arange linspace
@@ -37,7 +32,8 @@ _SHARED = """
     median percentile quantile nanmean nanstd nansum logical_and logical_or logical_not add subtract
     multiply divide arctan2 take_along_axis atleast_1d atleast_2d linalg.norm fft.fft
     fft.rfft searchsorted amax amin ptp nanmax nanmin round around rint exp2 expm1
-    hypot mod floor_divide isclose isinf cross inner tensordot nonzero flatnonzero argwhere
+    hypot mod floor_divide isclose isinf cross inner tensordot nonzero flatnonzero argwhere kron
+    convolve fft.rfftfreq
 """
 for _name in _SHARED.split():
     rule(np=_name)(RULES[f"jax.numpy.{_name}"])
@@ -93,6 +89,76 @@ rule(generator="exponential", np="random.exponential")(_sampler(ANY_FLOAT, "scal
 rule(generator="beta", np="random.beta")(_sampler(ANY_FLOAT, "a", "b", "size"))
 
 
+rule(generator="gamma", np="random.gamma")(_sampler(ANY_FLOAT, "shape", "scale", "size"))
+rule(generator="standard_t", np="random.standard_t")(_sampler(ANY_FLOAT, "df", "size"))
+rule(np="random.random_sample")(_sampler(ANY_FLOAT, "size"))
+for _name in ("laplace", "logistic", "gumbel"):
+    rule(generator=_name, np=f"random.{_name}")(_sampler(ANY_FLOAT, "loc", "scale", "size"))
+rule(generator="lognormal", np="random.lognormal")(_sampler(ANY_FLOAT, "mean", "sigma", "size"))
+
+
+@rule(generator="dirichlet", np="random.dirichlet")
+def vectors(op: Op, alpha: Value, size: Value = None) -> Array:
+    batch = () if size is None else sizes(op.new_shape(size))
+    return Array((*batch, *op.ranked(op.array(alpha), 1)), ANY_FLOAT)
+
+
+@rule(generator="multivariate_normal", np="random.multivariate_normal")
+def normal_vectors(op: Op, mean: Value, cov: Value, size: Value = None) -> Array:
+    return vectors(op, mean, size)
+
+
+@rule(np="interp digitize")
+def looked_up(op: Op, x: Value, *table: Value, **options: Value) -> Array:
+    return Array(op.array(x).shape, ANY_FLOAT if op.name == "interp" else ANY_INT)
+
+
+@rule(np="delete")
+def delete(op: Op, arr: Value, obj: Value, axis: Value) -> Array:
+    array = op.array(arr)
+    before, size, after = op.axis(array, axis)
+    return array.replace((*before, size - 1 if type(obj) is int else dims.unknown_size(), *after))
+
+
+class _Joiner(Custom):
+    """``np.c_`` and ``np.r_``, where they are given arrays."""
+
+    def __init__(self, function: str) -> None:
+        self.function = function
+
+    def subscript(self, m: Machine, key: Value) -> Value:
+        is_plain = type(key) is tuple and all(type(x) is Array and x.rank in (1, 2) for x in key)
+        return m.call(External(self.function), key) if is_plain else UNKNOWN
+
+
+class _Grid(Custom):
+    """``np.mgrid``, and ``np.ogrid`` if it ``is_open``."""
+
+    def __init__(self, is_open: bool) -> None:
+        self.is_open = is_open
+
+    def subscript(self, m: Machine, key: Value) -> Value:
+        if type(key) is not tuple or not all(type(part) is slice for part in key):
+            return UNKNOWN
+        shape = [_grid_length(m, part) for part in key]
+        if not self.is_open:
+            return Array((len(shape), *shape), _grid_dtype(key), library=NUMPY)
+        axes = ([n if i == j else 1 for j in range(len(shape))] for i, n in enumerate(shape))
+        return tuple(Array(a, _grid_dtype(key), library=NUMPY, deliberate=True) for a in axes)
+
+
+def _grid_length(m: Machine, part: slice) -> Dim:
+    if type(part.step) is complex:
+        return int(abs(part.step))
+    steps = m.call(External("numpy.arange"), part.start or 0, part.stop, part.step)
+    return sizes(steps.shape)[0] if type(steps) is Array and steps.rank else dims.unknown_size()
+
+
+def _grid_dtype(parts: tuple[slice, ...]) -> DType:
+    bounds = [bound for part in parts for bound in (part.start, part.stop, part.step)]
+    return ANY_INT if all(isinstance(bound, Dim | None) for bound in bounds) else dtypes.ANY
+
+
 @rule(generator="choice", np="random.choice")
 def choice(op: Op, a: Value, size: Value = None, replace: Value = True, p: Value = None) -> Value:
     items = population(op, a)
@@ -130,119 +196,21 @@ def permutation(op: Op, x: Value) -> Array:
     return population(op, x)
 
 
-class _Archive(Custom):
-    """An open ``.npz`` file."""
-
-    def __init__(self, arrays: Mapping[str, Value]) -> None:
-        self.arrays = arrays
-
-    def attribute(self, m: Machine, name: str) -> Value:
-        if name == "__enter__":
-            return Builtin(lambda m: self)
-        if name in ("items", "keys", "values"):
-            return attributes.get(m, {key: self.subscript(m, key) for key in self.arrays}, name)
-        return list(self.arrays) if name == "files" else unknown_values.read_only(m, name)
-
-    def subscript(self, m: Machine, key: Value) -> Value:
-        return (self.arrays.get(key) if type(key) is str else None) or UNKNOWN
-
-
-@implements("numpy", "load")
-def _load(m: Machine, file: Value, *args: Value, **options: Value) -> Value:
-    """The arrays that the program saved there, or else those that the file's header describes."""
-    spelt = files.text_of(file)
-    contents = None
-    if type(spelt) is str and "\0" not in spelt and spelt.endswith((".npy", ".npz")):
-        contents = m.settings.roots.get(f"<saved {spelt}>") or _described(m, spelt)
-    if type(contents) is dict:
-        return _Archive(contents)
-    return contents if type(contents) is Array else unknown_values.read_only(m, "load")
-
-
-def _described(m: Machine, spelt: str) -> Value:
-    path = files.find(m, spelt)
-    if path is None or not os.path.isfile(path):
-        return None
-    try:
-        contents = array_files.load(path)
-    except ValueError as error:
-        m.settings.problems[path] = Note(path, 1, f"its shapes cannot be read: {error}")
-        return None
-    m.settings.used(spelt, path, 1, "shapes are taken from this file")
-    return contents
-
-
-def _remember(m: Machine, file: Value, suffix: str, contents: Value) -> None:
-    if type(spelt := files.text_of(file)) is str:
-        key = f"<saved {spelt.removesuffix(suffix)}{suffix}>"
-        m.settings.roots[key] = join_all((m.settings.roots.get(key, contents), contents))
-
-
-def _stored(array: Value) -> Value:
-    return NUMPY.adopt(array) if type(array) is Array else UNKNOWN
-
-
-@implements("numpy", "save")
-def _save(m: Machine, file: Value, arr: Value, **options: Value) -> None:
-    _remember(m, file, ".npy", _stored(arr))
-
-
-@implements("numpy", "savez savez_compressed", spread=True)
-def _save_archive(m: Machine, file: Value, *args: Value, **named: Value) -> None:
-    _remember(m, file, ".npz", {name: _stored(array) for name, array in named.items()})
-
-
-@implements("numpy", "loadtxt genfromtxt")
-def _read_table(m: Machine, file: Value, dtype: Value = "float64", **options: Value) -> Value:
-    kind, columns = read_dtype(dtype), options.get("usecols", ())
-    if kind is dtypes.ANY or options.keys() & {"unpack", "names"}:
-        return UNKNOWN
-    rows = m.facts.new_length("rows")
-    if type(columns) in (tuple, list, range) and not has_run(columns) and len(columns) > 1:
-        return Array((rows, len(columns)), kind, library=NUMPY)
-    if options.get("ndmin") == 2:
-        return Array((rows, *m.facts.new_sizes("?")), kind, library=NUMPY)
-    # A file of one row or one column gives a vector.
-    return Array((m.facts.new_axes(most=2),), kind, library=NUMPY)
-
-
-@implements("numpy", "fromfile frombuffer fromiter")
-def _read_vector(
-    m: Machine, source: Value, dtype: Value = "float64", count: Value = -1, **options: Value
-) -> Value:
-    length = count if type(count) is int and count >= 0 else m.facts.new_length("length")
-    return _of_numbers((length,), dtype)
-
-
-@implements("numpy", "memmap")
-def _map_file(
-    m: Machine,
-    file: Value,
-    dtype: Value = "uint8",
-    mode: Value = None,
-    offset: Value = 0,
-    shape: Value = None,
-) -> Value:
-    return _of_numbers(
-        (m.facts.new_length("length"),) if shape is None else Op(m, "memmap").shape(shape), dtype
-    )
-
-
-def _of_numbers(shape: Shape, dtype: Value) -> Value:
-    """A dtype that is not known may be a record's, which adds axes."""
-    kind = read_dtype(dtype)
-    return UNKNOWN if kind is dtypes.ANY else Array(shape, kind, library=NUMPY)
-
-
 @implements("numpy", "unique bincount")
 def _distinct(m: Machine, array: Value, /, *, minlength: Value = 0) -> Array:
     return Array((m.facts.new_length("classes"),), library=NUMPY)
 
 
+_INDEXERS = {
+    "c_": _Joiner("numpy.column_stack"),
+    "r_": _Joiner("numpy.concatenate"),
+    "mgrid": _Grid(is_open=False),
+    "ogrid": _Grid(is_open=True),
+}
 DIALECT = Dialect(
     arrays=NUMPY,
     array_types={"numpy.ndarray": NUMPY, "numpy.typing.NDArray": NUMPY},
-    constants={f"numpy.{name}": value for name, value in CONSTANTS.items()},
+    constants={f"numpy.{name}": value for name, value in (CONSTANTS | _INDEXERS).items()},
     read_only=("numpy.",),
     objects=("numpy.",),
     generic_types=("numpy.ndarray", "numpy.typing."),
