@@ -18,7 +18,7 @@ def file_digest(path: str) -> str | None:
 
 @cache
 def _digest(path: str, modified: int, size: int) -> str:
-    if path.endswith((".npy", ".npz")):  # The checker reads only their headers, and they are large.
+    if size > 2**24:  # A data file, of which the checker reads only the start.
         return f"{modified} {size}"
     with open(path, "rb") as file:
         return sha256(file.read()).hexdigest()

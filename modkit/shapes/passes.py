@@ -99,6 +99,9 @@ class Passes:
         writes = source.writes
         rebound = writes.rebound | {name for name, count in counts.items() if count > 1}
         forget(m, *written_by(m, writes._replace(rebound=rebound), m.subject.scope))
+        for module in list(m.modules.found.values()):
+            if module and module is not m.subject and not module.is_library:
+                forget(m, *written_by(m, module.source.function_writes, module.scope))
 
     def _check_function(self, function: Function, given: list[Value]) -> None:
         m = self.m

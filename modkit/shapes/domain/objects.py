@@ -142,6 +142,7 @@ class Namespace:
         self.scope = Scope(self, None)
         self.scope.birth = -1
         self.loading: set[str] = set()
+        self.executed: set[ast.stmt] = set()
         self.arrays: ArrayLibrary | None = None
         """The cached result of ``likely_arrays``."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -56,13 +56,12 @@ class Source:
     @cached_property
     def writes(self) -> Writes:
         """What any code in the file may change."""
-        parts = [
-            part
-            for s in self.tree.body
-            for part in (s.body if isinstance(s, ast.ClassDef) else [s])
-        ]
-        columns = zip(Writes(set(), set(), set()), *map(writes_of, parts), strict=True)
-        return Writes(*(set().union(*column) for column in columns))
+        return _all_writes(self.tree.body)
+
+    @cached_property
+    def function_writes(self) -> Writes:
+        """What the file's functions and methods may change."""
+        return _all_writes([node for node in own_nodes(self.tree) if isinstance(node, _SCOPES)])
 
     @cached_property
     def set_later(self) -> set[str]:
@@ -84,6 +83,22 @@ class Source:
             for name in bound_names(statement):
                 found.setdefault(name, []).append(statement)
         return found
+
+    def statements_for(self, name: str) -> list[ast.stmt]:
+        """The top-level statements that bind a global, or that may change its object.
+
+        Those call a method of it, write into it, or use a function of this file that does.
+        """
+        editors = {name} | {
+            statement.name
+            for statement in self.tree.body
+            if isinstance(statement, ast.FunctionDef) and name in writes_of(statement).changed
+        }
+        return [
+            statement
+            for statement in _unconditional(self.tree.body)
+            if statement in self.bindings[name] or _may_edit(statement, name, editors)
+        ]
 
 
 class SourceProvider:
@@ -158,6 +173,23 @@ def writes_of(root: ast.AST) -> Writes:
             if isinstance(name := node.args[1], ast.Constant):
                 writes.attributes.add(str(name.value))
     return writes
+
+
+def _all_writes(nodes: Sequence[ast.AST]) -> Writes:
+    parts = [part for n in nodes for part in (n.body if isinstance(n, ast.ClassDef) else [n])]
+    columns = zip(Writes(set(), set(), set()), *map(writes_of, parts), strict=True)
+    return Writes(*(set().union(*column) for column in columns))
+
+
+def _may_edit(statement: ast.stmt, name: str, editors: set[str]) -> bool:
+    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        calls = [getattr(each, "func", each) for each in statement.decorator_list]
+    elif name in writes_of(statement).changed:
+        return True
+    else:
+        nodes = (statement, *own_nodes(statement))
+        calls = [n.value.func for n in nodes if type(n) is ast.Expr and type(n.value) is ast.Call]
+    return any(getattr(getattr(call, "value", call), "id", None) in editors for call in calls)
 
 
 def _after_construction(node: ast.ClassDef) -> list[ast.stmt]:

@@ -8,7 +8,7 @@ import os
 from typing import TYPE_CHECKING
 
 from modkit.shapes.domain.dialect import dialect_of
-from modkit.shapes.domain.objects import ABSENT, Function, Namespace
+from modkit.shapes.domain.objects import ABSENT, OPEN, Function, Namespace
 from modkit.shapes.domain.values import UNKNOWN, External, Value
 from modkit.shapes.eval import attributes, statements
 from modkit.shapes.eval.native import BUILTINS
@@ -103,7 +103,7 @@ def _from_unread(m: Machine, home: str, name: str) -> Value:
 
 
 def _load(m: Machine, module: Namespace, name: str) -> None:
-    """Run the one statement that binds a global. That is outside any path, so is never undone."""
+    """Run the statements that make a global. That is outside any path, so is never undone."""
     candidates, scope = module.source.bindings[name], module.scope
     statement = candidates[-1]
     saved = (m.heap.trail, m.stack, m.frame)
@@ -113,13 +113,29 @@ def _load(m: Machine, module: Namespace, name: str) -> None:
         if isinstance(statement, ast.Import | ast.ImportFrom):
             aliases = [a for a in statement.names if (a.asname or a.name.partition(".")[0]) == name]
             scope[name] = imported(m, module, statement, aliases[-1])
-        elif len(candidates) == 1 or isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        elif isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            statements.run_block(m, [statement])
+        elif not module.is_library:
+            # A statement that binds several globals has already run for the first of them.
+            steps = [s for s in module.source.statements_for(name) if s not in module.executed]
+            module.executed.update(steps)
+            statements.run_block(m, steps)
+        elif len(candidates) == 1:
             statements.run_block(m, [statement])
         scope.setdefault(name, UNKNOWN)
-        if not module.is_library and type(scope[name]) not in (Function, External, Namespace):
-            forget(m, *written_by(m, module.source.writes.only(name), scope))
+        if not module.is_library:
+            _allow_for_edits(m, module, name)
     except Failure:
         scope[name] = UNKNOWN
     finally:
         m.heap.trail, m.stack, m.frame = saved
         m.heap.branch()
+
+
+def _allow_for_edits(m: Machine, module: Namespace, name: str) -> None:
+    """A function may have changed a global: another module can call it as it is imported."""
+    value, writes = module.scope[name], module.source.function_writes.only(name)
+    if type(value) is dict and m.coverage.is_open:
+        value.update({OPEN: UNKNOWN} if writes.changed else {})
+    elif type(value) not in (Function, External, Namespace):
+        forget(m, *written_by(m, writes, module.scope))

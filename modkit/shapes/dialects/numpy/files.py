@@ -113,14 +113,34 @@ def _read_table(m: Machine, file: Value, dtype: Value = "float64", **options: Va
     rows = m.facts.new_length("rows")
     if type(spelt := files.text_of(file)) is str and "usecols" not in options:
         saved = m.settings.roots.get(_key(m, spelt)) or _saved_by_another_script(m, spelt)
-        if type(saved) is Array and saved.rank == 2 and dims.less(1, dims.minimum(*saved.shape)):
-            return Array((rows, saved.shape[1]), kind, library=NUMPY)
+        if type(saved) is Array and saved.rank and 1 not in saved.shape:
+            is_whole = options.keys().isdisjoint({"skiprows", "skip_header", "max_rows"})
+            shape = saved.shape if is_whole else (rows, *saved.shape[1:])
+            if saved.rank == 2 or "ndmin" not in options:
+                return Array(shape, kind, library=NUMPY)
+        if (width := _width_of_table(m, spelt, options)) > 1:
+            return Array((rows, width), kind, library=NUMPY)
     if type(columns) in (tuple, list, range) and not has_run(columns) and len(columns) > 1:
         return Array((rows, len(columns)), kind, library=NUMPY)
     if options.get("ndmin") == 2:
         return Array((rows, *m.facts.new_sizes("?")), kind, library=NUMPY)
     # A file of one row or one column gives a vector.
     return Array((m.facts.new_axes(most=2),), kind, library=NUMPY)
+
+
+def _width_of_table(m: Machine, spelt: str, options: dict[str, Value]) -> int:
+    """The number of columns in a text file that is there, or 0."""
+    skipped, delimiter = (
+        options.get("skiprows", options.get("skip_header", 0)),
+        options.get("delimiter"),
+    )
+    path = None if "\0" in spelt else files.find(m, spelt)
+    if path is None or not os.path.isfile(path) or type(skipped) is not int:
+        return 0
+    width = headers.columns(path, delimiter, skipped) if isinstance(delimiter, str | None) else 0
+    if width > 1:
+        m.settings.used(spelt, path, 1, "the number of columns is taken from this file")
+    return width
 
 
 @implements("numpy", "fromfile frombuffer fromiter")

@@ -1,4 +1,4 @@
-"""Reads the shapes and dtypes in the headers of NumPy's files. Their data is never read."""
+"""Reads shapes and dtypes from the start of the files that NumPy loads."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.libraries import NUMPY
 
 _MAGIC, _LONGEST_HEADER, _MOST_ARRAYS = b"\x93NUMPY", 10_000, 256
+_LONGEST_TEXT = 256 * 1024
 _KINDS = {"b": "bool", "u": "uint", "i": "int", "f": "float", "c": "complex"}
 
 
@@ -52,3 +53,15 @@ def _header(file: IO[bytes]) -> Array | None:
         return None
     name = "bool" if code[1] == "b" else f"{_KINDS[code[1]]}{8 * int(code[2:])}"
     return Array(map(int, header["shape"]), dtypes.NAMED.get(name, dtypes.ANY), library=NUMPY)
+
+
+def columns(path: str, delimiter: str | None, skipped: int) -> int:
+    """The number of columns in a text file, or 0 unless its first two rows are plain numbers."""
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            lines = file.read(_LONGEST_TEXT).splitlines()[skipped:]
+        rows = [row for line in lines if (row := line.partition("#")[0].strip())][:2]
+        first, second = (len([float(cell) for cell in row.split(delimiter)]) for row in rows)
+    except (OSError, ValueError):
+        return 0
+    return first if first == second else 0

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 __all__ = ["DIALECT", "builtins", "config_objects", "mappings", "stdlib"]
 
 _TOOLS = """
-    csv datetime glob gzip h5py huggingface_hub logging matplotlib mlflow optax orbax pathlib
+    csv datetime glob gzip h5py huggingface_hub logging matplotlib mlflow orbax pathlib
     pickle PIL pprint re rich safetensors scipy shutil statistics sys tensorboardX time tqdm wandb
     warnings yaml
 """

@@ -239,7 +239,8 @@ def run_with_options(m: Machine, target: Value, given: dict[str, Value]) -> Valu
         parameters = {name: (kind, target.defaults.get(name, ABSENT)) for name, kind in declared}
     else:
         return escape(m, target)
-    values = {}
+    takes_any = type(target) is Function and target.node.args.kwarg is not None
+    values = dict(given) if takes_any else {}
     for name, (declaration, default) in parameters.items():
         if name in given:
             values[name] = given[name]

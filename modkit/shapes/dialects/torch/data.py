@@ -102,6 +102,11 @@ def _stacked(m: Machine, batch: Dim, leaf: Value) -> Value:
     return (Many(Text()),) if isinstance(leaf, str | Text) else UNKNOWN
 
 
+def _converted(leaf: Value) -> Value:
+    """A field of a sample that is not put into a batch."""
+    return TORCH.adopt(leaf) if type(leaf) is Array and leaf.rank else UNKNOWN
+
+
 def _may_be_text(array: Array) -> bool:
     return array.library.holds_objects and array.dtype is dtypes.ANY and not array.shape
 
@@ -169,8 +174,10 @@ def _batches(m: Machine, self: Instance) -> Value:
         attributes.get(m, self, name)
         for name in ("dataset", "_batch_size", "_sampler", "_batch_sampler", "_collate_fn")
     )
-    if batch is None or collate is UNKNOWN:
+    if collate is UNKNOWN or (batch is None and (sampler, sizer, collate) != (None,) * 3):
         return python.iterator(m, [Many(UNKNOWN)])
+    if batch is None:
+        return python.iterator(m, [Many(_mapped(m, _converted, _sample(m, dataset)))])
     if sizer is not None or not isinstance(batch, Dim) or is_vague(batch):
         batch = dims.symbol("batch", Origin("named"))
     elif sampler is None and type(length := sequences.length(m, dataset)) is int is type(batch):
