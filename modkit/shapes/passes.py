@@ -22,6 +22,7 @@ _CONCRETE_FUEL, _SYMBOLIC_FUEL = 1_000_000, 100_000
 _FILE_FUEL, _LEAST_FUEL = 2_000_000, 3_000
 """Once a file has used up its share, each further entry point gets only a little."""
 
+_NOT_BUILT_BY_INIT = {"typing.NamedTuple", "typing.TypedDict", "enum.Enum", "enum.IntEnum"}
 _CONSTRUCTORS = ("__init__", "__post_init__")
 
 
@@ -131,7 +132,7 @@ class Passes:
         }
 
     def _check_class(self, cls: Class, members: dict[str, Value]) -> None:
-        plain = not cls.opaque and cls.outside.isdisjoint({"typing.NamedTuple", "enum.Enum"})
+        plain = not cls.opaque and cls.outside.isdisjoint(_NOT_BUILT_BY_INIT)
         spent_at = self.left - _SYMBOLIC_FUEL  # Its methods call each other, so they share fuel.
         instance = self._specimen(cls) if plain and not cls.is_holder else UNKNOWN
         for name, member in members.items():

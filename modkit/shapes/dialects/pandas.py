@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from modkit.shapes.domain import dtypes
 from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.dims import Dim
@@ -12,7 +13,7 @@ from modkit.shapes.domain.objects import Many, Text, has_run
 from modkit.shapes.domain.values import UNKNOWN, Custom, Value
 from modkit.shapes.eval import sequences, unknown_values
 from modkit.shapes.eval.native import Builtin, implements
-from modkit.shapes.rules.op import read_dtype
+from modkit.shapes.rules.op import read_dtype, sizes
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -43,6 +44,8 @@ class Table(Custom):
 
         if name in ("insert", "pop"):
             self.store(m, UNKNOWN, UNKNOWN)
+        if name == "pop" and self.columns:
+            return Builtin(lambda m, key: Table())
         if name in _SAME_COLUMNS.split():
             return Builtin(same)
         if name in _OTHER_COLUMNS.split() or (name == "reset_index" and self.columns):
@@ -58,9 +61,17 @@ class Table(Custom):
                 return (Many(Text(), count=self.columns[0]),)
             case "cat" | "codes" if not self.columns:
                 return self
+            case "tolist" | "to_list" if not self.columns:
+                return Builtin(lambda m: m.heap.new([Many(UNKNOWN)]))
             case "iloc" | "loc":
                 return _Rows(self)
-        return unknown_values.read_only(m, name)
+        other = unknown_values.read_only(m, name)
+        if self.columns and name not in ("T", "index", "dtypes"):
+            # Whatever else has values, and is not called first, is a column.
+            column = Table()
+            for member in ("values", "to_numpy"):
+                other.store(m, member, column.attribute(m, member))
+        return other
 
     def subscript(self, m: Machine, key: Value) -> Value:
         if type(key) is slice or (type(key) is Table and not key.columns):
@@ -73,6 +84,9 @@ class Table(Custom):
 
     def store(self, m: Machine, key: Value, value: Value) -> None:
         self.columns = _unknown(m, self.columns)
+
+    def as_operand(self, m: Machine) -> Value:
+        return self._to_numpy(m)
 
     def _some_of(self, m: Machine, *args: Value, **options: Value) -> Value:
         if "inplace" in options:
@@ -123,6 +137,20 @@ def _read(m: Machine, source: Value, **options: Value) -> Value:
 @implements("pandas", "get_dummies")
 def _dummies(m: Machine, data: Value, **options: Value) -> Value:
     return Table(*m.facts.new_sizes(["columns"]))
+
+
+@implements("pandas", "factorize")
+def _factorize(m: Machine, values: Value, **options: Value) -> Value:
+    codes = Array((m.facts.new_length("rows"),), dtypes.ANY_INT, library=NUMPY)
+    return codes, (Many(UNKNOWN),)
+
+
+@implements("pandas", "DataFrame")
+def _new_table(m: Machine, data: Value = None, **options: Value) -> Value:
+    if type(data) is Array and data.rank == 2:
+        return Table(*sizes(data.shape[1:]))
+    is_listed = type(data) is dict and "columns" not in options
+    return Table(sequences.length(m, data) if is_listed else m.facts.new_sizes(["columns"])[0])
 
 
 DIALECT = Dialect(tools=("pandas.",))

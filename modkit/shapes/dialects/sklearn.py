@@ -31,6 +31,7 @@ BUNDLED = {
     "load_wine": ((178, 13), 3),
     "load_breast_cancer": ((569, 30), 2),
     "load_digits": ((1797, 64), 10),
+    "fetch_olivetti_faces": ((400, 4096), 40),
     "load_diabetes": ((442, 10), 0),
     "fetch_california_housing": ((20640, 8), 0),
 }
@@ -62,12 +63,13 @@ def _load(name: str, m: Machine, *, return_X_y: Value = False, **options: Value)
     if options.get("as_frame", False) is not False or type(return_X_y) is not bool:
         return UNKNOWN
     count = dims.unknown_size() if "n_class" in options else rows
-    data, target = _array(_FLOAT, count, features), _array(_INT if classes else _FLOAT, count)
+    dtype = dtypes.FLOAT32 if name == "fetch_olivetti_faces" else _FLOAT
+    data, target = _array(dtype, count, features), _array(_INT if classes else _FLOAT, count)
     fields = {"data": data, "target": target, "feature_names": (Text(),) * features}
-    if classes:
+    if classes and name != "fetch_olivetti_faces":
         fields["target_names"] = _array(dtypes.ANY, classes)
-    if name == "load_digits":
-        fields["images"] = _array(_FLOAT, count, 8, 8)
+    if name in ("load_digits", "fetch_olivetti_faces"):
+        fields["images"] = _array(data.dtype, count, *[math.isqrt(features)] * 2)
     return (data, target) if return_X_y else _Bunch(**fields)
 
 
@@ -89,6 +91,27 @@ for _name in BUNDLED:
     implements("sklearn.datasets", _name)(partial(_load, _name))
 for _name in GENERATED:
     implements("sklearn.datasets", _name)(partial(_generate, _name))
+
+
+@implements("sklearn.datasets", "make_multilabel_classification")
+def _multilabel(
+    m: Machine, n_samples: Value = 100, n_features: Value = 20, **options: Value
+) -> Value:
+    if options.keys() & {"sparse", "return_indicator", "return_distributions"}:
+        return UNKNOWN
+    labels = _array(_INT, n_samples, options.get("n_classes", 5))
+    return _array(_FLOAT, labels.shape[0], n_features), labels
+
+
+@implements("sklearn.preprocessing", "scale minmax_scale normalize")
+def _rescaled(
+    m: Machine, X: Value, *args: Value, return_norm: Value = False, **options: Value
+) -> Value:
+    return (
+        _array(ANY_FLOAT, *X.shape)
+        if type(X) is Array and X.rank and return_norm is False
+        else UNKNOWN
+    )
 
 
 def _rows(m: Machine, name: str, arrays: tuple[Value, ...]) -> Value:
@@ -153,7 +176,14 @@ def _configure(m: Machine, self: Instance, *args: Value, **options: Value) -> No
     m.heap.set(self.attrs, "_options", Record(first=args[0] if args else None, **options))
 
 
-for _name in ("KFold", "StratifiedKFold", "GroupKFold", "ShuffleSplit", "StratifiedShuffleSplit"):
+for _name in (
+    "KFold",
+    "StratifiedKFold",
+    "GroupKFold",
+    "ShuffleSplit",
+    "StratifiedShuffleSplit",
+    "TimeSeriesSplit",
+):
     _splitter = NativeClass({"__init__": _configure, "split": _folds})
     CLASSES[f"sklearn.model_selection.{_name}"] = _splitter
 
@@ -251,6 +281,16 @@ for _name in ("decomposition.PCA", "decomposition.TruncatedSVD", "impute.SimpleI
 CLASSES["sklearn.preprocessing.LabelEncoder"] = NativeClass(
     {"fit": lambda m, self, y: self, "transform": _labels, "fit_transform": _labels}
 )
+
+
+def _one_hot(m: Machine, self: Instance, y: Value) -> Value:
+    return _array(_INT, sequences.length(m, y), _outputs(m, self))
+
+
+for _name in ("LabelBinarizer", "MultiLabelBinarizer"):
+    CLASSES[f"sklearn.preprocessing.{_name}"] = NativeClass(
+        {"fit": identity, "transform": _one_hot, "fit_transform": _one_hot}
+    )
 
 
 def _through_steps(name: str, m: Machine, self: Instance, X: Value, y: Value = None) -> Value:

@@ -21,7 +21,7 @@ from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import attributes, comparisons, sequences
 from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, implements
 from modkit.shapes.rules.op import read_dtype
-from modkit.shapes.state.joins import is_vague
+from modkit.shapes.state.joins import element_of, is_vague
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -235,6 +235,9 @@ TRANSFORMS: dict[str, Callable[..., Value]] = {
     "Normalize normalize": _normalize,
     "Compose": _compose,
     "RandomApply": _perhaps,
+    "RandomChoice": lambda m, x, transforms, p=None: m.fork(
+        [partial(m.call, element_of(step), x) for step in sequences.items_of(m, transforms)]
+    ),
     "Lambda": lambda m, x, lambd: m.call(lambd, x),
     """RandomHorizontalFlip RandomVerticalFlip ColorJitter RandomAffine RandomPerspective
     RandomGrayscale GaussianBlur RandomErasing RandomInvert RandomPosterize RandomSolarize

@@ -14,9 +14,9 @@ from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.libraries import NUMPY
-from modkit.shapes.domain.objects import OPEN, Descriptor, Instance, Text
+from modkit.shapes.domain.objects import OPEN, Descriptor, Instance, Partial, Text
 from modkit.shapes.domain.values import UNKNOWN, Value
-from modkit.shapes.eval import sequences
+from modkit.shapes.eval import attributes, sequences
 from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, ignore, implements
 
 if TYPE_CHECKING:
@@ -62,6 +62,19 @@ def _call(m: Machine, self: Instance, text: Value = UNKNOWN, *pair: Value, **nam
     return m.heap.new({"input_ids": field(), "attention_mask": field(), OPEN: field()})
 
 
+def _pad(m: Machine, self: Instance, encoded_inputs: Value, **named: Value) -> Value:
+    """A batch from encoded texts. Its other fields, such as labels, are not followed."""
+    if type(encoded_inputs) is not list:
+        return UNKNOWN
+    batch = _call(m, self, encoded_inputs, **{"padding": True} | named)
+    return m.heap.new(batch | {OPEN: UNKNOWN}) if type(batch) is dict else UNKNOWN
+
+
+@implements("transformers", "DataCollatorWithPadding")
+def _collator(m: Machine, tokenizer: Value, **options: Value) -> Value:
+    return Partial(attributes.get(m, tokenizer, "pad"), **{"return_tensors": "pt"} | options)
+
+
 def _encode(m: Machine, self: Instance, *args: Value, **named: Value) -> Value:
     encoded = _call(m, self, Text(), **named)
     return encoded["input_ids"] if type(encoded) is dict else UNKNOWN
@@ -73,6 +86,7 @@ CLASSES["transformers.PreTrainedTokenizer"] = NativeClass(
         "__call__": _call,
         "__len__": vocabulary_size,
         "encode": _encode,
+        "pad": _pad,
         "decode": lambda m, self, *args, **named: Text(),
         **dict.fromkeys(("add_tokens", "add_special_tokens"), grow),
     },

@@ -39,6 +39,10 @@ class Custom:
     def leave(self, m: Any) -> None:
         """The end of a ``with`` block that the value manages."""
 
+    def as_operand(self, m: Any) -> Value:
+        """What an array function takes the value for."""
+        return self
+
     def as_function(self, m: Any) -> Value:
         """What runs when the value is called."""
         return UNKNOWN

@@ -172,6 +172,8 @@ def _bound(m: Machine, found: Value, receiver: Value, cls: Class) -> Value:
 def _of_class(m: Machine, cls: Class, name: str) -> Value:
     if name in ("__name__", "__qualname__"):
         return cls.name
+    if name == "__dataclass_fields__" and (fields := classes.fields_of(cls)):
+        return dict.fromkeys(fields, UNKNOWN)
     found = ABSENT if cls.opaque else cls.find(name)
     return UNKNOWN if found is ABSENT else _bound(m, found, None, cls)
 

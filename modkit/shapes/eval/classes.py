@@ -37,7 +37,7 @@ from modkit.shapes.state.machine import Machine
 from modkit.shapes.state.unknowns import kept
 
 _INERT_BASES = frozenset(
-    {"abc.ABC", "builtins.object", "enum.Enum"}
+    {"abc.ABC", "builtins.object", "enum.Enum", "enum.IntEnum", "typing.TypedDict"}
     | {"typing.Generic", "typing.NamedTuple", "typing.Protocol"}
 )
 ON_SUBCLASS = "<on subclass>"
@@ -97,6 +97,17 @@ def linearised(parents: list[Class]) -> list[Class] | None:
     return result
 
 
+def is_enum(cls: Class) -> bool:
+    """Whether this is an enumeration. The members of an ``IntEnum`` are plain integers here."""
+    return not cls.outside.isdisjoint({"enum.Enum", "enum.IntEnum"})
+
+
+def members(cls: Class) -> list[Value]:
+    """The members of an enumeration."""
+    public = (value for name, value in cls.scope.items() if not name.startswith("_"))
+    return [value for value in public if type(value) not in (Function, Descriptor)]
+
+
 def _make_members(m: Machine, cls: Class) -> None:
     cls.frozen = True
     for name, value in list(cls.scope.items()):
@@ -110,7 +121,7 @@ def parameterised(m: Machine, origin: Class | External, args: tuple[Value, ...])
     if isinstance(origin, External):
         is_type = origin.name.startswith(dialect_of(origin.name).generic_types)
         return Generic(origin, args) if is_type else UNKNOWN
-    if "enum.Enum" in origin.outside:
+    if is_enum(origin):
         return UNKNOWN
     if not origin.is_holder:
         return Generic(origin, args)
@@ -202,7 +213,9 @@ def instantiate(m: Machine, cls: Class, args: list[Value], kwargs: calls.Keyword
     """Call a class."""
     if type_tests.exception_class(cls) is not None:
         return external.new_error(type_tests.exception_class(cls), args, kwargs)
-    if cls.opaque or "enum.Enum" in cls.outside:
+    if "typing.TypedDict" in cls.outside:
+        return calls.call(m, _DICT, args, kwargs)
+    if cls.opaque or is_enum(cls):
         return escape(m, *args, *kwargs.values())
     if "typing.NamedTuple" in cls.outside:
         return row(cls, list(_field_values(m, fields_of(cls) or {}, tuple(args), kwargs).values()))

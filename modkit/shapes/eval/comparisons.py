@@ -34,7 +34,7 @@ from modkit.shapes.domain.objects import (
     has_run,
     unboxed,
 )
-from modkit.shapes.domain.values import UNKNOWN, External, Native, Scalar, Unknown, Value
+from modkit.shapes.domain.values import UNKNOWN, Custom, External, Native, Scalar, Unknown, Value
 from modkit.shapes.eval import attributes, container_methods, external, sequences
 from modkit.shapes.state.display import is_literal
 from modkit.shapes.state.facts import depends_on_data, role_of
@@ -301,4 +301,6 @@ def contains(m: Machine, container: Value, item: Value) -> Truth:
                 for other in items
             )
     method = attributes.special(m, container, "__contains__")
+    if isinstance(container, Custom) and not isinstance(container, Unknown):
+        method = container.attribute(m, "__contains__")
     return Maybe() if method is ABSENT else truth(m, m.call(method, item))

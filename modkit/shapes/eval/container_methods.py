@@ -50,7 +50,8 @@ def attribute(value: Value, name: str) -> Value:
     if kind is list and name in _DEQUE_METHODS:  # The checker makes a deque a plain list.
         return Partial(Builtin(_DEQUE_METHODS[name]), value)
     if not hasattr(kind, name):
-        return ABSENT if kind is not dict else UNKNOWN  # It may be an OrderedDict.
+        # It may be an OrderedDict, or a tokenizer's result, whose keys are attributes too.
+        return value.get(name, UNKNOWN) if kind is dict else ABSENT
     if kind in (slice, range):
         return getattr(value, name) if name in ("start", "stop", "step") else UNKNOWN
     if kind is str:

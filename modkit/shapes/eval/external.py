@@ -27,7 +27,7 @@ from modkit.shapes.domain.objects import (
     unboxed,
 )
 from modkit.shapes.domain.sources import Source
-from modkit.shapes.domain.values import UNKNOWN, External, Native, Value
+from modkit.shapes.domain.values import UNKNOWN, Custom, External, Native, Value
 from modkit.shapes.eval import attributes, classes, sequences, type_tests, unknown_values
 from modkit.shapes.eval.native import BUILTINS, CLASSES, Builtin, method
 from modkit.shapes.state.display import display
@@ -39,7 +39,15 @@ if TYPE_CHECKING:
 
 
 _CONVERTING = frozenset({"array", "asarray", "as_tensor", "tensor", "FloatTensor", "LongTensor"})
-_JOINING = _CONVERTING | {"cat", "concat", "concatenate", "hstack", "stack", "vstack"}
+_JOINING = _CONVERTING | {
+    "cat",
+    "concat",
+    "concatenate",
+    "column_stack",
+    "hstack",
+    "stack",
+    "vstack",
+}
 
 
 def attribute(m: Machine, owner: External, name: str) -> Value:
@@ -92,6 +100,8 @@ def call_external(m: Machine, name: str, args: list[Value], kwargs: dict[Any, Va
     given = [*args, *kwargs.values()]
     if rule is None and not name.startswith(dialect.read_only + dialect.tools):
         return escape(m, *given)
+    if rule is not None and args and type(args[0]) is Either:
+        args = [join_all(args[0].options), *args[1:]]
     if rule is None:
         is_tool = name.startswith(dialect.tools)
         result: Value = unknown_values.read_only(m, name.rpartition(".")[2]) if is_tool else UNKNOWN
@@ -151,7 +161,7 @@ def extrapolated(first: Value, second: Value, steps: Dim) -> Value:
 def call_native(m: Machine, native: Native, args: list[Value], kwargs: dict[Any, Value]) -> Value:
     """Call a built-in or a rule."""
     if not isinstance(native, Builtin):
-        plain = _plain(m, tuple(args))
+        plain = _plain(m, tuple(x.as_operand(m) if isinstance(x, Custom) else x for x in args))
         if plain is UNKNOWN or OPEN in kwargs:
             return UNKNOWN
         named = {name: _plain(m, value) for name, value in kwargs.items()}

@@ -27,7 +27,7 @@ from modkit.shapes.domain.objects import (
     has_run,
 )
 from modkit.shapes.domain.values import UNKNOWN, Custom, External, Unknown, Value
-from modkit.shapes.eval import attributes, external, loops, unknown_values
+from modkit.shapes.eval import attributes, classes, external, loops, unknown_values
 from modkit.shapes.rules.indexing import slice_length
 from modkit.shapes.rules.op import Op, describe, least_rank
 from modkit.shapes.state.display import display
@@ -55,6 +55,8 @@ def items_of(m: Machine, value: Value) -> list[Value]:
             return list(value)
         case str():
             return list(value) if len(value) <= LONGEST else [Many(Text())]
+        case Class() if classes.is_enum(value) and not value.opaque:
+            return classes.members(value)
         case Text():
             return [Many(Text())]
         case bytes():
@@ -135,6 +137,8 @@ def length(m: Machine, value: Value) -> Value:
             return m.each_option(value, lambda option: length(m, option))
         case Instance() if (method := attributes.special(m, value, "__len__")) is not ABSENT:
             return m.call(method)
+        case Class() if classes.is_enum(value) and not value.opaque:
+            return len(classes.members(value))
         case dict() | Text() | Custom():
             return unknown_values.length(m, value)
     return dims.unknown_size()

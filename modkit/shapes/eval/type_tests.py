@@ -76,7 +76,7 @@ def is_instance(m: Machine, value: Value, target: Value) -> Truth:
     if _python_type(value) not in _TYPES and not isinstance(value, Instance | Array | Box):
         return Maybe()
     if type(target) is Class:
-        if "typing.Protocol" in target.outside or target.opaque:
+        if target.opaque or not target.outside.isdisjoint({"typing.Protocol", "enum.IntEnum"}):
             return Maybe()
         return type(value) in (Instance, Row) and target in value.cls.mro
     if type(target) is not External:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from modkit.shapes.domain import dtypes
 from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.context import Mismatch
-from modkit.shapes.domain.libraries import JAX
+from modkit.shapes.domain.libraries import JAX, NUMPY
 from modkit.shapes.domain.objects import Function
 from modkit.shapes.domain.values import UNKNOWN, External, Native, Value
 from modkit.shapes.rules.op import GiveUp, Op, describe, scalar_dtype
@@ -114,6 +114,11 @@ def tree_leaves(op: Op, tree: Value) -> Value:
 @rule(jax="device_put", lax="stop_gradient")
 def unchanged(op: Op, x: Value, *options: Value, **named: Value) -> Value:
     return traced(op, x)
+
+
+@rule(jax="device_get")
+def to_host(op: Op, x: Value) -> Value:
+    return op.context.map_leaves(lambda a: NUMPY.adopt(a) if type(a) is Array else a, x)
 
 
 @rule(jax="block_until_ready")

@@ -9,13 +9,15 @@ from modkit.shapes.dialects.modkit import holder as holders
 from modkit.shapes.dialects.modkit import module as modules
 from modkit.shapes.dialects.modkit.cells import as_array
 from modkit.shapes.dialects.python import builtins as python
-from modkit.shapes.domain import dtypes
+from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array, unknown_array
+from modkit.shapes.domain.libraries import JAX
 from modkit.shapes.domain.objects import RUNS, Maybe, Store, Text
-from modkit.shapes.domain.values import UNKNOWN, Value
+from modkit.shapes.domain.values import UNKNOWN, External, Value
 from modkit.shapes.eval import attributes, external, loops, sequences
 from modkit.shapes.eval.native import Builtin, identity, ignore, implements
 from modkit.shapes.rules.dispatch import Receiver, Record
+from modkit.shapes.rules.op import Op, sizes
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -131,6 +133,21 @@ def _scan_stack(m: Machine, step: Value, layers: Value, x: Value, inputs: Value)
 
     loops.for_each(m, python.zipped(m, layers, inputs).items, body)
     return state["x"], results
+
+
+@implements("modkit.nn.utils.rnn", "pad_sequence")
+def _pad_sequence(
+    m: Machine, sequences: Value, *options: Value, multiple: Value = 1, **named: Value
+) -> Value:
+    """PyTorch's rule, for sequences that may be lists."""
+    items = external.call_external(m, "builtins.map", [External("numpy.asarray"), sequences], {})
+    batch = m.call(External("torch.nn.utils.rnn.pad_sequence"), items, *options[:1], **named)
+    batch_first = options[0] if options else named.get("batch_first", False)
+    if type(batch) is not Array or not batch.rank or type(batch_first) is not bool:
+        return unknown_array()
+    shape, step = list(sizes(batch.shape)), Op(m, "pad_sequence").size(multiple)
+    shape[batch_first] = dims.ceil_divide(shape[batch_first], step) * step
+    return JAX.adopt(batch).replace(shape)
 
 
 @core("Mean")

@@ -25,7 +25,7 @@ _SHARED = """
     logspace eye identity tri tril triu diag meshgrid indices hanning hamming shape ndim size
     dtype iinfo finfo broadcast_shapes float16 float32 float64 int8 int16 int32 int64 uint8 uint32
     reshape ravel transpose swapaxes moveaxis expand_dims broadcast_to concatenate stack hstack
-    vstack split tile repeat pad outer matmul dot where maximum minimum sum mean std var max min
+    vstack split tile repeat pad outer matmul dot maximum minimum sum mean std var max min
     argmax argmin cumsum cumprod sin cos tanh exp log log1p sqrt abs floor ceil square power sign
     clip sinc flip argsort squeeze isfinite isnan all any log2 log10 deg2rad take
     column_stack dstack array_split append roll fliplr flipud rot90 sort diff einsum nan_to_num isin
@@ -33,7 +33,7 @@ _SHARED = """
     multiply divide arctan2 take_along_axis atleast_1d atleast_2d linalg.norm fft.fft
     fft.rfft searchsorted amax amin ptp nanmax nanmin round around rint exp2 expm1
     hypot mod floor_divide isclose isinf cross inner tensordot nonzero flatnonzero argwhere kron
-    convolve fft.rfftfreq
+    convolve fft.rfftfreq linalg.inv linalg.solve linalg.cholesky
 """
 for _name in _SHARED.split():
     rule(np=_name)(RULES[f"jax.numpy.{_name}"])
@@ -111,6 +111,24 @@ def normal_vectors(op: Op, mean: Value, cov: Value, size: Value = None) -> Array
 @rule(np="interp digitize")
 def looked_up(op: Op, x: Value, *table: Value, **options: Value) -> Array:
     return Array(op.array(x).shape, ANY_FLOAT if op.name == "interp" else ANY_INT)
+
+
+@rule(np="insert")
+def insert(op: Op, arr: Value, obj: Value, values: Value, axis: Value) -> Array:
+    array = op.array(arr)
+    before, size, after = op.axis(array, axis)
+    is_one = type(obj) is int and op.array(values).rank == 0
+    return array.replace((*before, size + 1 if is_one else dims.unknown_size(), *after))
+
+
+@rule(np="resize")
+def resize(op: Op, a: Value, new_shape: Value) -> Array:
+    return op.array(a).replace(op.new_shape(new_shape))
+
+
+@rule(np="where")
+def where(op: Op, *args: Value) -> Value:
+    return RULES["jax.numpy.nonzero" if len(args) == 1 else "jax.numpy.where"](op, *args)
 
 
 @rule(np="delete")

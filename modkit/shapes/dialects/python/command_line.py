@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING
 
 from modkit.shapes.domain.objects import ABSENT, OPEN, Class, Error, Function, Instance, Text
 from modkit.shapes.domain.values import UNKNOWN, Custom, External, Unknown, Value
-from modkit.shapes.eval import classes, contracts, external, unknown_values
+from modkit.shapes.eval import (
+    attributes,
+    classes,
+    container_methods,
+    contracts,
+    external,
+    sequences,
+    unknown_values,
+)
 from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, identity, ignore, implements
 from modkit.shapes.rules.dispatch import Record
 from modkit.shapes.state.escape import escape
@@ -65,7 +73,12 @@ def _destination(flags: tuple[Value, ...]) -> str | None:
 
 
 def _start_parser(m: Machine, self: Instance, /, *args: Value, **options: Value) -> None:
-    m.heap.set(self.attrs, "options", UNKNOWN if "parents" in options else m.heap.new({}))
+    declared: Value = m.heap.new({})
+    for parent in sequences.items_of(m, options.get("parents", ())):
+        declared = m.heap.new(
+            declared | container_methods.entries_of(m, attributes.get(m, parent, "options"))
+        )
+    m.heap.set(self.attrs, "options", UNKNOWN if OPEN in declared else declared)
 
 
 def _declare(m: Machine, parser: Instance, name: str, value: Value) -> None:
@@ -202,12 +215,12 @@ def _click_option(required: bool, m: Machine, /, *flags: Value, **options: Value
     default = options.get("default", False if options.get("is_flag") else None)
     if "callback" in options or (default is None and options.get("required", required)):
         default = ABSENT
+    kind = options.get("type")
+    is_file = type(kind) is Builtin
     kind = (
-        options.get("type")
-        if options.get("type") == _INT and not options.keys() & {"nargs", "multiple"}
-        else None
+        kind if (is_file or kind == _INT) and not options.keys() & {"nargs", "multiple"} else None
     )
-    is_choice = "type" in options and type(default) is str
+    is_choice = "type" in options and type(default) is str and not is_file
     values = {name.lower(): option(m, name, default, kind, is_choice)} if name else {}
     return Builtin(lambda m, function: _command(function, **values))
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
@@ -101,6 +103,15 @@ def _open(m: Machine, file: Value, *args: Value, **options: Value) -> Value:
     )
 
 
+implements("argparse", "FileType")(lambda m, *args, **options: Builtin(_open))
+implements("click", "File")(lambda m, *args, **options: Builtin(_open))
+
+
+@implements("click", "Path")
+def _path_option(m: Machine, path_type: Value = None, **options: Value) -> Value:
+    return Builtin(lambda m, text: text if path_type is None else m.call(path_type, text))
+
+
 def find(m: Machine, path: str) -> str | None:
     """Where a file lies. A relative path starts at the script, or else where the check runs."""
     folder = os.path.dirname(m.subject.source.path)
@@ -122,6 +133,9 @@ def _exists(m: Machine, path: Value) -> Value:
 
 def read_config(kind: str, m: Machine, source: Value, *args: Value, **options: Value) -> Value:
     """The contents of a config file, or symbols by key if they cannot be had."""
+    if type(source) is str and kind == "json":
+        with suppress(ValueError, RecursionError):
+            return _converted(m, json.loads(source), "", options.get("object_hook"))
     spelt = source.path if type(source) is File else None
     path = find(m, spelt) if spelt and "\0" not in spelt else None
     if spelt is None or options.keys() & {"object_pairs_hook", "cls"}:
@@ -164,22 +178,39 @@ class Environment(Custom):
     """``os.environ``. The checker's own environment is never read."""
 
     def attribute(self, m: Machine, name: str) -> Value:
+        if name in ("items", "keys") and _is_empty(m):
+            return Builtin(lambda m: ())
+        if name == "__contains__":
+            return Builtin(_is_set)
         return Builtin(_get_variable) if name == "get" else unknown_values.read_only(m, name)
 
     def subscript(self, m: Machine, key: Value) -> Value:
-        return _get_variable(m, key)
+        return _get_variable(m, key, ABSENT)
+
+
+def _is_empty(m: Machine) -> bool:
+    """Whether no variable is taken to be set. If so, the check is repeated without assuming it."""
+    m.settings.has_switches = True
+    return m.settings.decides_switches and not m.settings.sizes
+
+
+def _is_set(m: Machine, key: Value) -> Value:
+    return not _is_empty(m) and Maybe()
 
 
 @implements("os", "getenv")
 def _get_variable(m: Machine, key: Value, default: Value = None) -> Value:
     if type(key) is not str:
         return Text()
-    has_default = default is not None
+    has_default = default is not None and default is not ABSENT
     given = (
         m.settings.given(key.lower()) if m.settings.given(key) is ABSENT else m.settings.given(key)
     )
     if type(given) is int:
         return str(given)
+    if default is None and _is_empty(m):
+        m.settings.has_none = True
+        return None
     is_size = str(default).isdigit() and int(default) > 1
     if has_default and (is_size or m.settings.decides_switches):
         m.settings.has_switches |= not is_size

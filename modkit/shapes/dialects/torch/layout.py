@@ -22,6 +22,7 @@ from modkit.shapes.rules import creation, indexing, joining, layout
 from modkit.shapes.rules.elementwise import same
 from modkit.shapes.rules.op import GiveUp, Op, count, flag, integer, sizes, tail
 from modkit.shapes.rules.suspects import derived
+from modkit.shapes.rules.table import RULES, rule
 from modkit.shapes.state.joins import is_vague
 
 
@@ -185,6 +186,10 @@ def _cat(op: Op, tensors: Value, axis: Value = 0) -> Array:
     op.require(all(part.rank != 0 for part in parts), "arrays of rank 1 or more")
     op.operands.clear()
     return joining.concatenate(op, parts, axis).replace(dtype=dtype)
+
+
+for _name in ("vstack", "hstack", "dstack", "column_stack"):
+    rule(torch=_name)(RULES[f"jax.numpy.{_name}"])
 
 
 @tensor_rule("stack")
