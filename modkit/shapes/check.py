@@ -48,7 +48,7 @@ def check(
     found = [_with_sources(finding, settings) for finding in m.findings.collect()]
     # Code that fails on an option's None may be run only with that option given.
     found = [each for each in found if not (settings.has_none and "None" in each.message)]
-    if settings.has_switches and not any(each.code == "shape" for each in found):
+    if settings.has_switches and not any(map(_is_mistake, found)):
         # The defaults may have left code out. With the flags undecided, it is reached.
         other = run(decides_switches=False).findings
         lines = {each.line for each in found}
@@ -69,9 +69,13 @@ def check(
     )
 
 
+def _is_mistake(finding: Finding) -> bool:
+    return finding.code == "shape" and finding.severity == "error"
+
+
 def _with_sources(finding: Finding, settings: Settings) -> Finding:
     """A finding, with notes that say whose values were tried."""
-    if finding.code != "shape" or finding.severity != "error":
+    if not _is_mistake(finding):
         return finding
     return finding._replace(notes=(*finding.notes, *[*settings.sources.values()][:_MOST_SOURCES]))
 

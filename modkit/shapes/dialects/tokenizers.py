@@ -58,7 +58,7 @@ def _set(name: str, keyword: str, m: Machine, self: Instance, *args: Value, **na
 def _encode(m: Machine, self: Instance, *args: Value, **named: Value) -> Value:
     padded, cut = (attributes.get(m, self, name) for name in ("_padding", "_truncation"))
     fixed = type(padded) is int and type(cut) is int and cut <= padded
-    length = m.facts.new_length("tokens")
+    length: Dim = m.facts.new_length("tokens")
     if self.attrs.get("_padding") is None and type(cut) is int:
         length = dims.minimum(length, cut)
     return _Encoding(padded if fixed else length)

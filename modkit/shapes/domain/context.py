@@ -27,6 +27,9 @@ class Context(Protocol):
     def broadcast(self, a: Dim, b: Dim, message: str) -> Dim:
         """The operation needs ``a == b`` or either to be 1. Gives the broadcast size."""
 
+    def is_never_one(self, size: Dim) -> bool:
+        """Whether a working program cannot count on broadcasting along an axis of this size."""
+
     def name_axes(self, axes: Value, count: int) -> tuple[Dim, ...]:
         """Learn that a run of unknown axes has this many, and give their sizes."""
 

@@ -150,7 +150,7 @@ def extrapolated(first: Value, second: Value, steps: Dim) -> Value:
     if not (type(first) is type(second) is Array and first.rank == second.rank is not None):
         return result
 
-    def size(a: Dim, b: Dim, either: Dim) -> Dim:
+    def size(a: Value, b: Value, either: Value) -> Value:
         if dims.symbols(a) == dims.symbols(b):
             return a + (b - a) * steps
         return a if str(a) == str(b) and "?" not in str(a) else either  # Each has its own length.

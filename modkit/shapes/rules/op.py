@@ -12,7 +12,6 @@ from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.libraries import JAX, ArrayLibrary
 from modkit.shapes.domain.values import External, Scalar, Unknown, Value
-from modkit.shapes.state.facts import depends_on_data
 
 _SCALARS = {
     bool: dtypes.BOOL,
@@ -100,7 +99,7 @@ class Op:
         if variadic_at(target) is None:
             self.require(least_rank(shape) <= len(target), need)
         for size, wanted in zip(tail(shape)[::-1], tail(target)[::-1], strict=False):
-            if dims.equal(size, 1) is False or depends_on_data(size):
+            if self.context.is_never_one(size):
                 self.same(size, wanted, need)
 
     def array(self, value: Value, kinds: str = "") -> Array:

@@ -183,8 +183,9 @@ class Findings:
             if not any(k.explains(assumption) or assumption.explains(k) for k in kept):
                 kept.append(assumption)
                 text = f"this works only if {a} == {b}"
+                blamed = assumption.blamed if role_of(a) == "length" else 0
                 text += f": {assumption.message}" if assumption.message.strip(": ") else ""
-                yield self._finding(assumption, "shape-assumes", text, 0)
+                yield self._finding(assumption, "shape-assumes", text, blamed)
 
     def _always_equal(self, a: Sym, b: Sym) -> bool:
         """Whether the file constructs the class, and never with these two known to differ."""

@@ -414,9 +414,7 @@ class Machine:
         equal = self.facts.equal(a, b)
         if equal is True:
             return a
-        fixed = [
-            size for size in (a, b) if self.facts.equal(size, 1) is False or depends_on_data(size)
-        ]
+        fixed = [size for size in (a, b) if self.is_never_one(size)]
         if equal is False and len(fixed) == 2:
             raise Mismatch(message)
         if parameter_pair(a, b):
@@ -426,6 +424,10 @@ class Machine:
         if a == 1 or b == 1:
             return a * b
         return min(fixed, key=lambda size: not isinstance(size, int), default=dims.unknown_size())
+
+    def is_never_one(self, size: Dim) -> bool:
+        """Whether a working program cannot count on broadcasting along an axis of this size."""
+        return self.facts.equal(size, 1) is False or depends_on_data(size)
 
     def name_axes(self, axes: Value, count: int) -> tuple[Dim, ...]:
         """Learn that a run of unknown axes has this many, and give their sizes."""

@@ -36,17 +36,27 @@ def group_of(edit):
     return "harmless" if edit["kind"] == "harmless" else "running"
 
 
+def cases_of(project):
+    """A project's edits, after None for the project as it is."""
+    return [None, *json.loads((project / "mutants.json").read_text())]
+
+
+def edited_copy(project, edit, scratch):
+    folder = Path(scratch) / project.name
+    shutil.copytree(project, folder, ignore=shutil.ignore_patterns("mutants.json"))
+    if edit:
+        path = folder / edit["file"]
+        text = path.read_text()
+        if text.count(edit["old"]) != 1:
+            raise ValueError(f"{project.name}: {edit['old']!r} must occur exactly once")
+        path.write_text(text.replace(edit["old"], edit["new"]))
+    return folder
+
+
 def check(project, edit, prepare):
     """The outcome for an edited copy, "reported", "silent" or "crashed", and the output."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch) / project.name
-        shutil.copytree(project, folder, ignore=shutil.ignore_patterns("mutants.json"))
-        if edit:
-            path = folder / edit["file"]
-            text = path.read_text()
-            if text.count(edit["old"]) != 1:
-                raise ValueError(f"{project.name}: {edit['old']!r} must occur exactly once")
-            path.write_text(text.replace(edit["old"], edit["new"]))
+        folder = edited_copy(project, edit, scratch)
         if prepare and (folder / "prepare.py").exists():
             subprocess.run([sys.executable, "prepare.py"], cwd=folder, check=True)
         search = [str(HERE.parents[2]), os.environ.get("PYTHONPATH")]
@@ -80,7 +90,9 @@ def show(project, edit, outcome, output):
 
 def main():
     parser = argparse.ArgumentParser(description="Score the shape checker on a set of programs.")
-    parser.add_argument("set", choices=["first", "second"])
+    parser.add_argument(
+        "set", choices=sorted({path.parts[-3] for path in HERE.glob("*/*/mutants.json")})
+    )
     parser.add_argument("projects", nargs="*", help="all of the set by default")
     parser.add_argument("-v", "--verbose", action="store_true", help="list misses and alarms")
     parser.add_argument("-j", "--jobs", type=int, default=1, help="checks to run at once")
@@ -88,11 +100,7 @@ def main():
     args = parser.parse_args()
     root = HERE / args.set
     names = args.projects or sorted(path.parent.name for path in root.glob("*/mutants.json"))
-    cases = [
-        (root / name, edit)
-        for name in names
-        for edit in [None, *json.loads((root / name / "mutants.json").read_text())]
-    ]
+    cases = [(root / name, edit) for name in names for edit in cases_of(root / name)]
     outcomes = {group: [] for group in GROUPS}
     with ThreadPoolExecutor(args.jobs) as pool:
         results = pool.map(lambda case: check(*case, args.prepare), cases)

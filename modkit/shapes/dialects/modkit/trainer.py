@@ -24,6 +24,7 @@ from modkit.shapes.domain.objects import (
 from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
 from modkit.shapes.eval import attributes, sequences, symbolic_args
 from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, ignore
+from modkit.shapes.rules.dispatch import Record
 from modkit.shapes.state import trees
 from modkit.shapes.state.facts import Origin, role_of
 from modkit.shapes.state.failures import Failure
@@ -71,6 +72,7 @@ def _loss(m: Machine, self: Instance, /, *batch: Value, **named: Value) -> Value
         # The loss's last lines may have shown sizes that its first lines needed.
         loss = call_compiled(m, function, *m.facts.resolve(batch), **named)
     loss = loss[0] if type(loss) is tuple and loss else loss  # The rest are metrics.
+    loss = loss.attribute(m, "total") if type(loss) is Record else loss  # An mk.Mean.
     if type(loss) is Array and loss.shape and loss.rank is not None:
         m.fail(f"a Trainer's loss must have shape (), got {show(loss.shape)}")
     return Array((), dtypes.ANY_FLOAT)
@@ -147,6 +149,7 @@ def _averaged_model(m: Machine, self: Instance) -> Value:
     return model
 
 
+CLASSES["modkit.Callback"] = NativeClass({"__init__": ignore})
 CLASSES["modkit.Trainer"] = NativeClass(
     {
         "__init__": _start_training,

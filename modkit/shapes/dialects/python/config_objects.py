@@ -139,7 +139,7 @@ def _ini_value(kind: str, m: Machine, self: Instance, *keys: Value, **options: V
     """``parser.getint(section, key)`` and its like. A section is a parser with the first key."""
     value = attributes.get(m, self, "sections")
     if "is_section" in self.attrs and len(keys) == 2:
-        keys, options = keys[:1], {"fallback": keys[1]}
+        options, keys = {"fallback": keys[1]}, keys[:1]
     for key in keys:
         key = key.lower() if type(key) is str and type(value) is dict and key not in value else key
         value = m.call(attributes.get(m, value, "get"), key, options.get("fallback", UNKNOWN))

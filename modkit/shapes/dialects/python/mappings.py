@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -36,7 +37,7 @@ def _attribute(m: Machine, self: Instance, name: str) -> Value:
     raise m.failure(Error(AttributeError), reportable=False)
 
 
-_METHODS = {
+_METHODS: dict[str, Callable[..., Value]] = {
     "__init__": _start,
     "__getattr__": _attribute,
     "__getitem__": lambda m, self, key: operators.subscript(m, _items(self), key),

@@ -246,7 +246,7 @@ def _pad_sequence(m: Machine, *args: Value, **named: Value) -> Value:
     given, *rest = args or [named.pop("sequences", UNKNOWN)]
     items = sequences.items_of(m, given)
     first = [element_of(item) for item in items]
-    lengths = [x.shape[0] if type(x) is Array and x.rank else None for x in first]
+    lengths: list[Value] = [x.shape[0] if type(x) is Array and x.rank else None for x in first]
     is_ragged = all(type(n) is Sym and (is_vague(n) or may_vary(n)) for n in lengths)
     if is_ragged and first:
         longest = m.facts.longest(lengths)

@@ -1,0 +1,114 @@
+"""Sizes that come from options, the environment and config files."""
+
+import json
+
+import pytest
+
+from modkit.shapes import SizesError, check_module
+from tests.shapes.checking import HEADER, expect
+
+FILES = {
+    "json": ('{"model": {\n"width": 12}}\n', "json.load(open('config.json'))['model']['width']"),
+    "yaml": ("model:\n  width: 12\n", "yaml.safe_load(open('config.yaml'))['model']['width']"),
+    "toml": ("[model]\nwidth = 12\n", "tomllib.load(open('config.toml', 'rb'))['model']['width']"),
+    "ini": ("[model]\nwidth = 12\n", "ini.getint('model', 'width')"),
+}
+SAVED = {
+    "plain": str.encode,
+    "byte order mark": lambda text: text.encode("utf-8-sig"),
+    "Windows line ends": lambda text: text.replace("\n", "\r\n").encode(),
+}
+
+
+def report_on(folder, expression, **options):
+    imports = "import configparser, json, tomllib, yaml\n"
+    ini = "ini = configparser.ConfigParser()\nini.read('config.ini')\n"
+    path = folder / "subject.py"
+    path.write_text(f"{HEADER}{imports}{ini}mk.reveal_shape(jnp.ones(({expression},)))\n")
+    return check_module("subject", {"subject": str(path)}.get, **options)
+
+
+@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize("kind", FILES)
+def test_a_config_file_gives_sizes_however_it_was_saved(tmp_path, kind, saved):
+    text, expression = FILES[kind]
+    (tmp_path / f"config.{kind}").write_bytes(SAVED[saved](text))
+    report = report_on(tmp_path, expression)
+    assert report.findings[0].message == "Revealed shape is (12,) float32"
+    assert str(tmp_path / f"config.{kind}") in report.files
+
+
+@pytest.mark.parametrize("kind", ["json", "yaml", "toml"])
+def test_a_config_file_that_cannot_be_parsed_leaves_symbols_and_a_note(tmp_path, kind):
+    (tmp_path / f"config.{kind}").write_text("{[")
+    report = report_on(tmp_path, FILES[kind][1])
+    assert report.findings[0].message == "Revealed shape is (model.width,) float32"
+    assert "cannot be read" in report.notes[0].text
+
+
+def test_a_file_of_sizes_fills_in_a_config_that_is_not_there(tmp_path):
+    sizes = tmp_path / "sizes.json"
+    with pytest.raises(SizesError, match=r"sizes\.json"):
+        report_on(tmp_path, "1", sizes=str(sizes))
+    sizes.write_text(json.dumps({"width": 7}))
+    report = report_on(tmp_path, FILES["json"][1], sizes=str(sizes))
+    assert report.findings[0].message == "Revealed shape is (7,) float32"
+
+
+def test_options_take_their_defaults_and_a_flag_is_tried_both_ways():
+    expect("""
+        import argparse
+        shared = argparse.ArgumentParser(add_help=False)
+        shared.add_argument("--width", type=int, default=6)
+        parser = argparse.ArgumentParser(parents=[shared])
+        parser.add_argument("--depth", type=int, required=True)
+        parser.add_argument("--twice", action="store_true")
+        args = parser.parse_args()
+        mk.reveal_shape(jnp.ones((args.width, args.depth)))  # reveal: (6, depth)
+        if args.twice:
+            nn.Linear(args.width, 2)(jnp.ones(2 * args.width))  # shape: takes 6 features, got 12
+    """)
+
+
+def test_click_passes_options_as_keywords():
+    expect("""
+        import click
+        @click.command()
+        @click.option("--widths", type=(int, int), default=(6, 10))
+        def train(**options):
+            mk.reveal_shape(jnp.ones(options["widths"]))  # reveal: (6, 10)
+        train()
+    """)
+
+
+def test_a_subclass_of_dict_keeps_its_items():
+    expect("""
+        class Config(dict):
+            __getattr__ = dict.__getitem__
+        config = Config({"width": 3}, depth=4)
+        assert isinstance(config, dict)
+        mk.reveal_shape(jnp.ones((config.width, dict(**config)["depth"])))  # reveal: (3, 4)
+    """)
+
+
+def test_an_imported_global_is_as_its_modules_top_level_leaves_it():
+    expect(
+        """
+        from settings import BUILDERS, SIZES, WIDTH
+        mk.reveal_shape(jnp.ones((WIDTH, SIZES["wide"], BUILDERS["small"]())))  # reveal: (8, 6, 5)
+        """,
+        settings="""
+        import os
+        WIDTH = 64 if os.environ.get("LARGE") else 4
+        WIDTH *= 2
+        SIZES = {"narrow": 3}
+        SIZES.update(wide=2 * SIZES["narrow"])
+        BUILDERS = {}
+        def register(function):
+            BUILDERS[function.__name__] = function
+            return function
+        @register
+        def small():
+            return 5
+        """,
+    )
