@@ -1,16 +1,20 @@
 """What every layer must do, on one of its generated cases. Its numbers are tested in parity/."""
 
 import pickle
+from contextlib import suppress
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
-from hypothesis import Phase, find, settings
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 
 import modkit as mk
 from modkit import nn
 from tests.nn.registry import registered
+from tests.nn.telling import is_float, telling_case
 from tests.nn.ways import QUICK_COMPILE
 
 
@@ -20,30 +24,6 @@ def test_every_layer_has_cases():
         name for name, it in exported.items() if isinstance(it, type) and hasattr(it, "forward")
     }
     assert layers == set(registered())
-
-
-def telling_case(name):
-    """A case that is valid, and past the simplest ones, in which every size is 1."""
-    seen = []
-
-    def is_telling(case):
-        seen.append(case)
-        if len(seen) < 4 or case.stricter:
-            return False
-        args, kwargs = case.arguments()
-        try:
-            layer = case.build(nn).eval()
-            jax.eval_shape(lambda: layer(*args, **kwargs))
-        except mk.ModkitError:
-            return False
-        return True
-
-    search = settings(max_examples=200, phases=[Phase.generate])
-    return find(registered()[name].strategy, is_telling, settings=search)
-
-
-def is_float(leaf):
-    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)
 
 
 def assert_same(got, want, tolerance=1e-4):
@@ -115,3 +95,49 @@ def test_layer_works_every_way_that_it_can_be_called(name, seeded):
             want = np.asarray(want)
             scale = np.abs(want[np.isfinite(want)]).max(initial=1)
             np.testing.assert_allclose(np.asarray(got, np.float32), want, atol=0.1 * scale)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", registered())
+def test_layer_promotes_no_rank(name):
+    @settings(max_examples=6, phases=[Phase.generate])
+    @given(registered()[name].strategy, st.booleans())
+    def check(case, training):
+        args, kwargs = case.arguments()
+        with suppress(mk.ModkitError), jax.numpy_rank_promotion("raise"):  # a case may be invalid
+            layer = case.build(nn).train(training)
+            jax.eval_shape(lambda: layer.clone()(*args, **kwargs))
+
+    check()
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", registered())
+def test_layer_trains_as_it_does_eagerly(name, seeded):
+    """Its loss, gradients and buffers in training mode, with the same random numbers."""
+    case = telling_case(name, training=True)
+    print(case)
+    args, kwargs = case.arguments()
+    leaves, structure = jax.tree.flatten((args, kwargs))
+    # The float inputs are parameters, so that every layer has gradients.
+    floats = {str(i): mk.Parameter(x) for i, x in enumerate(leaves) if is_float(x)}
+    model = nn.ModuleDict({"layer": case.build(nn), })
+    model.inputs = nn.ParameterDict(floats | {"offset": mk.Parameter(np.float32(0))})
+
+    def loss(model):
+        fed = [model.inputs[str(i)].value if str(i) in floats else x for i, x in enumerate(leaves)]
+        args, kwargs = structure.unflatten(fed)
+        results = [y for y in jax.tree.leaves(model["layer"](*args, **kwargs)) if is_float(y)]
+        return sum((jnp.sin(jnp.where(jnp.isfinite(y), y, 0)).sum() for y in results), model.inputs["offset"].value)
+
+    twin = model.clone()
+    with jax.numpy_rank_promotion("raise"):
+        mk.seed(1)
+        wanted, slopes = mk.value_and_grad(loss)(twin)
+        mk.seed(1)
+        got = mk.Trainer(model, optax.sgd(1.0), loss).step()
+    np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
+    steps = {key: np.asarray(slope.value) for key, slope in slopes.named_parameters()}
+    after = {key: np.asarray(x) - steps.get(key, 0) for key, x in twin.state_dict().items()}
+    for key, array in model.state_dict().items():
+        np.testing.assert_allclose(array, after[key], rtol=1e-3, atol=1e-3, err_msg=key)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.kernels.cpu.arrays import stored
+from modkit.kernels.cpu.arrays import broadcasting, stored
 from modkit.kernels.dispatching.attributes import Attributes
 from modkit.kernels.dispatching.operation import why_not_shapes, widened
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
@@ -39,6 +39,7 @@ def _deviations(op: Norm, x: Array, origin: Array, offset: Array) -> Array:
     return x - offset if op.spans_images else x - origin - offset
 
 
+@broadcasting()
 def _forward(
     op: Norm, x: Array, weight: Array, bias: Array
 ) -> tuple[tuple[Array, Array, Array], _Saved]:
@@ -57,6 +58,7 @@ def _forward(
     return (y, origin + offset, variance), (x, weight, *centre, scale)
 
 
+@broadcasting()
 def _backward(op: Norm, saved: _Saved, grads: tuple[Array, ...]) -> tuple[Array, Array, Array]:
     x, *small = saved
     (grad, copies), leading = stored((grads[0], [small] * 3)), tuple(range(x.ndim - 1))

@@ -91,16 +91,17 @@ class _Walk:
 
     def _equation(self, equation: JaxprEqn, known: dict[Var, _Known]) -> JaxprEqn:
         operands = _read(known, equation.invars)
-        results = [_result(equation, operands, each) for each in equation.outvars]
-        changed = {}
+        results, changed = None, {}
         for name, param in equation.params.items():
             bodies = param if name == "branches" else (param,)
             if all(isinstance(each, Jaxpr | ClosedJaxpr) for each in bodies):
                 new, theirs = zip(*(self.body(each, operands) for each in bodies), strict=True)
-                if len(theirs[0]) == len(results) and name != "update_jaxpr":
+                if len(theirs[0]) == len(equation.outvars) and name != "update_jaxpr":
                     results = list(map(min, zip(*theirs, strict=True)))
                 if any(a is not b for a, b in zip(new, bodies, strict=True)):
                     changed[name] = new if name == "branches" else new[0]
+        if results is None:
+            results = [_result(equation, operands, each) for each in equation.outvars]
         known.update(zip(equation.outvars, results, strict=True))
         if changed:
             return equation.replace(params=equation.params | changed)

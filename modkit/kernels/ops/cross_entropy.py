@@ -37,4 +37,5 @@ class CrossEntropy(Operation):
 
 def at_labels(scores: Array, labels: Array) -> Array:
     """Each label's score. A comparison fuses with its neighbours; a gather's gradient does not."""
-    return jnp.where(jnp.arange(scores.shape[-1]) == labels[..., None], scores, 0).sum(-1)
+    classes = jnp.arange(scores.shape[-1]).reshape((1,) * labels.ndim + scores.shape[-1:])
+    return jnp.where(classes == labels[..., None], scores, 0).sum(-1)

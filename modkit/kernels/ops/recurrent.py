@@ -110,9 +110,12 @@ def where_live(live: Array | None, after: State, before: State) -> State:
 def advance(recurrence: Recurrence, weights: Weights, state: State, from_x: Array) -> State:
     """The state after one more input, given that input's product with ``weight_ih``."""
     from_h = linear(state[0], weights["weight_hh"], None)
-    bias_ih, bias_hh = weights.get("bias_ih", 0.0), weights.get("bias_hh", 0.0)
+    # Every vector gets the batch's axis, for jax_numpy_rank_promotion="raise".
+    leading = tuple(range(from_h.ndim - 1))
+    vectors = {name: jnp.expand_dims(w, leading) for name, w in weights.items() if w.ndim == 1}
+    bias_ih, bias_hh = vectors.get("bias_ih", 0.0), vectors.get("bias_hh", 0.0)
     if recurrence.kind == "lstm":
-        h, c = _advance_lstm(recurrence, weights, from_x + from_h, bias_ih + bias_hh, state[1])
+        h, c = _advance_lstm(recurrence, vectors, from_x + from_h, bias_ih + bias_hh, state[1])
         if "weight_hr" in weights:
             h = _clip(linear(h, weights["weight_hr"], None), recurrence.proj_clip)
         return h, c
@@ -134,16 +137,17 @@ def _advance_lstm(
     input_gate, forget_gate, cell_gate, output_gate = -4, -3, -2, -1
     count = recurrence.gates
     totals = jnp.split(sums, count, axis=-1)
-    biases = jnp.split(jnp.broadcast_to(bias, sums.shape[-1:]), count)
+    biases = jnp.split(jnp.broadcast_to(bias, sums.shape), count, axis=-1)
 
     def gate(index: int, seen: Array | None = None) -> Array:
         total = totals[index]
         if seen is not None and "weight_ch" in weights:
-            peepholes = jnp.split(weights["weight_ch"], count - 1)
+            peepholes = jnp.split(weights["weight_ch"], count - 1, axis=-1)
             total = total + seen * peepholes[index if index == output_gate else index + 1]
         if "weight_ln" in weights:
             norm = Norm(total.shape, total.dtype, (), 1, _LAYER_NORM_EPS)
-            total, _, _ = norm.reference(total, jnp.split(weights["weight_ln"], count)[index], None)
+            gain = jnp.split(weights["weight_ln"], count, axis=-1)[index]
+            total = norm.reference(total, None, None)[0] * gain
         return total + biases[index]
 
     forget = jax.nn.sigmoid(gate(forget_gate, c))

@@ -69,7 +69,7 @@ def prelu(input: Operand, weight: Operand) -> Array:
     channels = x.shape[1] if x.ndim > 1 else 1
     if channels != weight.size:
         raise ShapeError(f"takes {weight.size} channels, got {channels} in {x.shape}", op="prelu")
-    return _leak(x, weight.reshape((channels,) + (1,) * (x.ndim - 2)))
+    return _leak(x, weight.reshape((1, channels) + (1,) * (x.ndim - 2)))
 
 
 def rrelu(

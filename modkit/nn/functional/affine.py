@@ -43,7 +43,9 @@ def bilinear(
         )
     y = jnp.einsum("...i,oij,...j->...o", x1, weight, x2)
     bias = _bias(bias, weight.shape[:1], op="bilinear")
-    return y if bias is None else y + bias
+    if bias is None:
+        return y
+    return (y + kernels.broadcastable(bias, y.ndim)).astype(jnp.result_type(y, bias))
 
 
 def _check_features(shape: tuple[int, ...], count: int, what: str, *, op: str) -> None:

@@ -271,7 +271,9 @@ def adaptive_max_pool_nd(
         return pooled.reshape(shape)
     last = jnp.moveaxis(with_batch(x, rank), 1, -1)
     places = _places_of_maxima(last, [adaptive_windows(size, count) for size, count in axes])
-    y = jnp.take_along_axis(lax.collapse(last, 1, -1), lax.collapse(places, 1, -1), 1, mode="clip")
+    # Windows overlap, so the gradient is a sum.
+    flat = lax.collapse(kernels.widened(last), 1, -1)
+    y = jnp.take_along_axis(flat, lax.collapse(places, 1, -1), 1, mode="clip")
     y = jnp.reshape(jnp.moveaxis(y, -1, 1), shape).astype(x.dtype)
     if not return_indices:
         return y

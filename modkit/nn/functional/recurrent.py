@@ -172,4 +172,4 @@ def _read_lengths(
     counts = lengths_of(lengths, "lengths", op=op)
     check_shape("lengths", counts, batch, op=op)
     valid = check_range(counts, steps + 1, "length", op=op)
-    return (jnp.arange(steps)[:, None] < counts)[..., None], valid
+    return (jnp.arange(steps)[:, None] < counts.reshape(1, -1))[..., None], valid
