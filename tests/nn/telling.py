@@ -1,6 +1,5 @@
 """One valid case of each layer, for the tests that every layer shares."""
 
-from contextlib import suppress
 from functools import cache
 
 import jax
@@ -10,6 +9,16 @@ from hypothesis import Phase, find, settings
 import modkit as mk
 from modkit import nn
 from tests.nn.registry import registered
+
+
+def trace(layer, args, kwargs):
+    """Runs the layer's Python code, and computes nothing."""
+
+    def call():
+        with mk.rng(jax.random.key(0)):
+            return layer.clone()(*args, **kwargs)
+
+    return jax.eval_shape(call)
 
 
 @cache
@@ -23,9 +32,7 @@ def telling_case(name, training=False):
             return False
         args, kwargs = case.arguments()
         try:
-            layer = case.build(nn).train(training)
-            with suppress(mk.StateError):  # it draws random numbers, so it got past its guards
-                jax.eval_shape(lambda: layer.clone()(*args, **kwargs))
+            trace(case.build(nn).train(training), args, kwargs)
         except mk.ModkitError:
             return False
         return True

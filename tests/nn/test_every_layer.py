@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import modkit as mk
 from modkit import nn
 from tests.nn.registry import registered
-from tests.nn.telling import is_float, telling_case
+from tests.nn.telling import is_float, telling_case, trace
 from tests.nn.ways import QUICK_COMPILE
 
 
@@ -105,8 +105,7 @@ def test_layer_promotes_no_rank(name):
     def check(case, training):
         args, kwargs = case.arguments()
         with suppress(mk.ModkitError), jax.numpy_rank_promotion("raise"):  # a case may be invalid
-            layer = case.build(nn).train(training)
-            jax.eval_shape(lambda: layer.clone()(*args, **kwargs))
+            trace(case.build(nn).train(training), args, kwargs)
 
     check()
 
@@ -121,20 +120,26 @@ def test_layer_trains_as_it_does_eagerly(name, seeded):
     leaves, structure = jax.tree.flatten((args, kwargs))
     # The float inputs are parameters, so that every layer has gradients.
     floats = {str(i): mk.Parameter(x) for i, x in enumerate(leaves) if is_float(x)}
-    model = nn.ModuleDict({"layer": case.build(nn), })
+    model = nn.ModuleDict(
+        {
+            "layer": case.build(nn),
+        }
+    )
     model.inputs = nn.ParameterDict(floats | {"offset": mk.Parameter(np.float32(0))})
 
     def loss(model):
         fed = [model.inputs[str(i)].value if str(i) in floats else x for i, x in enumerate(leaves)]
         args, kwargs = structure.unflatten(fed)
-        results = [y for y in jax.tree.leaves(model["layer"](*args, **kwargs)) if is_float(y)]
-        return sum((jnp.sin(jnp.where(jnp.isfinite(y), y, 0)).sum() for y in results), model.inputs["offset"].value)
+        with mk.rng(jax.random.key(0)):
+            results = [y for y in jax.tree.leaves(model["layer"](*args, **kwargs)) if is_float(y)]
+        return sum(
+            (jnp.sin(jnp.where(jnp.isfinite(y), y, 0)).sum() for y in results),
+            model.inputs["offset"].value,
+        )
 
     twin = model.clone()
     with jax.numpy_rank_promotion("raise"):
-        mk.seed(1)
         wanted, slopes = mk.value_and_grad(loss)(twin)
-        mk.seed(1)
         got = mk.Trainer(model, optax.sgd(1.0), loss).step()
     np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
     steps = {key: np.asarray(slope.value) for key, slope in slopes.named_parameters()}
