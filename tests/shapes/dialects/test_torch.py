@@ -1,9 +1,12 @@
 """PyTorch's modules as people write them. tests/parity compares each layer with PyTorch's own."""
 
+import re
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
+from modkit.shapes.__main__ import main
 from tests.shapes.checking import expect
 
 HEADER = """\
@@ -182,3 +185,12 @@ def test_a_common_factor_of_two_equal_sizes_is_not_taken_for_zero():
                 assert self.width * a * a == self.width * b * b
                 return self.head(x)
     """)
+
+
+def test_the_manuals_example_gives_the_message_that_it_shows(tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[3] / "docs/checking-pytorch.md").read_text()
+    program, message = (re.search(rf"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("py", "text"))
+    monkeypatch.chdir(tmp_path)
+    Path("model.py").write_text(program)
+    main(["model.py"])
+    assert message in capsys.readouterr().out
