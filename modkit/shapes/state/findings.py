@@ -194,6 +194,8 @@ class Findings:
         constructions = (
             self._constructions.get(origin.owner, []) if type(origin.owner) is Class else []
         )
+        if not constructions and type(origin.owner) is Class and _is_called(origin.owner):
+            return True  # The check did not get as far as that call, so its sizes may be equal.
         pairs = [
             (sizes[str(a)], sizes[str(b)])
             for sizes in constructions
@@ -203,6 +205,12 @@ class Findings:
         return bool(pairs if "." in str(a) else constructions) and not any(
             dims.equal(*pair) is False or _are_two_settings(*pair) for pair in pairs
         )
+
+
+def _is_called(cls: Class) -> bool:
+    """Whether a class's own file has a call of it."""
+    calls = (node for node in ast.walk(cls.scope.module.source.tree) if isinstance(node, ast.Call))
+    return any(getattr(call.func, "id", "") == cls.name for call in calls)
 
 
 def _at(

@@ -6,7 +6,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from modkit.shapes.__main__ import main
+from modkit.shapes.hosts.command import main
 from tests.shapes.checking import expect
 
 HEADER = """\
@@ -189,8 +189,10 @@ def test_a_common_factor_of_two_equal_sizes_is_not_taken_for_zero():
 
 def test_the_manuals_example_gives_the_message_that_it_shows(tmp_path, monkeypatch, capsys):
     page = (Path(__file__).parents[3] / "docs/checking-pytorch.md").read_text()
-    program, message = (re.search(rf"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("py", "text"))
+    program, message = (
+        re.search(rf"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("py", "text")
+    )
     monkeypatch.chdir(tmp_path)
     Path("model.py").write_text(program)
-    main(["model.py"])
+    main(["check", "model.py"])
     assert message in capsys.readouterr().out
