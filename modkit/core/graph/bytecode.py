@@ -28,7 +28,7 @@ class Take(enum.Enum):
     """A call of a method whose result is dropped, as in ``log.append(x)``."""
     LENGTH = enum.auto()
     ANY_ATTRIBUTE = enum.auto()
-    """``getattr`` with a computed name, or a comparison."""
+    """``getattr`` with a computed name, a comparison or an f-string."""
     NOTHING = enum.auto()
     """The value is only written to, or compared with None."""
 
@@ -36,15 +36,14 @@ class Take(enum.Enum):
 Use: TypeAlias = tuple[tuple[Take, Any], ...]
 Uses: TypeAlias = defaultdict[str, list[Use]]
 
-_REFLECTION = frozenset(
-    {"__dict__", "asdict", "astuple", "attrgetter", "copy", "deepcopy", "replace", "vars"}
-    | {"__getattribute__", "format", "repr", "str"}
-)
-"""Functions that read attributes which the calling code does not spell out."""
+_REFLECTION = frozenset({"__dict__", "__getattribute__", "format", "deepcopy", "asdict", "astuple"})
+"""The names through which code reads attributes that it does not spell out."""
+_REFLECTIVE_GLOBALS = frozenset({"attrgetter", "copy", "replace", "repr", "str", "vars"})
+"""More of them, which are harmless as the methods of a local array or string."""
 _WRITERS = frozenset({"add", "append", "appendleft", "clear", "extend", "insert", "update"})
 _TAKERS = frozenset({"pop", "popitem", "popleft", "setdefault"})
 _CALLS = ("CALL", "CALL_KW")
-_COMPARISONS = ("COMPARE_OP", "CONTAINS_OP")
+_READ_WHOLE = ("COMPARE_OP", "CONTAINS_OP", "CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE")
 _ALIASES = {
     "LOAD_FAST_CHECK": "LOAD_FAST",
     "LOAD_DEREF": "LOAD_FAST",
@@ -191,7 +190,7 @@ def _last_step(ops: list[_Op], start: int, at: int) -> tuple[Take, Any] | None:
         end, depth = _consumer(ops, at - 1, 0)
         if ops[end].name in _CALLS and depth == -2:  # getattr's own call, and no inner one
             return Take.ANY_ATTRIBUTE, None
-    if op.name in _COMPARISONS or (simple and after.name == "COMPARE_OP"):
+    if op.name in _READ_WHOLE or (simple and after.name == "COMPARE_OP"):
         return Take.ANY_ATTRIBUTE, None
     return None
 
@@ -221,6 +220,10 @@ def reads(code: CodeType) -> Reads:
             (found.globals if is_global else found.variables)[op.value].append(use)
             _note_use(found, use)
             computed_names += is_global and op.value == "getattr"
+            if is_global or op.value in code.co_freevars:
+                is_type = op.value == "str" and op.effect == 1  # as in isinstance(name, str)
+                names = [None if is_type else op.value, *(key for _, key in use[:1])]
+                found.reflective |= not _REFLECTIVE_GLOBALS.isdisjoint(names)
             if use and ops[index - 1].value == "getattr" and not ops[followed_until].joins:
                 kind = (_last_step(ops, index + 1, followed_until) or (None,))[0]
                 computed_names -= kind is Take.ATTRIBUTE or (
@@ -241,6 +244,7 @@ def reads(code: CodeType) -> Reads:
         elif op.name == "IMPORT_NAME":
             level, names = ops[index - 2].value, ops[index - 1].value
             found.imports.append(("." * level + op.value, names or ()))
+            found.reflective |= not _REFLECTIVE_GLOBALS.isdisjoint([op.value, *(names or ())])
         elif op.name in ("STORE_GLOBAL", "STORE_ATTR", "DELETE_GLOBAL", "DELETE_ATTR") or (
             op.name == "STORE_DEREF" and op.value in code.co_freevars
         ):

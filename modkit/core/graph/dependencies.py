@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import enum
 import functools
 import gc
@@ -29,7 +30,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from modkit.core.graph.bytecode import Reads, Take, reads
+from modkit.core.graph.bytecode import Reads, Take, Use, reads
 from modkit.core.graph.functions import closure, home_of
 from modkit.core.graph.records import Record
 from modkit.core.graph.uses import CONTAINERS, GENERATORS, READ, UseWalk
@@ -99,6 +100,9 @@ class Dependencies(UseWalk):
             self._note_source(space.target.get("__name__"))
         for name in self.record.variables:
             self._read_environment(name)
+        for name in self.record.imports:
+            self._read_module(name, [()])
+        yield True
         for entry in self.record.hidden:
             node = entry()
             is_function = isinstance(node, FunctionType)
@@ -118,7 +122,8 @@ class Dependencies(UseWalk):
                 self._follow(name, value, uses)
             else:
                 self._read(name, space, name, partial(space.get, name, ABSENT), uses)
-            self.repeatable &= value is not ABSENT or name not in _UNREPEATABLE_BUILTINS
+            if value is ABSENT:
+                self._read_builtin(name, uses)
         if "globals" in found.globals:
             self._watch(code.co_name, space, NAMES, length_reader(space), READ)
             for name in [name for name in space if not name.startswith("__")]:
@@ -130,7 +135,16 @@ class Dependencies(UseWalk):
                 continue
             uses = [((Take.ATTRIBUTE, each),) for each in taken] or [()]
             for each in [name] if taken else dict.fromkeys([name, name.partition(".")[0]]):
-                self._read(each, sys.modules, each, partial(sys.modules.get, each), uses)
+                self._read_module(each, uses)
+
+    def _read_builtin(self, name: str, uses: list[Use]) -> None:
+        self.repeatable &= name not in _UNREPEATABLE_BUILTINS
+        stored = vars(builtins)
+        if getattr(stored.get(name), "__module__", None) != "builtins":  # someone has put it there
+            self._read(name, stored, name, partial(stored.get, name, ABSENT), uses)
+
+    def _read_module(self, name: str, uses: list[Use]) -> None:
+        self._read(name, sys.modules, name, partial(sys.modules.get, name), uses)
 
     def _read_environment(self, name: str | None) -> None:
         environment: Any = os.environ
@@ -234,7 +248,7 @@ class Dependencies(UseWalk):
         for name, value in fields(node).items():
             is_users = isinstance(value, FunctionType) and self._is_users(home_of(value))
             plain = type(value) in (bool, int, float) and not callable(node)
-            if is_users or name == "__wrapped__" or plain:
+            if is_users or name == "__wrapped__" or plain or isinstance(value, np.ndarray):
                 self._watch(join(path, name), node, name, attribute_reader(node, name), READ)
         if isinstance(node, _CACHED_FUNCTION) and self._is_users(node.__module__):
             self._visit_cached_results(path, node)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import gc
+import importlib.util
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from types import CodeType, FrameType, FunctionType
 from typing import Any
@@ -17,6 +18,8 @@ from modkit.core.objects import code_origin
 
 _READ_VARIABLE: CodeType = type(os.environ).__getitem__.__code__
 _LIST_VARIABLES: CodeType = type(os.environ).__iter__.__code__
+_IMPORT = importlib.import_module.__code__
+_LOOKUP_FILES = {_READ_VARIABLE.co_filename, _IMPORT.co_filename}
 
 _unrecorded_files: set[str] = set()
 """The files of JAX, NumPy, modkit and the standard library that have been met so far."""
@@ -34,6 +37,8 @@ class Recording:
         self.functions: list[FunctionType] = []
         self.variables: dict[str | None, None] = {}
         """The environment variables that were read. None stands for the list of their names."""
+        self.imports: dict[str, None] = {}
+        """The modules that were asked for by ``importlib.import_module``."""
         self._frames: list[FrameType] = []
 
     def _enter(self, frame: FrameType) -> bool:
@@ -43,12 +48,18 @@ class Recording:
             if _is_called_by_user(frame):
                 self.variables[frame.f_locals.get("key") if code is _READ_VARIABLE else None] = None
             return True
+        if code is _IMPORT:
+            if _is_called_by_user(frame):
+                with suppress(ImportError):  # the call itself is about to raise it
+                    name, package = frame.f_locals["name"], frame.f_locals["package"]
+                    self.imports[importlib.util.resolve_name(name, package)] = None
+            return True
         origin = code_origin(frame.f_globals.get("__name__"))
         if origin == "trusted":
             # Generated code, such as a dataclass's, shares the name of its file with the user's.
             if not code.co_filename.startswith("<") or "frozen importlib" in code.co_filename:
                 _unrecorded_files.add(code.co_filename)
-                _unrecorded_files.discard(_READ_VARIABLE.co_filename)
+                _unrecorded_files.difference_update(_LOOKUP_FILES)
             return False
         known = id(code) in self.codes
         if (known and (origin != "own" or not code.co_freevars)) or _is_importing(frame):

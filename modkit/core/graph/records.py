@@ -24,6 +24,8 @@ class Record:
     """Functions that ran, and modules that were used, to which the walk may not find its way."""
     variables: tuple[str | None, ...] = ()
     """The environment variables that were read."""
+    imports: tuple[str, ...] = ()
+    """The modules that were asked for by ``importlib.import_module``."""
     ignored: Ignored = field(default_factory=dict)
     """What the code itself changes each time that it is traced, such as a counter."""
     guessed: bool = False
@@ -45,7 +47,7 @@ class Record:
         """Equal for two records that lead to the same walk."""
         codes = tuple(id(code) for code, _ in self.codes)
         hidden = tuple(id(entry()) for entry in self.hidden)
-        return codes, hidden, self.variables, tuple(self.ignored)
+        return codes, hidden, self.variables, self.imports, tuple(self.ignored)
 
     def using(self, nodes: Iterable[object]) -> Record:
         """With further functions or modules."""
@@ -67,5 +69,6 @@ class Record:
             self.using(f for f in seen.functions if id(f.__code__) not in inner),
             codes=tuple(codes.values()),
             variables=tuple({**dict.fromkeys(self.variables), **seen.variables}),
+            imports=tuple({**dict.fromkeys(self.imports), **seen.imports}),
             guessed=False,
         )

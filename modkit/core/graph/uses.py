@@ -30,6 +30,7 @@ from modkit.core.graph.watches import (
     computed_reader,
     item_reader,
     names_reader,
+    stored_reader,
 )
 from modkit.core.objects import ATOMS, SEQUENCES, code_origin, fields, is_record, join
 from modkit.core.state.cells import PARTS
@@ -63,6 +64,8 @@ class UseWalk(Structure):
         self._ran = {id(code) for code, _ in record.codes}
         self._attribute_uses: dict[str, list[Use]] = defaultdict(list)
         self._reflective = False
+        self._libraries: set[str] = set()
+        """The installed packages, other than pure ones, of which some code ran."""
         self._followed: dict[tuple[int, object], int] = {}
         self._watched: set[tuple[int, object]] = set()
         self._escaped: deque[tuple[str, object]] = deque()
@@ -75,6 +78,8 @@ class UseWalk(Structure):
         self._attribute_uses[code.co_name].append(())
         package = str(module).partition(".")[0]
         if code_origin(module) == "own" or package not in _REPEATABLE_PACKAGES:
+            if code_origin(module) == "installed":
+                self._libraries.add(package)
             found = reads(code)
             self._reflective |= found.reflective
             for name, uses in found.attributes.items():
@@ -205,8 +210,8 @@ class UseWalk(Structure):
         found = inspect.getattr_static(kind, name, ABSENT)
         if inspect.ismemberdescriptor(found) or isinstance(node, threading.local):
             self._read(join(path, name), node, name, attribute_reader(node, name), rest)
-        elif isinstance(stored := getattr(node, "__dict__", None), dict):
-            self._read(join(path, name), node, name, partial(stored.get, name, ABSENT), rest)
+        elif hasattr(node, "__dict__"):
+            self._read(join(path, name), node, name, stored_reader(node, name), rest)
         method = found.fget if isinstance(found, property) else found
         if isinstance(method, FunctionType):
             self._follow_argument(path, node, method, 0)
@@ -258,15 +263,21 @@ class UseWalk(Structure):
             or self._is_users(type(node).__module__)
         ):
             return
+        shared = isinstance(node, ModuleType | type)
+        if not shared:  # a base class such as pydantic's may read any field, from C
+            bases = (str(base.__module__) for base in type(node).__mro__)
+            packages = {base.partition(".")[0] for base in bases if not self._is_users(base)}
+            every = every or not self._libraries.isdisjoint(packages)
         if (id(node), every) in self._followed:
             return
         self._followed[id(node), every] = 0
-        shared = isinstance(node, ModuleType | type)
         if hasattr(node, "__dict__"):
             self._watch(path, node, NAMES, names_reader(node), READ)
         for name in list(vars(node) if shared else fields(node)):
             uses = self._attribute_uses.get(name, [])
-            if name in ("forward", "__call__") or (every and not name.startswith("__")):
+            if name in ("forward", "__call__") or (
+                every and not (shared and name.startswith("__"))
+            ):
                 uses = [*uses, ()]
             if uses and isinstance(node, ModuleType):
                 self._read_from_module(join(path, name), node, name, uses)

@@ -155,6 +155,8 @@ class Structure:
             self._note(path, kind, len(node))
             for index, part in enumerate(node):
                 self._visit(join(path, index), part, tie)
+            if kind is not tuple:
+                self._visit_class(kind)
         elif isinstance(node, PARTS) and self._lies_outside(node):
             self._note(path, Same(node))
             self.opaque.append((path, node))

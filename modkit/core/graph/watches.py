@@ -4,7 +4,7 @@ import operator
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from modkit.core.objects import ATOMS
@@ -35,10 +35,19 @@ class Watch(NamedTuple):
 
 
 def attribute_reader(node: object, name: str) -> Callable[[], object]:
-    stored = getattr(node, "__dict__", {})
-    if name in stored and not isinstance(node, threading.local):
-        return partial(stored.get, name, ABSENT)
+    """Reads an attribute, without running the object's own code if it has the attribute stored."""
+    kind = type(node)
+    is_hidden = hasattr(kind, name) or isinstance(kind.__getattribute__, FunctionType)
+    if name in getattr(node, "__dict__", ()) and (is_hidden or isinstance(node, type)):
+        return stored_reader(node, name)
     return partial(getattr, node, name, ABSENT)
+
+
+def stored_reader(node: object, name: str) -> Callable[[], object]:
+    """Reads an item of the object's ``__dict__``, which may itself be replaced."""
+    if isinstance(node, type):
+        return partial(vars(node).get, name, ABSENT)
+    return lambda: node.__dict__.get(name, ABSENT)
 
 
 def item_reader(node: Any, key: object) -> Callable[[], object]:
@@ -57,7 +66,8 @@ def names_reader(node: object) -> Callable[[], object]:
     """Notices a new attribute, which may hide another or answer a lookup that missed."""
     if isinstance(node, threading.local):
         return computed_reader(lambda: tuple(vars(node)))
-    return length_reader(getattr(node, "__dict__", ()))
+    count = len(getattr(node, "__dict__", ()))
+    return lambda: len(getattr(node, "__dict__", ())) == count
 
 
 def computed_reader(compute: Callable[[], object]) -> Callable[[], object]:

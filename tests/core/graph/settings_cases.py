@@ -10,7 +10,9 @@ import contextvars
 import dataclasses
 import enum
 import functools
+import importlib
 import operator
+import sys
 import threading
 import types
 import typing
@@ -241,6 +243,18 @@ def absl_flags_passed_on():
     return lambda: (lambda options: options.gain)(values), put(values, "gain")
 
 
+@case
+def namespace_in_a_format_string():
+    args = types.SimpleNamespace(gain=1.0)
+    return lambda: 1 if "1.0" in f"{args}" else 2, put(args, "gain")
+
+
+@case
+def attributes_replaced_all_at_once():
+    args = argparse.Namespace(gain=1.0)
+    return lambda: args.gain, put(args, "__dict__", {"gain": 2.0})
+
+
 # ---- enums and classes
 
 
@@ -409,6 +423,16 @@ def class_of_an_instance_replaced():
     old, new = (type("Options", (), {"gain": gain}) for gain in (1.0, 2.0))
     options = old()
     return lambda: (lambda given: given.gain)(options), put(options, "__class__", new)
+
+
+@case
+def method_of_a_named_tuple():
+    class Options(typing.NamedTuple):
+        def gain(self):
+            return 1.0
+
+    options = Options()
+    return lambda: options.gain(), put(Options, "gain", lambda self: 2.0)
 
 
 # ---- functions
@@ -633,6 +657,12 @@ def module_passed_as_a_config():
 def module_with_getattr():
     config = script("_items = {'gain': 1}\ndef __getattr__(name): return _items[name]", "lazy")
     return lambda: config.gain, partial(config._items.update, gain=2)
+
+
+@case
+def module_imported_by_name():
+    config = sys.modules["named_config"] = script("gain = 1.0", "named_config")
+    return lambda: importlib.import_module("named_config").gain, put(config, "gain")
 
 
 # ---- arrays
