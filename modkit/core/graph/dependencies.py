@@ -248,7 +248,9 @@ class Dependencies(UseWalk):
         for name, value in fields(node).items():
             is_users = isinstance(value, FunctionType) and self._is_users(home_of(value))
             plain = type(value) in (bool, int, float) and not callable(node)
-            if is_users or name == "__wrapped__" or plain or isinstance(value, np.ndarray):
+            if name == "__wrapped__":
+                self._visit(path, value, READ)
+            elif is_users or plain or isinstance(value, np.ndarray):
                 self._watch(join(path, name), node, name, attribute_reader(node, name), READ)
         if isinstance(node, _CACHED_FUNCTION) and self._is_users(node.__module__):
             self._visit_cached_results(path, node)

@@ -4,7 +4,7 @@ import operator
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from modkit.core.objects import ATOMS
@@ -57,15 +57,18 @@ def item_reader(node: Any, key: object) -> Callable[[], object]:
     return computed_reader(read) if isinstance(node, Mapping) else read
 
 
-def length_reader(container: Any) -> Callable[[], bool]:
+def length_reader(container: Any) -> Callable[[], object]:
     length = len(container)
-    return lambda: len(container) == length
+    # Python has one object for each small integer, so no bytecode need compare those.
+    return partial(len, container) if length <= 256 else lambda: len(container) == length
 
 
 def names_reader(node: object) -> Callable[[], object]:
     """Notices a new attribute, which may hide another or answer a lookup that missed."""
     if isinstance(node, threading.local):
         return computed_reader(lambda: tuple(vars(node)))
+    if isinstance(node, type | ModuleType):  # whose dict is never replaced
+        return length_reader(vars(node))
     count = len(getattr(node, "__dict__", ()))
     return lambda: len(getattr(node, "__dict__", ())) == count
 

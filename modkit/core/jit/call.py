@@ -12,12 +12,14 @@ from modkit.core.jit.donation import Donation, refuse_donated, without_aliases
 from modkit.core.jit.program import Program
 from modkit.core.jit.recompile_log import RecompileLog
 from modkit.core.jit.runners import Runner, Trace, WithPreparedWeights
+from modkit.core.jit.trace_replay import replay
 from modkit.core.module.base import Module
 from modkit.core.state.arguments import ARRAY, Layout
 from modkit.core.state.cells import refuse_abstract
 from modkit.core.state.ownership import LOCK, is_eager
 from modkit.core.state.random import SOURCE
 from modkit.kernels.cpu.passes.weight_cache import Store
+from modkit.tracing.recording import RECORDER
 
 
 def _build(
@@ -75,7 +77,8 @@ class CompiledCall:
         layout, arrays, objects = pack_call(args, kwargs, compiler)
         with LOCK:
             try:
-                compiler.replay(layout, objects, stream.state, arrays, "none")
+                if recorder := RECORDER.get():
+                    replay(recorder, compiler, layout, objects, stream.state, arrays, "none")
                 outcome = compiler.run(layout, objects, _call, stream.state, arrays)
             except (RuntimeError, ValueError):
                 refuse_donated(arrays)

@@ -17,7 +17,7 @@ from modkit.core.graph.dependencies import Dependencies
 from modkit.core.graph.recording import Recording, record, resume
 from modkit.core.graph.records import Record
 from modkit.core.graph.watches import Watch
-from modkit.core.jit import side_effects, trace_replay
+from modkit.core.jit import side_effects
 from modkit.core.jit.program import Program, remember
 from modkit.core.jit.recompile_log import RecompileLog
 from modkit.core.jit.runners import Runner, Trace, with_scratch
@@ -38,7 +38,7 @@ from modkit.core.state.string_ids import WordTable
 from modkit.devices.storage import stored_like
 from modkit.errors import StateError
 from modkit.kernels.cpu.passes.scratch import Workspace
-from modkit.tracing.recording import RECORDER, muted
+from modkit.tracing.recording import muted
 
 _MOST_LAYOUTS = 256
 
@@ -199,18 +199,6 @@ class Compiler(Generic[Payload]):
                 return attempt(program, binding, *args)
             except Retrace:
                 continue
-
-    def replay(
-        self,
-        layout: Layout | None,
-        objects: Sequence[Any],
-        random_state: Any,
-        arrays: Sequence[Any],
-        derivatives: kernels.Derivatives,
-    ) -> None:
-        """Show an open ``mk.trace`` the call that is about to run."""
-        if recorder := RECORDER.get():
-            trace_replay.replay(recorder, self, layout, objects, random_state, arrays, derivatives)
 
     def tables(self) -> list[WordTable]:
         """The words of each vocabulary that the function can reach. Strings are encoded first."""

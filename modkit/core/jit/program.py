@@ -7,6 +7,7 @@ from itertools import starmap
 from typing import Any, NoReturn
 
 import jax
+import numpy as np
 
 from modkit.core.graph.recording import without_collections
 from modkit.core.jit.executables import signature
@@ -15,6 +16,8 @@ from modkit.core.state.invalidation import jax_settings
 
 _MOST_SIGNATURES = 512
 _config: Any = jax.config
+
+_Found = tuple[Runner, Callable[..., Any]]
 
 
 class Program:
@@ -41,6 +44,7 @@ class Program:
         self._tracer, self._runner = tracer, runner
         self._by_signature: dict[Hashable, Runner] = {}
         self._by_batch: dict[Hashable, Runner] = {}
+        self._last: tuple[list[Any], Runner | None] = [], None
         self._latest: tuple[Hashable, Trace] | None = None
         self.before_donating: Callable[[], None] = lambda: None
         """Called between tracing and compiling for a call that donates. It may raise."""
@@ -55,22 +59,21 @@ class Program:
 
         By then the donated arguments are gone, so the result must not be lost.
         """
-        if _config.jax_disable_jit:
-            results.append(self._function(*args))
-            return
-        key: Any = None
-        if self._batched:
-            key = [jax_settings(), donate]
-            for array in args[-1]:
-                try:
-                    key += array.aval, array.sharding
-                except AttributeError:  # NumPy's, or a Python number
-                    key += getattr(array, "shape", None), getattr(array, "dtype", None)
-            key = tuple(key)
-        runner = self._by_batch.get(key)
-        if runner is None or (call := runner.executable.callable()) is None:
-            with without_collections():
-                runner, call = self._find(key, args, donate)
+        key = [jax_settings(), donate]
+        for array in args[-1] if self._batched else ():
+            if type(array) is np.ndarray:
+                key += array.shape, array.dtype
+            elif type(array) is not float:
+                key += array.aval, array.sharding
+            else:
+                key.append(float)
+        # Comparing is quicker than hashing, since the parts are mostly the very same objects.
+        last_key, runner = self._last
+        if key != last_key or runner is None or (call := runner.executable.callable()) is None:
+            if _config.jax_disable_jit:  # which is among the settings in the key
+                results.append(self._function(*args))
+                return
+            runner, call = self._find_by_batch(key, args, donate)
         outputs: list[Any] = []
         try:
             outputs.extend(starmap(call, (runner.inputs(args),)))
@@ -99,9 +102,15 @@ class Program:
             "`with mk.trace(finite=True):`."
         ) from None
 
-    def _find(
-        self, key: Hashable, args: Sequence[Any], donate: bool
-    ) -> tuple[Runner, Callable[..., Any]]:
+    def _find_by_batch(self, key: list[Any], args: Sequence[Any], donate: bool) -> _Found:
+        runner = self._by_batch.get(tuple(key))
+        if runner is None or (call := runner.executable.callable()) is None:
+            with without_collections():
+                return self._find(key, args, donate)
+        self._last = key, runner
+        return runner, call
+
+    def _find(self, key: list[Any], args: Sequence[Any], donate: bool) -> _Found:
         settings, (structure, *leaves) = jax_settings(), signature(args)
         exact = settings, donate, structure, *leaves
         runner = self._by_signature.get(exact)
@@ -114,17 +123,19 @@ class Program:
                 self.before_donating()
             runner = self._runner(self._latest[1], args, self._donated if donate else ())
             remember(self._by_signature, exact, runner, _MOST_SIGNATURES)
-        if key is not None:
-            remember(self._by_batch, key, runner, _MOST_SIGNATURES)
+        if self._batched:
+            remember(self._by_batch, tuple(key), runner, _MOST_SIGNATURES)
+            self._last = key, runner
         return runner, call
 
     def look_again(self) -> None:
         """Have the next calls look at the types and devices of all their arguments."""
         self._by_batch.clear()
+        self._last = [], None
 
     def clear(self) -> None:
         """Have the next calls trace the function again."""
-        self._by_batch.clear()
+        self.look_again()
         self._by_signature.clear()
         self._latest = None
 

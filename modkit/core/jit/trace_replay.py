@@ -11,21 +11,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from modkit import kernels
+from modkit.core.jit.compiler import Compiler
 from modkit.core.jit.variants import Retrace
 from modkit.core.module.layer_events import recorded
 from modkit.core.state.arguments import Layout, unpack
 from modkit.tracing import Call, Event
 from modkit.tracing.recording import Recorder, recording
 from modkit.tracing.texts import arguments_text
-
-if TYPE_CHECKING:
-    from modkit.core.jit.compiler import Compiler
 
 _visit = jax.make_user_context(None)
 
