@@ -238,7 +238,7 @@ class Trainer(Generic[Model]):
             outcome, rest = run(program, roles, Inputs(params, others, key, arrays))
             outcome.check()
             if outcome.reports:
-                with refusing_reads(binding.survey.watches):
+                with refusing_reads(binding.dependencies.watches):
                     outcome.run_hooks()
             return Scores.of(binding.result(outcome)), rest
 

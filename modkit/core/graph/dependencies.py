@@ -44,7 +44,7 @@ from modkit.core.graph.watches import (
     item_reader,
     length_reader,
 )
-from modkit.core.objects import code_origin, fields, is_record, join
+from modkit.core.objects import ATOMS, code_origin, fields, is_record, join
 from modkit.core.state.cells import Cell
 from modkit.core.state.host_arrays import as_numpy
 
@@ -96,8 +96,7 @@ class Dependencies(UseWalk):
             for code, space in ready:
                 self._read_globals(code, space.target)
             yield True
-        for _, space in pending:
-            self._note_source(space.target.get("__name__"))
+        self._read_library_settings(pending)
         for name in self.record.variables:
             self._read_environment(name)
         for name in self.record.imports:
@@ -113,6 +112,21 @@ class Dependencies(UseWalk):
                 self.repeatable &= not is_function
                 self._visit(getattr(node, "__name__", type(node).__name__), node, READ)
                 yield True
+
+    def _read_library_settings(self, codes: list[tuple[CodeType, Same]]) -> None:
+        """Watch the plain globals that an installed library read, apart from its own counters."""
+        for _, space in codes:
+            self._note_source(space.target.get("__name__"))
+        found = [
+            (reads(code), space.target)
+            for code, space in codes
+            if space.target["__name__"].partition(".")[0] in self._libraries
+        ]
+        assigned = {name for each, _ in found for name in each.assigned}
+        for each, stored in found:
+            for name in each.globals:
+                if type(stored.get(name, ABSENT)) in ATOMS and name not in assigned:
+                    self._read(name, stored, name, partial(stored.get, name, ABSENT), ())
 
     def _read_globals(self, code: CodeType, space: dict[str, Any]) -> None:
         found = reads(code)

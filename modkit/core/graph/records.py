@@ -1,4 +1,4 @@
-"""What the traces of a program have taught us about where its dependencies lie."""
+"""Keeps what the traces of a program have run, from which its dependencies are found."""
 
 from __future__ import annotations
 
@@ -50,13 +50,13 @@ class Record:
         return codes, hidden, self.variables, self.imports, tuple(self.ignored)
 
     def using(self, nodes: Iterable[object]) -> Record:
-        """With further functions or modules."""
+        """The record with further functions or modules that a trace used."""
         known = {id(entry()) for entry in self.hidden}
         new = [weakref.ref(node) for node in nodes if id(node) not in known]
         return replace(self, hidden=(*self.hidden, *new))
 
     def after(self, seen: Recording) -> Record:
-        """With what one more trace ran.
+        """The record with what one more trace ran.
 
         Earlier traces still count, since JAX does not run a function whose trace it has cached.
         """

@@ -52,7 +52,7 @@ def _call(program: Any, binding: Binding[None], random_state: Any, arrays: Seque
 
 
 def _check_cells(binding: Binding[None]) -> None:
-    refuse_abstract(binding.cells, binding.survey.paths)
+    refuse_abstract(binding.cells, binding.dependencies.paths)
 
 
 class CompiledCall:

@@ -51,14 +51,17 @@ Result = TypeVar("Result")
 
 @dataclass(eq=False)
 class Manifest:
-    """What a trace found out about its outputs."""
+    """What a trace found out about its outputs: all of an ``Outcome`` that is not an array."""
 
     layout: Layout
     objects: list[Any]
     """The result's other objects. A number stands for that item of ``Binding.nodes``."""
     written: list[int]
+    """The positions in ``Binding.cells`` of the cells that the call writes."""
     draws: int
+    """How many random keys it takes."""
     inbox: list[Callable[[], None]] | None
+    """Where checks and hooks under a plain JAX transform post their reports, if there are any."""
 
 
 @jax.tree_util.register_dataclass
@@ -72,7 +75,7 @@ class Outcome:
     manifest: Manifest = field(metadata={"static": True})
 
     def sealed(self) -> dict[Any, Any]:
-        """As built-in containers, which JAX rebuilds with no bytecode for Ctrl-C to stop."""
+        """The outcome as built-in containers, whose rebuilding Ctrl-C cannot interrupt."""
         reports = tuple((report.deliver, report.is_check) for report in self.reports)
         parts = self.arrays, self.written, [report.arrays for report in self.reports]
         return {(self.manifest, reports): parts}
@@ -110,13 +113,15 @@ class Outcome:
 
 
 class Binding(Generic[Payload]):
-    """The live cells behind the programs of one variant, valid while its survey is current."""
+    """The cells that a variant's programs take, for as long as ``dependencies`` are current."""
 
     payload: Payload
 
-    def __init__(self, survey: Dependencies, objects: Sequence[Any], variant: Variant) -> None:
-        self.survey, self.objects, self.cells = survey, objects, survey.cells
-        self.nodes: list[Any] = [*survey.cells, *survey.modules, *objects]
+    def __init__(
+        self, dependencies: Dependencies, objects: Sequence[Any], variant: Variant
+    ) -> None:
+        self.dependencies, self.objects, self.cells = dependencies, objects, dependencies.cells
+        self.nodes: list[Any] = [*dependencies.cells, *dependencies.modules, *objects]
         self.variant = variant
 
     def write(self, outcome: Outcome) -> None:
@@ -187,7 +192,7 @@ class Compiler(Generic[Payload]):
         key = tuple(map(id, objects)) if objects else ()
         while True:
             binding = self._bindings.get(key)
-            if binding is None or not binding.survey.current():
+            if binding is None or not binding.dependencies.current():
                 binding = self._bind(objects)
                 remember(self._bindings, key, binding, most=4)
             self.binding, built = binding, binding.variant.built
@@ -204,9 +209,9 @@ class Compiler(Generic[Payload]):
         """The words of each vocabulary that the function can reach. Strings are encoded first."""
         with LOCK:
             if self._vocabularies is None or not self._vocabularies[0].current():
-                survey = Dependencies.reachable(self._roots(()))
-                found = (node for _, node in survey.opaque if isinstance(node, WordTable))
-                self._vocabularies = survey, list(dict.fromkeys(found))
+                dependencies = Dependencies.reachable(self._roots(()))
+                found = (node for _, node in dependencies.opaque if isinstance(node, WordTable))
+                self._vocabularies = dependencies, list(dict.fromkeys(found))
             return self._vocabularies[1]
 
     def _roots(self, objects: Sequence[Any]) -> Roots:
@@ -214,10 +219,10 @@ class Compiler(Generic[Payload]):
         return [("", self.module), ("", self._function), *self._also, *arguments]
 
     def _bind(self, objects: Sequence[Any]) -> Binding[Payload]:
-        variant, survey = self._variants.find(self._roots(objects))
+        variant, dependencies = self._variants.find(self._roots(objects))
         for program in variant.programs:
             program.look_again()
-        binding: Binding[Payload] = Binding(survey, objects, variant)
+        binding: Binding[Payload] = Binding(dependencies, objects, variant)
         binding.payload = self._prepare(binding)
         return binding
 
@@ -250,11 +255,11 @@ class Compiler(Generic[Payload]):
         if has_other_inputs:
             self.log.abandon()
             raise Retrace
-        survey, variant = self.binding.survey, self.binding.variant
-        if moved or side_effects.may_differ(survey) or jax.check_tracer_leaks.value:
+        dependencies, variant = self.binding.dependencies, self.binding.variant
+        if moved or side_effects.may_differ(dependencies) or jax.check_tracer_leaks.value:
             with self.log.paused():
                 second, again, moving = self._trace_once(function, args, None)
-            harmless = side_effects.harmless_changes(moving, survey)
+            harmless = side_effects.harmless_changes(moving, dependencies)
             if second.digest.value != first.digest.value or again != results:
                 raise side_effects.frozen_value(second.digest.first_difference(first.digest))
             ignored = {**variant.record.ignored, **harmless}
@@ -275,7 +280,7 @@ class Compiler(Generic[Payload]):
         try:
             with (
                 _variant((binding.variant.number, "first" if seen else "second")),
-                side_effects.forbid_side_effects(binding.survey) as moved,
+                side_effects.forbid_side_effects(binding.dependencies) as moved,
             ):
                 if seen is None:
                     return Trace(function, args), results, moved
@@ -287,13 +292,13 @@ class Compiler(Generic[Payload]):
     def _learn(self, record: Record) -> bool:
         """Bring the binding up to date with a fuller record. Return whether its cells changed."""
         binding, variant = self.binding, self.binding.variant
-        survey = variant.learn(self._roots(binding.objects), record)
-        nodes = [*survey.cells, *survey.modules, *binding.objects]
+        dependencies = variant.learn(self._roots(binding.objects), record)
+        nodes = [*dependencies.cells, *dependencies.modules, *binding.objects]
         self._bindings.clear()
         if list(map(id, nodes)) != list(map(id, binding.nodes)):
             variant.built.clear()
             return True
-        binding.survey = survey
+        binding.dependencies = dependencies
         self._bindings[tuple(map(id, binding.objects))] = binding
         return False
 
@@ -307,12 +312,12 @@ class Compiler(Generic[Payload]):
     ) -> Iterator[Scope]:
         """The outermost scope of a program. If it meets unknown cells, they become inputs."""
         binding = self.binding
-        notes, token = TraceNotes(set(binding.survey.numbers), lookups), SCOPE.set(None)
+        notes, token = TraceNotes(set(binding.dependencies.numbers), lookups), SCOPE.set(None)
         try:
             with ExitStack() as stack:
                 if self._results is None:  # on types alone, or replayed: nothing is recorded
                     stack.enter_context(_variant((binding.variant.number, "unrecorded")))
-                    stack.enter_context(side_effects.forbid_side_effects(binding.survey))
+                    stack.enter_context(side_effects.forbid_side_effects(binding.dependencies))
                 boundary = TransformBoundary.from_top(derivatives)
                 yield stack.enter_context(boundary.scope(values, stream=stream, trace=notes))
         finally:
@@ -340,7 +345,7 @@ class Compiler(Generic[Payload]):
     ) -> Outcome:
         """Run the function on tracers for the binding's cells and for the arguments."""
         resume()  # an optimizer may run the loss again
-        for module in binding.survey.modules:  # a list may have been given a bare array since
+        for module in binding.dependencies.modules:  # a list may have been given a bare array since
             for name, value in vars(module).items():
                 check_attribute(module, name, value)
         args, kwargs = unpack(layout, arrays, binding.objects) if layout else (tuple(arrays), {})

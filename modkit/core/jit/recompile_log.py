@@ -1,14 +1,16 @@
 """Says why a call is compiled: to a trace each time, and in a warning if it keeps happening."""
 
 import inspect
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
+from traceback import walk_stack
 from typing import Any, NamedTuple, TypeAlias
 
-from modkit.core.objects import ATOMS
+from modkit.core.objects import ATOMS, code_origin
 from modkit.core.state.arguments import signature_of
 from modkit.errors import RecompileWarning
 from modkit.tracing import text
@@ -110,8 +112,14 @@ class RecompileLog:
             f"{self.name} keeps compiling again, because {' and '.join(restless)} "
             f"{'keep' if restless[1:] else 'keeps'} changing. {cure}",
             RecompileWarning,
-            stacklevel=2,
+            stacklevel=_level_of_the_caller(),
         )
+
+
+def _level_of_the_caller() -> int:
+    """The ``stacklevel`` of the line that called the holder or the Trainer."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in walk_stack(sys._getframe(1)))
+    return 1 + sum(1 for _ in takewhile(lambda name: code_origin(name) == "trusted", modules))
 
 
 def _changed_arguments(old: dict[str, _Argument], new: dict[str, _Argument]) -> dict[str, str]:

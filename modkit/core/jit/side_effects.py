@@ -22,17 +22,17 @@ from modkit.errors import StateError
 
 
 @contextmanager
-def forbid_side_effects(survey: Dependencies) -> Iterator[list[Watch]]:
+def forbid_side_effects(dependencies: Dependencies) -> Iterator[list[Watch]]:
     """Undo and refuse changes to a model, and refuse draws from a generator that is not JAX's.
 
     The list that this yields is filled with the watches on whatever else the block changed.
     """
-    steady = [watch for watch in survey.watches if watch.holds()]
+    steady = [watch for watch in dependencies.watches if watch.holds()]
     owners = {id(watch.owner): watch.owner for watch in steady if watch.held}
     snapshots = [(owner, copy.copy(owner)) for owner in owners.values()]
-    records = [*survey.modules, *(watch.owner for watch in steady if watch.key is NAMES)]
+    records = [*dependencies.modules, *(watch.owner for watch in steady if watch.key is NAMES)]
     attributes = [(node, set(vars(node))) for node in records if hasattr(node, "__dict__")]
-    states = _generator_states(survey)
+    states = _generator_states(dependencies)
     moved: list[Watch] = []
     try:
         yield moved
@@ -47,7 +47,7 @@ def forbid_side_effects(survey: Dependencies) -> Iterator[list[Watch]]:
     for watch in moved:
         if watch.held:
             raise _changed(watch)
-    for path, state in _generator_states(survey).items():
+    for path, state in _generator_states(dependencies).items():
         if state != states[path]:
             raise StateError(
                 f"a draw from {path!r} in compiled code would repeat on every call. Use "
@@ -67,18 +67,18 @@ def forbid_changes_to(arguments: object) -> Iterator[None]:
         )
 
 
-def may_differ(survey: Dependencies) -> bool:
+def may_differ(dependencies: Dependencies) -> bool:
     """Whether a second trace of this code could give another program.
 
     It cannot if the code calls only pure libraries, and changes nothing that it also reads.
     """
-    if survey.generators or not survey.repeatable:
+    if dependencies.generators or not dependencies.repeatable:
         return True
-    found = survey.code_reads()
+    found = dependencies.code_reads()
     assigned = {name for each in found for name in each.assigned}
     edited = {name for each in found for name in each.edited}
     through_alias = any(each.edits_aliases for each in found)
-    watches = [watch for watch in survey.watches if not watch.held]
+    watches = [watch for watch in dependencies.watches if not watch.held]
     owners = {id(watch.owner) for watch in watches}
     return any(
         watch.key in assigned
@@ -88,14 +88,14 @@ def may_differ(survey: Dependencies) -> bool:
     )
 
 
-def harmless_changes(moved: list[Watch], survey: Dependencies) -> Ignored:
-    """What later surveys can ignore, given what every trace changes. Refuse a number in use."""
-    consumed = {name for each in survey.code_reads() for name in each.consumed}
+def harmless_changes(moved: list[Watch], dependencies: Dependencies) -> Ignored:
+    """The parts that every trace changes, to be ignored. Refuse a number that is also used."""
+    consumed = {name for each in dependencies.code_reads() for name in each.consumed}
     for watch in moved:
         is_number = type(watch.expected) in ATOMS and not isinstance(watch.expected, str | None)
         if is_number and watch.key in consumed:
             raise _changed(watch)
-    return {(id(w.owner), w.key): (w.owner, _keys_before(w, survey.watches)) for w in moved}
+    return {(id(w.owner), w.key): (w.owner, _keys_before(w, dependencies.watches)) for w in moved}
 
 
 def replaces_value(watch: Watch, ignored: Ignored) -> bool:
@@ -138,8 +138,8 @@ def _contents(value: object) -> object:
     return packer.pack(value), list(map(id, packer.arrays))
 
 
-def _generator_states(survey: Dependencies) -> dict[str, bytes]:
-    return {path: _state_of(generator) for path, generator in survey.generators.items()}
+def _generator_states(dependencies: Dependencies) -> dict[str, bytes]:
+    return {path: _state_of(generator) for path, generator in dependencies.generators.items()}
 
 
 def _state_of(generator: Any) -> bytes:

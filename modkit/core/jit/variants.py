@@ -39,10 +39,10 @@ class Variant:
 
     def learn(self, roots: Roots, record: Record) -> Dependencies:
         """Take a fuller record, and walk again from it."""
-        survey = Dependencies(roots, record)
-        self.record = replace(record, hidden=tuple(map(weakref.ref, survey.hidden)))
-        self.fingerprint = survey.fingerprint
-        return survey
+        dependencies = Dependencies(roots, record)
+        self.record = replace(record, hidden=tuple(map(weakref.ref, dependencies.hidden)))
+        self.fingerprint = dependencies.fingerprint
+        return dependencies
 
 
 class Variants:
@@ -57,8 +57,8 @@ class Variants:
         for variant in reversed(self._recent):
             if (key := variant.record.identity()) not in walks:
                 walks[key] = Dependencies(roots, variant.record)
-            survey = walks[key]
-            if survey.fingerprint == variant.fingerprint:
+            dependencies = walks[key]
+            if dependencies.fingerprint == variant.fingerprint:
                 self._recent.remove(variant)
                 break
         else:
@@ -66,7 +66,7 @@ class Variants:
             if walks:
                 now = next(iter(walks.values())).fingerprint
                 causes = changed_part(self._recent[-1].fingerprint, now)
-            survey = Dependencies(roots)
-            variant = Variant(survey.record, survey.fingerprint, causes)
+            dependencies = Dependencies(roots)
+            variant = Variant(dependencies.record, dependencies.fingerprint, causes)
         self._recent = [*self._recent[1 - _MOST :], variant]
-        return variant, survey
+        return variant, dependencies

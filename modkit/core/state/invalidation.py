@@ -21,10 +21,12 @@ from modkit.tracing.recording import note
 
 
 class Epoch:
+    """Counters of changes, by which cached work tells that it is out of date."""
+
     structure = 0
-    """Moves when the attributes or the mode of any module that was ever surveyed change."""
+    """Goes up when an attribute or the mode changes on any module that a walk has seen."""
     borrowed = 0
-    """Moves when a JAX cache may have kept what belongs to one scope alone."""
+    """Goes up when a JAX cache may have kept what belongs to one scope alone."""
 
 
 @dataclass
@@ -101,7 +103,7 @@ class _Tracing:
 
     @classmethod
     def functions(cls) -> _Traced:
-        """Weak references to them, with None for one that cannot be found."""
+        """Weak references to those functions, with None for one that cannot be found."""
         at, found = cls._latest
         if at != level():
             found = tuple(cls._on_the_stack())

@@ -100,7 +100,7 @@ class TrainableSet:
         return self._average
 
     def __call__(self, binding: Binding[Roles]) -> Roles:
-        refuse_abstract(binding.cells, binding.survey.paths)
+        refuse_abstract(binding.cells, binding.dependencies.paths)
         optimization, average = self.optimization(), self.average()
         trained, averages = list(optimization.cells.values()), average.cells if average else []
         updated = {*trained, *averages}

@@ -104,7 +104,7 @@ class Runner:
 
     def _run_hooks(self, outcome: Outcome, binding: Binding[Roles], undo: Undo) -> None:
         try:
-            with refusing_reads(binding.survey.watches):
+            with refusing_reads(binding.dependencies.watches):
                 outcome.run_hooks()
         except Exception as error:
             self.check()  # a hook may only have tripped over the values of a failed step

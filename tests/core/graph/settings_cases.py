@@ -665,6 +665,15 @@ def module_imported_by_name():
     return lambda: importlib.import_module("named_config").gain, put(config, "gain")
 
 
+@case
+def global_of_an_installed_library():
+    library = sys.modules["some_library"] = types.ModuleType("some_library")
+    library.__file__ = "/lib/site-packages/some_library.py"
+    source = "gain, calls = 1, 0\ndef read():\n global calls; calls += 1; return gain + 0 * calls"
+    exec(compile(source, library.__file__, "exec"), vars(library))
+    return lambda: library.read(), put(library, "gain")
+
+
 # ---- arrays
 
 

@@ -96,7 +96,8 @@ def warnings_of(calls):
         warnings.simplefilter("always")
         for each in calls:
             each()
-    return [str(warning.message) for warning in caught if warning.category is mk.RecompileWarning]
+    assert {(each.category, each.filename) for each in caught} == {(mk.RecompileWarning, __file__)}
+    return [str(each.message) for each in caught]
 
 
 def test_the_warning_names_what_keeps_changing_and_offers_buckets():
