@@ -37,7 +37,7 @@ def test_batches_are_weighed_by_their_counted_labels(seeded):
     trainer = mk.Trainer(layer, optax.sgd(0.1), lambda model, x, y: model(x, y))
     halves = [(X[:3], LABELS[:3]), (X[3:], LABELS[3:])]
     want = optax.softmax_cross_entropy_with_integer_labels(layer.linear(X), LABELS)[LABELS >= 0]
-    assert trainer.evaluate(halves)["loss"] == pytest.approx(want.mean(), rel=1e-5)
+    assert trainer.evaluate(halves)["loss"] == pytest.approx(float(want.mean()), rel=1e-5)
 
 
 def test_an_adaptive_softmax_is_a_distribution_whose_mode_it_predicts(seeded):

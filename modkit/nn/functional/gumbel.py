@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.core.state.cells import Operand, as_array
+from modkit.core.state.cells import Operand
 from modkit.core.state.host_reports import check
 from modkit.core.state.random import next_key
 from modkit.errors import ArgumentError
 from modkit.nn.arguments import check_positive
-from modkit.nn.inputs import axis_of, check_shape, floating, widened
+from modkit.nn.functional.reduction import stretched
+from modkit.nn.inputs import axis_of, floating, widened
 
 
 def gumbel_softmax(
@@ -21,8 +22,8 @@ def gumbel_softmax(
 ) -> Array:
     """``softmax((logits + noise) / tau)`` along ``dim``, with Gumbel noise in either mode.
 
-    With ``hard`` the result is one-hot, and has the soft one's gradient. ``tau`` may be a scalar
-    array, so that annealing it compiles nothing. As in PyTorch, ``eps`` has no effect.
+    With ``hard`` the result is one-hot, and has the soft one's gradient. ``tau`` may be an array,
+    to train it, or to anneal it without compiling. As in PyTorch, ``eps`` has no effect.
     """
     op = "gumbel_softmax"
     x = floating(logits, op=op)
@@ -30,8 +31,7 @@ def gumbel_softmax(
     if isinstance(tau, (int, float)):
         check_positive("tau", tau, op=op)
     else:
-        tau = widened(as_array(tau))
-        check_shape("a tau", tau, (), op=op)
+        tau = jnp.broadcast_to(stretched("tau", tau, x.shape, op=op), x.shape)
         check(tau > 0, ArgumentError("needs tau above 0", op=op))
         tau = jnp.where(tau > 0, tau, jnp.nan)
     noisy = wide + jax.random.gumbel(next_key(), x.shape, wide.dtype)

@@ -5,6 +5,7 @@ the weight's gradient is written once.
 """
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -85,6 +86,7 @@ def _check_product(x: Array, matrix: Array, *, op: str) -> None:
         raise ShapeError(f"takes {features} features, got {x.shape[-1]} in {x.shape}", op=op)
 
 
+@partial(jax.jit, static_argnums=5)  # or each eager call would compile the loop again
 def _terms(
     x: Array, matrix: Array, bias: Array, weights: Array, target: Array, smoothing: float
 ) -> Array:
