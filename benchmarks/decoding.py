@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 import transformers
+from jax import Array
 
 import modkit as mk
 from benchmarks.timing import interleaved
@@ -25,8 +26,8 @@ Call = Callable[[], Any]
 
 
 def next_token(
-    model: llama.Llama, ids: Any, padding: Any, caches: list[nn.KVCache]
-) -> tuple[Any, list[nn.KVCache]]:
+    model: llama.Llama, ids: Array, padding: Array, caches: list[nn.KVCache]
+) -> tuple[Array, list[nn.KVCache]]:
     return model.forward_cached(ids, padding, [cache.crop(PROMPT) for cache in caches])
 
 
@@ -46,13 +47,13 @@ def ours(model: mk.ModuleHolder[llama.Llama], ids: Any, capacity: int) -> Call:
 
 
 def theirs(model: Any, ids: Any) -> Call:
-    tokens = torch.tensor(ids)
+    tokens, cache = torch.tensor(ids), transformers.DynamicCache()
     with torch.inference_mode():
-        cache = model(tokens[:, :PROMPT]).past_key_values
+        model(tokens[:, :PROMPT], cache=cache)
 
     def call() -> Any:
         with torch.inference_mode():
-            logits = model(tokens[:, PROMPT:], past_key_values=cache).logits[:, -1]
+            logits = model(tokens[:, PROMPT:], cache=cache).logits[:, -1]
             cache.crop(-1)
         return logits.float()
 

@@ -46,8 +46,9 @@ class Attention(mk.Module):
 
     def forward(self, x: Array) -> Array:
         q, k, v = self.split_heads(x)
-        dropout_p = self.attn_pdrop if self.training else 0.0
-        y = F.scaled_dot_product_attention(q, k, v, dropout_p=dropout_p, is_causal=True)
+        y = F.scaled_dot_product_attention(
+            q, k, v, dropout_p=self.attn_pdrop, is_causal=True, training=self.training
+        )
         return self.merge_heads(y)
 
     def forward_cached(self, x: Array, cache: nn.KVCache) -> tuple[Array, nn.KVCache]:
@@ -147,7 +148,7 @@ def load_tokenizer(repository: str = REPOSITORY) -> Tokenizer:
 
 def generate(model: mk.ModuleHolder[GPT2], prompt: list[int], max_new_tokens: int) -> list[int]:
     """The likeliest token, again and again. It compiles twice: for the prompt, and for a token."""
-    step = model.compiled(GPT2.forward_cached)
+    step = model.compiled(GPT2.forward_cached, donate="caches")
     caches = model.new_cache(1, len(prompt) + max_new_tokens)
     generated: list[int] = []
     unread = prompt or [model.config.eos_token_id]

@@ -29,7 +29,9 @@ def test_classes_that_a_bias_masks_add_nothing():
         jax.value_and_grad(lambda x: F.linear_cross_entropy(x, WEIGHT, LABELS, linear_bias=bias))
     )(X)
     want = jax.jit(jax.value_and_grad(lambda x: F.cross_entropy(x @ WEIGHT.T + bias, LABELS)))(X)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4, equal_nan=False), got, want)
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4, equal_nan=False), got, want
+    )
 
 
 def test_batches_are_weighed_by_their_counted_labels(seeded):

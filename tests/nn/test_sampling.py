@@ -20,7 +20,10 @@ def test_hard_samples_are_one_hot_follow_the_softmax_and_have_the_soft_gradient(
         return samples[0].sum(), samples
 
     differentiate = jax.jit(jax.grad(draw, has_aux=True), static_argnums=1)
-    (hard_slope, hard), (soft_slope, soft) = differentiate(LOGITS, True), differentiate(LOGITS, False)
+    (hard_slope, hard), (soft_slope, soft) = (
+        differentiate(LOGITS, True),
+        differentiate(LOGITS, False),
+    )
     np.testing.assert_array_equal(hard, np.eye(4)[np.argmax(soft, 0)].T)
     np.testing.assert_allclose(np.mean(hard, 1), SHARES, atol=0.03)
     np.testing.assert_allclose(hard_slope, soft_slope, atol=1e-6)

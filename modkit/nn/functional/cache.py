@@ -177,7 +177,7 @@ def cached_attention(
 
     The arguments are those of :func:`scaled_dot_product_attention`, for the new tokens only.
     ``attn_mask``, which can hide a prompt's padding, broadcasts to ``(..., tokens, capacity)``. On
-    a CPU only the filled part of the cache is read, so spare capacity costs no time.
+    a CPU only the filled part of the cache is read.
     """
     op = "cached_attention"
     query, key = floating(query, "query", op=op), floating(key, "key", op=op)

@@ -9,6 +9,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from modkit import kernels
@@ -113,7 +114,7 @@ def _terms(
             shares = given[None, :, None] == target.reshape(rows, 1, inner)
         shares = ((1 - smoothing) * shares + smoothing / classes) * factors[None, :, None]
         # The peak is finite even where a whole block is masked with -inf.
-        peak = lax.stop_gradient(logits).max(1, initial=jnp.finfo(logits.dtype).min)
+        peak = lax.stop_gradient(logits).max(1, initial=np.finfo(logits.dtype).min)
         below = logits - peak[:, None]
         weighed = shares * jnp.where((shares == 0) & jnp.isinf(below), 0, below)
         return peak, jnp.exp(below).sum(1), shares.sum(1), weighed.sum(1)

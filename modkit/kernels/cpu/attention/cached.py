@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from modkit.kernels.dispatching.attributes import Attributes
@@ -61,7 +62,7 @@ def _run(
     blocks = -(-jnp.minimum(start.max() + count, capacity) // _BLOCK)
     # From a finite peak, a query that sees no key gets powers of 0, and so gives zeros.
     _, total, mixed = lax.fori_loop(
-        0, blocks, add_block, (zeros + jnp.finfo(wide).min, zeros, mixed)
+        0, blocks, add_block, (zeros + np.finfo(wide).min, zeros, mixed)
     )
     result: Array = mixed / jnp.where(total == 0, 1, total)
     return result.reshape(op.out_shape).astype(op.out_dtype)
