@@ -179,6 +179,7 @@ F.batch_norm(torch.ones(2, 3, 4), torch.ones(3), torch.ones(3), None, torch.ones
 F.margin_ranking_loss(torch.ones(1, 4), torch.ones(6, 4), torch.ones(6, 4))
 F.l1_loss(torch.ones(2, 3), torch.ones(3))
 F.one_hot(torch.arange(3))
+F.conv1d(torch.ones(1, 2, 5).long(), torch.ones(3, 2, 2).long())
 F.avg_pool2d(torch.ones(1, 4, 4).long(), 2)
 nn.CircularPad1d((-2, 1))(torch.ones(6, 1, 1))
 nn.ModuleDict({"freeze": nn.ReLU()})["freeze"](torch.ones(2))

@@ -31,8 +31,8 @@ def _distribution(batch: Value, dtype: DType) -> Value:
     def log_prob(m: Machine, value: Value) -> Value:
         return m.call(External("torch.add"), each, value)
 
-    methods = {"sample": sample, "rsample": sample, "log_prob": log_prob, "entropy": lambda m: each}
-    return Record(**{name: Builtin(function) for name, function in methods.items()})
+    draw, entropy = Builtin(sample), Builtin(lambda m: each)
+    return Record(sample=draw, rsample=draw, log_prob=Builtin(log_prob), entropy=entropy)
 
 
 def _elementwise(m: Machine, *args: Value, validate_args: Value = None, **named: Value) -> Value:

@@ -34,11 +34,11 @@ if TYPE_CHECKING:
 
 # These are matched against a layer's or a function's name, in lower case and without underscores.
 _ANY_RANK = re.compile(r"dropout[23]d|featurealpha")
-_ANY_DTYPE = re.compile(r"interpolate|upsampl|pool|conv(?!.*2d)|^l1loss")
+_ANY_DTYPE = re.compile(r"interpolate|upsampl|pool|^l1loss")
 _BROADCASTS = re.compile(
     r"(mse|l1|huber|poissonnll|gaussiannll|hingeembedding|softmargin)loss|kldiv"
 )
-_KEEPS_SIZES = re.compile(r"pool(?<!^avgpool)|avgpool[23]")
+_KEEPS_SIZES = re.compile(r"^(?!avgpool1d).*pool")
 
 _BAD_SIZES = re.compile(r"cannot split|cannot resize|at most half")
 """The only errors about arguments, and not inputs, that PyTorch is known to raise too."""
@@ -74,9 +74,8 @@ def lookup(m: Machine, dotted: str) -> Value:
         CLASSES[dotted] = NativeClass({"__init__": _keep_arguments, "forward": forward}, (MODULE,))
     elif type(ours := _ours(m, "modkit.nn", name)) is Class and ours.is_module:
         methods = {"__init__": partial(_construct, name), "forward": partial(_forward, name)}
-        methods = _PASSING_ON.get(name, methods)
-        bases = (f"modkit.nn.{name}", MODULE)
-        CLASSES[dotted] = NativeClass(methods, bases, CLASSES[MODULE].protocol)
+        bases, protocol = (f"modkit.nn.{name}", MODULE), CLASSES[MODULE].protocol
+        CLASSES[dotted] = NativeClass(_PASSING_ON.get(name, methods), bases, protocol)
     return external.named(m, dotted) if dotted in CLASSES else ABSENT
 
 
@@ -103,7 +102,8 @@ def _answer(
     args = [named.pop("input"), *given] if "input" in named else list(given)
     if _ANY_RANK.match(key) and args:
         return args[0]
-    if _BROADCASTS.search(key) and type(target := (*args[1:2], named.get("target"))[0]) is Array:
+    target = (*args[1:2], named.get("target"))[0]
+    if args and type(target) is Array and _BROADCASTS.search(key):
         op = Op(m, name, TORCH)
         both = external.run(m, lambda m, *xs: dispatch.apply("torch.sub", op, *xs), args[0], target)
         args[:2] = [both.replace(meaning=getattr(args[0], "meaning", "")), both]
@@ -114,8 +114,8 @@ def _answer(
     if key in ("batchnorm", "instancenorm"):  # modkit writes statistics only into buffers.
         args[1:3] = [Cell(JAX.adopt(x), "Buffer") if type(x) is Array else x for x in args[1:3]]
     first = args[0] if args and type(args[0]) is Array else None
-    if first and _ANY_DTYPE.search(key) and first.dtype.kind != "f":
-        args[0] = first.replace(dtype=dtypes.ANY)
+    if first and first.dtype.kind != "f" and (_ANY_DTYPE.search(key) or name.startswith("conv")):
+        args = [x.replace(dtype=dtypes.ANY) if type(x) is Array else x for x in args]
     try:
         result = calls.call(m, function, [*receiver, *traced(m, args)], traced(m, named))
     except Failure as failure:
@@ -124,7 +124,7 @@ def _answer(
             raise  # It comes from the user's own layer, inside this one.
         told = f"{key} {error.message}"
         is_argument = error.kind in (ArgumentError, ArgumentTypeError)
-        if not _BAD_SIZES.search(told) if is_argument else _ACCEPTED.search(told):
+        if (is_argument and not _BAD_SIZES.search(told)) or _ACCEPTED.search(told):
             return escape(m, *receiver)
         error.message = reworded(error.message)
         raise
