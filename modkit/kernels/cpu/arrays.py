@@ -1,8 +1,7 @@
 """How the CPU kernels hold arrays: channels-last, in float32 or wider, a few examples at a time."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,30 +11,16 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from modkit.kernels.dispatching.attributes import broadcasting as broadcasting
 from modkit.kernels.dispatching.barrier import stored as stored
-from modkit.kernels.dispatching.operation import DType, widened
+from modkit.kernels.dispatching.operation import DType
+from modkit.kernels.ops.channels import enter as enter
+from modkit.kernels.ops.channels import leave as leave
 from modkit.kernels.ops.product import product
 from modkit.kernels.ops.windows import pad_axes
 
 VECTOR = 8
 """The fewest channels that XLA handles at full speed."""
-
-
-@contextmanager
-def broadcasting() -> Iterator[None]:
-    """Allows rank promotion. It decorates derivative rules, which JAX traces after their kernel."""
-    with jax.numpy_rank_promotion("allow"):
-        yield
-
-
-def enter(x: Array) -> Array:
-    """From the caller's ``(N, C, *spatial)`` to ``(N, *spatial, C)`` in the working dtype."""
-    return widened(jnp.moveaxis(x, 1, -1))
-
-
-def leave(x: Array, dtype: DType) -> Array:
-    """Undoes `enter`."""
-    return jnp.moveaxis(x.astype(dtype), -1, 1)
 
 
 @jax.custom_jvp

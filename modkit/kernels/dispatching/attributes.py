@@ -126,6 +126,13 @@ def implementing(attrs: Attributes) -> Iterator[None]:
 
 
 @contextmanager
+def broadcasting() -> Iterator[None]:
+    """Allows rank promotion. It decorates derivative rules, which JAX traces after their kernel."""
+    with jax.numpy_rank_promotion("allow"):
+        yield
+
+
+@contextmanager
 def differentiated(kind: Derivatives) -> Iterator[None]:
     """Declares how the code traced at the current level will be differentiated.
 

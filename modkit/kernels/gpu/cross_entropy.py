@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from modkit.kernels.dispatching.attributes import Attributes
+from modkit.kernels.dispatching.attributes import Attributes, broadcasting
 from modkit.kernels.dispatching.operation import why_not_shapes, widened
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
 from modkit.kernels.ops.cross_entropy import CrossEntropy
@@ -35,11 +35,13 @@ def _summarise(logits: Array, labels: Array) -> tuple[Array, Array, Array]:
     return peak, jnp.log(total), jnp.where(in_range, picked - peak, 0)
 
 
-def _forward(logits: Array, labels: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+@broadcasting()
+def _forward(logits: Array, labels: Array) -> tuple[tuple[Array, Array, Array], tuple[Array, ...]]:
     peak, log_total, picked = _summarise(logits, labels)
     return (peak, log_total, picked), (logits, labels, peak, log_total)
 
 
+@broadcasting()
 def _backward(saved: tuple[Array, ...], grads: tuple[Array, ...]) -> tuple[Array, None]:
     logits, labels, peak, log_total = saved
     shares = jnp.exp(logits - peak[..., None] - log_total[..., None]) * grads[1][..., None]

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.kernels.dispatching.attributes import Attributes
+from modkit.kernels.dispatching.attributes import Attributes, broadcasting
 from modkit.kernels.dispatching.operation import why_not_shapes, widened
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
 from modkit.kernels.ops.normalization import Norm
@@ -34,6 +34,7 @@ def _origin(op: Norm, x: Array) -> Array:
     return widened(jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c)))
 
 
+@broadcasting()
 def _forward(
     op: Norm, x: Array, weight: Array, bias: Array
 ) -> tuple[tuple[Array, Array, Array], _Saved]:
@@ -48,6 +49,7 @@ def _forward(
     return (y.astype(x.dtype), origin + offset, variance), (x, weight, origin, offset, scale)
 
 
+@broadcasting()
 def _backward(op: Norm, saved: _Saved, grads: tuple[Array, ...]) -> tuple[Array, Array, Array]:
     x, weight, origin, offset, scale = saved
     grad, leading = widened(grads[0]), tuple(range(x.ndim - 1))

@@ -6,9 +6,9 @@ The reference's gradient fills an array with zeros and scatters into it, which f
 from functools import partial
 from typing import Any
 
-from modkit.kernels.cpu.pooling import max_grad, maxima, why_not_slices, winners_of
 from modkit.kernels.dispatching.registry import Implementation
 from modkit.kernels.ops.pooling import MaxPool, MaxPoolGrad, MaxPoolWinners
+from modkit.kernels.ops.pooling_slices import max_grad, maxima, why_not_slices, winners_of
 
 IMPLEMENTATIONS: list[Implementation[Any]] = [
     Implementation("fused", MaxPool, partial(maxima, store=False), why_not_slices, "gpu"),

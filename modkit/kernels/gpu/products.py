@@ -42,7 +42,7 @@ def _weight_grad(op: ConvWeightGrad, *operands: Array) -> Array:
     narrow = ConvWeightGrad(replace(op.conv, dtype=dtype))
     grad = narrow.reference(*(each.astype(dtype) for each in operands))
     # cuDNN gives it channels-last. XLA would then transpose the weight and each of its moments.
-    flat = lax.optimization_barrier(grad.ravel())
+    flat: Array = lax.optimization_barrier(grad.ravel())
     return flat.reshape(op.out_shape).astype(op.out_dtype)
 
 

@@ -10,7 +10,14 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from modkit.kernels.dispatching.operation import DType, Elementwise, PrimitiveOperation, Run, Shape
+from modkit.kernels.dispatching.operation import (
+    DType,
+    Elementwise,
+    PrimitiveOperation,
+    Run,
+    Shape,
+    widened,
+)
 from modkit.kernels.dispatching.run import dispatch
 
 
@@ -42,3 +49,13 @@ def channels_last(x: Array) -> Array:
 def channels_first(x: Array) -> Array:
     """From ``(N, *spatial, C)`` to ``(N, C, *spatial)``. The gradient arrives channels-last."""
     return jnp.moveaxis(dispatch(KeepLayout(x.shape, x.dtype), x), -1, 1)
+
+
+def enter(x: Array) -> Array:
+    """From the caller's ``(N, C, *spatial)`` to ``(N, *spatial, C)`` in the working dtype."""
+    return widened(jnp.moveaxis(x, 1, -1))
+
+
+def leave(x: Array, dtype: DType) -> Array:
+    """Undoes `enter`."""
+    return jnp.moveaxis(x.astype(dtype), -1, 1)

@@ -68,8 +68,10 @@ def test_cross_entropy_with_masked_classes_and_an_ignored_label(offset):
         _, log_total, picked = named("online", op).run(op, logits, labels)
         return log_total - picked
 
-    got, pull = jax.vjp(jax.jit(losses), logits)
+    with jax.numpy_rank_promotion("raise"):
+        got, pull = jax.vjp(jax.jit(jax.numpy_rank_promotion("allow")(losses)), logits)
+        (gradient,) = pull(jnp.ones(3))
     shifted = logits.astype(float) - logits.max(1, keepdims=True)
     hot, totals = np.arange(50) == labels[:, None], np.exp(shifted).sum(1)
     assert_close(got, np.log(totals) - np.where(hot, shifted, 0).sum(1))
-    assert_close(pull(jnp.ones(3))[0], np.exp(shifted) / totals[:, None] - hot)
+    assert_close(gradient, np.exp(shifted) / totals[:, None] - hot)

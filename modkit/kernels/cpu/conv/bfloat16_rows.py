@@ -11,9 +11,9 @@ from jax import Array, lax
 from modkit.kernels.cpu.arrays import stored
 from modkit.kernels.cpu.bfloat16 import BFLOAT16, bits, from_bits
 from modkit.kernels.cpu.conv import channels_last
-from modkit.kernels.cpu.sliding import Sliding
 from modkit.kernels.dispatching.operation import Shape
 from modkit.kernels.ops.product import leading_letters, product
+from modkit.kernels.ops.sliding import Sliding
 
 
 def forward(sliding: Sliding, x: Array, weight: Array) -> Array:

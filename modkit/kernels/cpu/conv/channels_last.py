@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import VECTOR, stored, sum_chunks, transposed_product
-from modkit.kernels.cpu.sliding import Sliding
 from modkit.kernels.dispatching.operation import Shape
+from modkit.kernels.ops.sliding import Sliding
 from modkit.kernels.ops.windows import pad_axes, split_padding
 
 Forward: TypeAlias = Callable[[Sliding, Array, Array], Array]

@@ -15,12 +15,12 @@ from jax import Array
 from modkit.kernels.cpu.arrays import VECTOR, gradients_together, leave, stored
 from modkit.kernels.cpu.bfloat16 import BFLOAT16, is_native, product_dtype, rounded
 from modkit.kernels.cpu.conv import bfloat16_rows, channels_last, patches, shifted_slices, winograd
-from modkit.kernels.cpu.sliding import Sliding
 from modkit.kernels.dispatching.attributes import Attributes
 from modkit.kernels.dispatching.operation import why_not_shapes, widened, working_dtype
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
 from modkit.kernels.ops.convolution import Conv, ConvTranspose, ConvWeightGrad, GradientsTogether
 from modkit.kernels.ops.product import operand_dtype
+from modkit.kernels.ops.sliding import Sliding
 
 AnyConv: TypeAlias = Conv | ConvTranspose | ConvWeightGrad
 

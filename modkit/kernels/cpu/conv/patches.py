@@ -15,9 +15,9 @@ from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import readers_of, stored, transposed_product
 from modkit.kernels.cpu.bfloat16 import kept_in
-from modkit.kernels.cpu.sliding import Sliding
 from modkit.kernels.dispatching.operation import DType, Shape
 from modkit.kernels.ops.product import inner, product
+from modkit.kernels.ops.sliding import Sliding
 from modkit.kernels.ops.windows import pad_axes
 
 

@@ -13,8 +13,8 @@ from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import VECTOR, stored
 from modkit.kernels.cpu.conv import channels_last
-from modkit.kernels.cpu.sliding import Sliding
 from modkit.kernels.dispatching.operation import Shape
+from modkit.kernels.ops.sliding import Sliding
 from modkit.kernels.ops.windows import pad_axes
 
 _UNROLLED = 16

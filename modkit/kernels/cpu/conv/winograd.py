@@ -16,9 +16,9 @@ import numpy as np
 from jax import Array, lax
 
 from modkit.kernels.cpu.arrays import map_chunks, stored, sum_chunks
-from modkit.kernels.cpu.sliding import Sliding
 from modkit.kernels.dispatching.operation import DType, Shape
 from modkit.kernels.ops.product import product
+from modkit.kernels.ops.sliding import Sliding
 
 Matrix: TypeAlias = np.ndarray[Any, Any]
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from modkit.kernels.cpu.arrays import stored
+from modkit.kernels.dispatching.barrier import stored
 from modkit.kernels.dispatching.operation import Padding, PerAxis, Shape
 from modkit.kernels.ops.convolution import Conv
 from modkit.kernels.ops.pooling import Pool
