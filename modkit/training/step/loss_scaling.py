@@ -21,9 +21,11 @@ def is_needed(flow: Dataflow, scale: Value) -> bool:
 
 
 def _uses_float16(equation: JaxprEqn) -> bool:
-    request = equation.params.get("request")  # under autocast a kernel rounds its own operands
-    if request is not None and request.attrs.precision == "float16":
-        return True
+    # Under autocast a kernel rounds its own operands, as its operation or its attributes say.
+    if (request := equation.params.get("request")) is not None:
+        rounding = getattr(equation.params["op"], "rounding", None)
+        if rounding == np.float16 or request.attrs.precision == "float16":
+            return True
     return any(getattr(each.aval, "dtype", None) == np.float16 for each in equation.outvars)
 
 

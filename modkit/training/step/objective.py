@@ -130,7 +130,8 @@ class Objective:
         return Derivative(outcome, grads, weight, scale if scales else None, leaves_xla)
 
     def _weight(self, flow: Dataflow | None, arguments: Any, batch: Arrays) -> jax.Array:
-        count = flow and denominator(flow, flow.results[0], jax.tree.leaves(arguments))
+        leaves = jax.tree.leaves(arguments)
+        count = None if flow is None else denominator(flow, flow.results[0], leaves)
         if count is not None:
             return count
         if self._layout:

@@ -48,7 +48,7 @@ def test_an_ordinary_step_is_proved_finite(optimizer):
     trainer.fit([np.float32([1, 2, 2])] * 5, progress=False)
     tally = trainer._runner.tally
     assert max(tally.weight_bound, tally.moment_bound) < UNBOUNDED
-    assert (tally.weight_bound, tally.moment_bound) != (1e9, 1e9)  # as after a check of each element
+    assert (tally.weight_bound, tally.moment_bound) != (1e9, 1e9)  # those of a full check
     assert trainer.gradient_norm == 3
 
 

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -69,3 +70,26 @@ def test_mixed_precision_rounds_products_and_keeps_small_gradients(dtype, by):
     assert trainer.evaluate([x])["loss"] == pytest.approx(expected, rel=1e-5)
     assert trainer.step(x) == pytest.approx(expected, rel=1e-5)
     assert gradient.dtype == model.weight.dtype == np.float32
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (lambda: nn.Conv2d(64, 64, 3), (2, 64, 6, 6)),
+        (lambda: nn.ConvTranspose1d(4, 4, 3), (2, 4, 6)),
+        (lambda: nn.LSTM(8, 8, batch_first=True), (3, 2, 8)),
+        (lambda: nn.TransformerEncoderLayer(8, 2, 8, dropout=0.0, batch_first=True), (3, 2, 8)),
+    ],
+)
+def test_every_kind_of_product_gets_loss_scaling(build, shape, seeded):
+    def loss(model, x):
+        return 1e-8 * jnp.sin(jax.tree.leaves(model(x))[0]).sum()
+
+    model, x = build(), np.random.default_rng(0).normal(size=shape)
+    ours, exact = (
+        mk.Trainer(model, optax.sgd(0.1), loss, precision=dtype).gradients(x)
+        for dtype in ("float16", None)
+    )
+    for name, gradient in exact.items():
+        assert np.linalg.norm(ours[name] - gradient) < 0.05 * np.linalg.norm(gradient), name
