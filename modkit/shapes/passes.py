@@ -6,6 +6,7 @@ import ast
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.objects import Class, Descriptor, Function, Instance, Maybe
@@ -138,8 +139,12 @@ class Passes:
         for name, member in members.items():
             if name not in _CONSTRUCTORS or instance is UNKNOWN:
                 kind = member.kind if type(member) is Descriptor else "method"
-                given = {"staticmethod": [], "classmethod": [UNKNOWN]}.get(kind, [instance])
-                check = partial(self._check_function, _function_of(member), given)
+                given = (
+                    []
+                    if kind == "staticmethod"
+                    else [UNKNOWN if kind == "classmethod" else instance]
+                )
+                check = partial(self._check_function, cast(Function, _function_of(member)), given)
                 self._trial(check, self.left - spent_at)
 
     def _specimen(self, cls: Class) -> Value:

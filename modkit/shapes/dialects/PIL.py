@@ -70,7 +70,10 @@ def image(channels: Dim, height: Dim, width: Dim) -> Image:
 def pair(size: Value) -> tuple[Dim, Dim]:
     """The two sizes of a sequence, as far as they are known."""
     known = isinstance(size, tuple | list) and len(size) == 2 and not has_run(size)
-    a, b = (n if isinstance(n, Dim) else dims.unknown_size() for n in (size if known else "??"))
+    a, b = (
+        n if isinstance(n, Dim) else dims.unknown_size()
+        for n in (size if known and isinstance(size, tuple | list) else "??")
+    )
     return a, b
 
 

@@ -36,6 +36,7 @@ from modkit.shapes.eval.native import (
     method,
     opaque,
 )
+from modkit.shapes.rules.op import sequence
 from modkit.shapes.state import trees
 from modkit.shapes.state.display import is_literal
 
@@ -84,7 +85,7 @@ def _transposed_padding(m: Machine, layer: Value) -> Value:
         if padding in ("SAME", "SAME_LOWER"):  # The result is `stride` times as long, less `extra`.
             pairs.append((0, reach + stride - 1 - extra))
         else:
-            before, after = (0, 0) if padding == "VALID" else padding[axis]
+            before, after = (0, 0) if padding == "VALID" else sequence(sequence(padding)[axis])
             pairs.append((reach - before, reach - after + extra))
     return tuple(pairs)
 

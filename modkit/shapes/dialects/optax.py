@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from modkit.shapes.domain import dtypes
-from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.arrays import Array, Shape
 from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.libraries import JAX
 from modkit.shapes.domain.values import Value
@@ -15,7 +15,7 @@ from modkit.shapes.rules.table import rule
 implements("optax", "apply_updates incremental_update")(identity)
 
 
-def _loss(op: Op, *shapes: Value) -> Array:
+def _loss(op: Op, *shapes: Shape) -> Array:
     return Array(op.broadcast(*shapes), dtypes.ANY_FLOAT)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,7 @@ from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import attributes, external, sequences
 from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, identity, ignore, implements
 from modkit.shapes.rules.dispatch import Record
-from modkit.shapes.rules.op import Op, read_dtype
+from modkit.shapes.rules.op import Op, read_dtype, sizes
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -114,7 +115,7 @@ def _rescaled(
     )
 
 
-def _rows(m: Machine, name: str, arrays: tuple[Value, ...]) -> Value:
+def _rows(m: Machine, name: str, arrays: tuple[Value, ...]) -> Dim:
     """The number of samples, which all the arrays must have."""
 
     def agree(m: Machine, *arrays: Value) -> Value:
@@ -123,10 +124,11 @@ def _rows(m: Machine, name: str, arrays: tuple[Value, ...]) -> Value:
         return [op.same(counts[0], count, "arrays of one length") for count in counts][-1]
 
     known = [x for x in arrays if type(x) is Array and x.rank]
-    return external.run(m, agree, *known) if known else dims.unknown_size()
+    count = external.run(m, agree, *known) if known else None
+    return count if isinstance(count, Dim) else dims.unknown_size()
 
 
-def _share(size: Value, total: Dim, rounded: Value) -> Value:
+def _share(size: Value, total: Dim, rounded: Callable[[float], int]) -> Dim | None:
     if type(size) is float and type(total) is int:
         return rounded(size * total)
     return size if type(size) is int or size is None else dims.unknown_size()
@@ -139,7 +141,8 @@ def _split(
     total = _rows(m, "train_test_split", arrays)
     test = _share(0.25 if test_size is train_size is None else test_size, total, math.ceil)
     train = _share(train_size, total, math.floor)
-    counts = (total - test if train is None else train, total - train if test is None else test)
+    train = total - (test or 0) if train is None else train
+    counts = (train, total - train if test is None else test)
 
     def part(x: Value, count: Dim) -> Value:
         if type(x) is Table:
@@ -198,7 +201,7 @@ def _matrix(m: Machine, self: Instance, x: Value) -> Array:
     return NUMPY.adopt(x)
 
 
-def _fit(m: Machine, self: Instance, X: Value, y: Value = None, **named: Value) -> Value:
+def _fit(m: Machine, self: Instance, X: Value, y: Value = None, **named: Value) -> Instance:
     m.heap.set(self.attrs, "_outputs", ABSENT)
     m.heap.set(self.attrs, "n_features_in_", features := _matrix(m, self, X).shape[1])
     if self.cls.name == "StandardScaler":
@@ -209,7 +212,7 @@ def _fit(m: Machine, self: Instance, X: Value, y: Value = None, **named: Value) 
 
 def _transform(m: Machine, self: Instance, X: Value) -> Value:
     array, fitted = _matrix(m, self, X), attributes.get(m, self, "n_features_in_")
-    rows, features = m.facts.resolve(array.shape)
+    rows, features = sizes(m.facts.resolve(array.shape))
     if isinstance(fitted, Dim) and m.facts.equal(m.facts.size(fitted), features) is False:
         m.fail(f"{self.cls.name} was fitted on {fitted} features, got {show(array.shape)}", X)
     options = getattr(attributes.get(m, self, "_options"), "fields", {})
@@ -264,7 +267,7 @@ def _labels(m: Machine, self: Instance, y: Value) -> Value:
     return _array(_INT, sequences.length(m, y))
 
 
-_TRANSFORMER = {
+_TRANSFORMER: dict[str, Callable[..., Value]] = {
     "__init__": _configure,
     "fit": _fit,
     "transform": _transform,

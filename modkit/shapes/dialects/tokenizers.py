@@ -23,7 +23,8 @@ def ids(m: Machine, length: Value) -> list[Value]:
     """A list of so many token ids, or of any number if that is not known."""
     known = type(length) is int and length <= sequences.LONGEST
     run = Many(dims.unknown_size(), count=length if isinstance(length, Dim) else None)
-    return m.heap.new([dims.unknown_size()] * length if known else [run])
+    items: list[Value] = [run]
+    return m.heap.new([run.element] * length if known and type(length) is int else items)
 
 
 def vocabulary_size(m: Machine, self: Instance, *args: Value, **named: Value) -> Dim:
@@ -55,7 +56,7 @@ def _set(name: str, keyword: str, m: Machine, self: Instance, *args: Value, **na
     m.heap.set(self.attrs, name, length)
 
 
-def _encode(m: Machine, self: Instance, *args: Value, **named: Value) -> Value:
+def _encode(m: Machine, self: Instance, *args: Value, **named: Value) -> _Encoding:
     padded, cut = (attributes.get(m, self, name) for name in ("_padding", "_truncation"))
     fixed = type(padded) is int and type(cut) is int and cut <= padded
     length: Dim = m.facts.new_length("tokens")

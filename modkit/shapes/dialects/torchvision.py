@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from modkit.shapes.dialects.PIL import Image, image, pair
 from modkit.shapes.dialects.python import builtins as python
@@ -60,13 +60,14 @@ def _start(
     if "image_size" in given or (default and "image_size" in parameters):
         size = given.get("image_size", UNKNOWN)
         known = isinstance(size, tuple | list) and len(size) == 3 and not has_run(size)
-        sample = image(pair(size[:2])[0], *pair(size[1:])) if known else UNKNOWN
+        given_sizes = size if known and isinstance(size, tuple | list) else ()
+        sample = image(pair(given_sizes[:2])[0], *pair(given_sizes[1:])) if known else UNKNOWN
     attrs = {name: given.get(name, default) for name in ("transform", "target_transform")}
     attrs["_image"] = UNKNOWN if "loader" in given else sample
     attrs["_length"] = given.get("size", 1000) if "size" in parameters else UNKNOWN
     if classes is not None:
         count = dims.unknown_size()
-        data = Array((count, *sample.array.shape), _UINT8, library=NUMPY)
+        data = Array((count, *cast(Image, sample).array.shape), _UINT8, library=NUMPY)
         attrs |= {"classes": m.heap.new([Text()] * classes), "data": data}
         if channels == 1:
             attrs |= {"data": TORCH.adopt(data), "targets": Array((count,), INT64, library=TORCH)}
@@ -153,7 +154,7 @@ def _pad(m: Machine, x: Value, padding: Value, *args: Value, **named: Value) -> 
     amounts = list(padding) if isinstance(padding, tuple | list) else [padding]
     if len(amounts) not in (1, 2, 4) or not all(isinstance(n, Dim) for n in amounts):
         return _with_sizes(x, (channels, *pair(UNKNOWN)))
-    left, top, right, bottom = (amounts * 4)[:4]
+    left, top, right, bottom = cast(list[Dim], amounts * 4)[:4]
     return _with_sizes(x, (channels, height + top + bottom, width + left + right))
 
 
@@ -197,14 +198,16 @@ def _normalize(m: Machine, x: Value, mean: Value, std: Value, inplace: Value = F
         if count != 1 and type(channels) is int and channels != count:
             if channels == 1:  # It is an error in v1, and v2 broadcasts.
                 return _with_sizes(x, (dims.unknown_size(), *_sizes(m, x)[1:]))
-            m.fail(f"Normalize has values for {count} channels, got {show(x.shape)}", x)
+            m.fail(
+                f"Normalize has values for {count} channels, got {show(cast(Array, x).shape)}", x
+            )
     return x
 
 
 def _normalize_in_place(m: Machine, x: Value, mean: Value, std: Value, **named: Value) -> Value:
     result = _normalize(m, x, mean, std)
     if result is not x:
-        m.fail(f"Normalize has values for several channels, got {show(x.shape)}", x)
+        m.fail(f"Normalize has values for several channels, got {show(cast(Array, x).shape)}", x)
     return result
 
 

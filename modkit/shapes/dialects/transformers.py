@@ -57,7 +57,7 @@ def _call(m: Machine, self: Instance, text: Value = UNKNOWN, *pair: Value, **nam
             )
         if single:
             return ids(m, length)
-        return m.heap.new(python.mapped(m, list(text), lambda _: ids(m, length)))
+        return m.heap.new(python.mapped(m, sequences.items_of(m, text), lambda _: ids(m, length)))
 
     return m.heap.new({"input_ids": field(), "attention_mask": field(), OPEN: field()})
 

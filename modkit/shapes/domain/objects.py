@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
-from typing import Final, NamedTuple, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Any, Final, NamedTuple, TypeAlias, TypeGuard
 
 from modkit.shapes.domain.arrays import Array, Variadic
 from modkit.shapes.domain.dialect import ModuleLibrary
@@ -114,7 +114,7 @@ class Iterator:
         self.items, self.failure, self.before_first = items, failure, before_first
 
 
-class Store(dict[Value, Value]):
+class Store(dict[Any, Value]):
     """Named slots, whose writes the heap can undo."""
 
     __slots__ = ("birth",)
@@ -239,7 +239,7 @@ class Instance:
 
     def __init__(self, cls: Class, attrs: Store, origin: Site | None = None) -> None:
         self.cls, self.attrs, self.origin = cls, attrs, origin
-        self.arguments: dict[Class, dict[str, Value]] = {}
+        self.arguments: dict[Class, dict[str, Dim]] = {}
         """What each class's constructor was given, which annotations may name."""
 
 
@@ -287,19 +287,30 @@ class Generic:
         self.origin, self.args = origin, args
 
 
+def is_sequence(value: Value) -> TypeGuard[Sequence[Value]]:
+    """Whether this is a plain tuple or list, and not a named tuple or a set."""
+    return type(value) is tuple or type(value) is list
+
+
+def same_kind(model: Value, items: Iterable[Value]) -> Sequence[Value]:
+    """A list of these items if ``model`` is one, and otherwise a tuple."""
+    return list(items) if isinstance(model, list) else tuple(items)
+
+
 def has_run(items: Sequence[Value]) -> bool:
     """Whether a sequence has a part of unknown length."""
     return not RUNS.isdisjoint(map(type, items))
 
 
-def is_module(value: Value) -> bool:
+def is_module(value: Value) -> TypeGuard[Instance]:
     """Whether this is a layer or a model of some library."""
     return type(value) is Instance and value.cls.is_module
 
 
 def is_entry(function: Function, receiver: Value) -> bool:
     """Whether this method is the one that calling the layer ``receiver`` runs."""
-    return is_module(receiver) and function.name == receiver.cls.protocol.entry
+    protocol = receiver.cls.protocol if is_module(receiver) else None
+    return protocol is not None and function.name == protocol.entry
 
 
 def unboxed(value: Value) -> Value:

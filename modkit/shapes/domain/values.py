@@ -13,7 +13,8 @@ from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array, unknown_array
 from modkit.shapes.domain.dims import Dim
 
-Value: TypeAlias = Any
+Value: TypeAlias = object
+"""Any value of the checked program. Code must test which kind it has before it uses one."""
 
 
 class Custom:

@@ -231,7 +231,7 @@ def put_directly(m: Machine, owner: Value, name: Value, value: Value) -> None:
             m.call(found.setter, owner, value)
         else:
             m.heap.set(owner.attrs, name, value)
-    elif type(owner) in (Class, Namespace):
+    elif isinstance(owner, Class | Namespace):
         m.heap.set(owner.scope, name, value)
     elif isinstance(owner, Custom):
         owner.set_attribute(m, name, value)

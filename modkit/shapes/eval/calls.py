@@ -157,7 +157,12 @@ def is_written_in(function: Value, module: Namespace) -> bool:
 def _call_function(m: Machine, function: Function, args: list[Value], kwargs: Keywords) -> Value:
     m.spend()
     # The layers of a library are many, and their functions are remembered anyway.
-    if not function.module.is_library and args and is_entry(function, args[0]):
+    if (
+        not function.module.is_library
+        and args
+        and is_module(args[0])
+        and is_entry(function, args[0])
+    ):
         run = partial(invoke, m, function, args, kwargs)
         return layer_memo.call(m, args[0], (function, args[1:], kwargs), run)
     if not function.module.is_library:
@@ -166,8 +171,8 @@ def _call_function(m: Machine, function: Function, args: list[Value], kwargs: Ke
     if function.owner is None or not args or type(args[0]) is not Instance:
         return result
     result = attributes.exposed(m, args[0], result)
-    is_layer = is_entry(function, args[0]) and type(result) is Array and len(args) > 1
-    if is_layer and getattr(args[1], "shape", None) != result.shape:
+    is_layer = is_entry(function, args[0]) and len(args) > 1
+    if is_layer and type(result) is Array and getattr(args[1], "shape", None) != result.shape:
         m.findings.makers.setdefault(result.shape, args[0])
     return result
 

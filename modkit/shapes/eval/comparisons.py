@@ -17,7 +17,6 @@ from modkit.shapes.domain.objects import (
     ABSENT,
     CONSTANTS,
     RUNS,
-    SIZES,
     Box,
     Class,
     Descriptor,
@@ -65,23 +64,21 @@ class RankNeeded(Exception):
 
 def truth(m: Machine, value: Value) -> Truth:
     """``bool(value)``."""
-    kind = type(value)
-    if kind is bool or kind is Maybe:
-        decided: Truth = value
-        return decided
-    if kind is int or kind is Sym:
+    if type(value) is bool or type(value) is Maybe:
+        return value
+    if isinstance(value, Dim):
         m.frame.measured = True
         return negated(_sizes_equal(m, value, 0))
+    kind = type(value)
     if kind in CONSTANTS or kind is range:
         return bool(value)
     if isinstance(value, tuple | list):
         return any(type(item) not in RUNS for item in value) or (bool(value) and Maybe())
     if kind is dict:
         return truth(m, sequences.items_of(m, value))
-    if kind is NamedUnknown and value.is_config:
-        flag: Truth = m.facts.resolve(value.truth)
-        return flag
-    if kind is Either:
+    if type(value) is NamedUnknown and value.is_config:
+        return m.facts.resolve(value.truth)
+    if type(value) is Either:
         return for_options(value, lambda option: truth(m, option))
     if kind is Instance:
         for name in ("__bool__", "__len__"):
@@ -152,17 +149,17 @@ def compare(m: Machine, op: type, a: Value, b: Value) -> Value:
         return _compare_unknown(m, op, a, b)
     if op is ast.Eq or op is ast.NotEq:
         return equal(m, a, b) if op is ast.Eq else negated(equal(m, a, b))
-    if type(a) in SIZES and type(b) in SIZES:
+    if isinstance(a, Dim) and isinstance(b, Dim):
         return _ordered(m, op, a, b)
     return container_methods.compute(apply, a, b) if is_literal(a) and is_literal(b) else Maybe()
 
 
 def _compare_unknown(m: Machine, op: type, a: Value, b: Value) -> Value:
     """Two settings compare as sizes do. Any other unknown value may be an array."""
-    sides = [x.as_size() if type(x) is NamedUnknown and x.is_config else x for x in (a, b)]
-    if op not in (ast.Eq, ast.NotEq) or not all(type(side) in SIZES for side in sides):
+    a, b = (x.as_size() if type(x) is NamedUnknown and x.is_config else x for x in (a, b))
+    if op not in (ast.Eq, ast.NotEq) or not (isinstance(a, Dim) and isinstance(b, Dim)):
         return UNKNOWN
-    same = _sizes_equal(m, *sides) or Maybe()
+    same = _sizes_equal(m, a, b) or Maybe()
     return same if op is ast.Eq else negated(same)
 
 
@@ -193,11 +190,11 @@ def equal(m: Machine, a: Value, b: Value) -> Truth:
     if type(b) is Either:
         a, b = b, a
     left, right = type(a), type(b)
-    if left is Either:
+    if type(a) is Either:
         return for_options(a, lambda option: equal(m, option, b))
     if left in CONSTANTS and right in CONSTANTS:
         return bool(a == b)
-    if left in SIZES and right in SIZES:
+    if isinstance(a, Dim) and isinstance(b, Dim):
         return _sizes_equal(m, a + 0, b + 0)
     if left is DType or right is DType:
         return truth(m, rules.binary(m, "==", a, b))
@@ -207,7 +204,7 @@ def equal(m: Machine, a: Value, b: Value) -> Truth:
         return Maybe()
     if a is None or b is None or (left is right and left in (Class, Function, External)):
         return identical(a, b) if Array not in (left, right) else Maybe()
-    if left is Instance and right is Instance and a.cls.fields is None:
+    if type(a) is Instance and right is Instance and a.cls.fields is None:
         return Maybe() if a.cls.find("__eq__") is not ABSENT else identical(a, b)
     kinds = {_family(a), _family(b)}
     return Maybe() if None in kinds or len(kinds) == 1 else False
@@ -218,7 +215,7 @@ def _family(value: Value) -> str | None:
     kind = value.kind if isinstance(value, Scalar) else type(value)
     if kind in (int, bool, float, Sym):
         return "number"
-    if kind is Instance and value.cls.find("__eq__") is ABSENT:
+    if type(value) is Instance and value.cls.find("__eq__") is ABSENT:
         return "object"
     return "tuple" if kind is Row else kind.__name__ if kind in (str, tuple, list, dict) else None
 

@@ -31,7 +31,7 @@ from modkit.shapes.state.joins import element_of, join_all
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
 
-Entries = dict[Value, Value]
+Entries = dict[Any, Value]
 
 
 def compute(function: Callable[..., Value], *args: Value, **kwargs: Value) -> Value:
@@ -51,7 +51,7 @@ def attribute(value: Value, name: str) -> Value:
         return Partial(Builtin(_DEQUE_METHODS[name]), value)
     if not hasattr(kind, name):
         # It may be an OrderedDict, or a tokenizer's result, whose keys are attributes too.
-        return value.get(name, UNKNOWN) if kind is dict else ABSENT
+        return value.get(name, UNKNOWN) if type(value) is dict else ABSENT
     if kind in (slice, range):
         return getattr(value, name) if name in ("start", "stop", "step") else UNKNOWN
     if kind is str:
@@ -88,7 +88,7 @@ def new_dict(m: Machine, pairs: list[Value], distinct: bool = False) -> Entries:
     for item in pairs:
         pair = item.element if type(item) is Many and _is_any_item(item) else element_of(item)
         known = isinstance(pair, tuple | list) and len(pair) == 2 and not has_run(pair)
-        key, value = pair if known else (UNKNOWN, UNKNOWN)
+        key, value = pair if known and isinstance(pair, tuple | list) else (UNKNOWN, UNKNOWN)
         if sequences.is_key(key) and type(item) not in RUNS:
             entries[key] = value
             continue
@@ -200,13 +200,13 @@ def _update(m: Machine, entries: Entries, source: Value = (), /, **named: Value)
 
 @implements("builtins.dict", "copy")
 @implements("builtins.list", "copy")
-def _copy(m: Machine, container: Value) -> Value:
+def _copy(m: Machine, container: list[Value] | Entries) -> Value:
     return m.heap.new(container.copy())
 
 
 @implements("builtins.dict", "clear")
 @implements("builtins.list", "clear")
-def _clear(m: Machine, container: Value) -> None:
+def _clear(m: Machine, container: list[Value] | Entries) -> None:
     m.heap.edit(container)
     container.clear()
 
@@ -226,15 +226,15 @@ def _extend(m: Machine, items: list[Value], more: Value, /) -> None:
     _replace(m, items, [*items, *sequences.items_of(m, more)])
 
 
-def _is_position(items: list[Value], at: Value) -> bool:
+def _is_position(items: list[Value], at: int) -> bool:
     """Whether it is known which item an index picks."""
-    return type(at) is int and not has_run(items[: at + 1] if at >= 0 else items[at:])
+    return not has_run(items[: at + 1] if at >= 0 else items[at:])
 
 
 @implements("builtins.list", "insert")
 def _insert(m: Machine, items: list[Value], at: Value, item: Value, /) -> None:
     sequences.check_position(m, at)
-    if at == 0 or _is_position(items, at):
+    if type(at) is int and (at == 0 or _is_position(items, at)):
         _replace(m, items, [*items[:at], item, *items[at:]])
     else:
         _replace(m, items, [Many(sequences.any_item([*items, item]))])
@@ -245,7 +245,7 @@ def _pop(m: Machine, items: list[Value], at: Value = -1, /) -> Value:
     if not items and type(at) is not slice:
         raise m.failure(Error(IndexError, "pops an empty list"), m.frame.layer is not None)
     item = sequences.index(m, items, at)
-    if _is_position(items, at):
+    if type(at) is int and _is_position(items, at):
         _replace(m, items, [*items[:at], *items[at:][1:]])
     elif items:
         _replace(m, items, [Many(sequences.any_item(items), optional=True)])
@@ -254,7 +254,7 @@ def _pop(m: Machine, items: list[Value], at: Value = -1, /) -> Value:
 
 @implements("builtins.list", "reverse")
 def _reverse(m: Machine, items: list[Value]) -> None:
-    _replace(m, items, sequences.index(m, items, slice(None, None, -1)))
+    _replace(m, items, sequences.sliced(m, items, slice(None, None, -1)))
 
 
 @implements("builtins.list", "index")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from modkit.shapes.domain import dims, dtypes, specs
-from modkit.shapes.domain.arrays import Array, Variadic, show, variadic_at
+from modkit.shapes.domain.arrays import Array, Shape, Variadic, show, variadic_at
 from modkit.shapes.domain.context import Mismatch
 from modkit.shapes.domain.dialect import dialect_of
-from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.libraries import ArrayLibrary
 from modkit.shapes.domain.objects import (
@@ -18,12 +18,14 @@ from modkit.shapes.domain.objects import (
     Function,
     Generic,
     Instance,
+    Row,
     Scope,
     has_run,
     is_module,
 )
 from modkit.shapes.domain.values import UNKNOWN, External, Unknown, Value
 from modkit.shapes.eval import classes, expressions, sequences
+from modkit.shapes.rules.op import sizes as plain
 from modkit.shapes.state.facts import Origin, role_of
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.joins import is_vague
@@ -131,7 +133,7 @@ def check_arguments(m: Machine, function: Function) -> None:
     if frame.is_library:
         for arg in _named(function) if any(isinstance(v, Unknown) for v in scope.values()) else ():
             if isinstance(scope[arg.arg], Unknown) and getattr(arg.annotation, "id", "") == "int":
-                scope[arg.arg] = scope[arg.arg].as_size()
+                scope[arg.arg] = cast(Unknown, scope[arg.arg]).as_size()
         return
     if function.name == "__init__" and function.owner is not None:
         note_construction(m, frame.receiver, function.owner, dict(scope))
@@ -164,11 +166,11 @@ def note_construction(m: Machine, instance: Value, cls: Class, given: dict[str, 
     """Remember the sizes that a constructor was given, directly or as fields of a config."""
     if type(instance) is not Instance:
         return
-    sizes: dict[str, Value] = {}
+    sizes: dict[Any, Value] = {}
     for value in given.values():
         if type(value) is Instance and value is not instance and not value.cls.is_module:
             sizes = value.attrs | sizes
-        elif names := getattr(value, "cls", None) and classes.fields_of(value.cls):
+        elif names := isinstance(value, Instance | Row) and classes.fields_of(value.cls):
             sizes = (
                 dict(zip(names, value if isinstance(value, tuple) else (), strict=False)) | sizes
             )
@@ -176,7 +178,9 @@ def note_construction(m: Machine, instance: Value, cls: Class, given: dict[str, 
     for name, value in given.items():
         if is_module(value) and value is not instance:
             sizes |= {f"{name}.{key}": size for key, size in value.attrs.items()}
-    instance.arguments[cls] = {n: size for n, size in sizes.items() if type(size) in (int, Sym)}
+    instance.arguments[cls] = {
+        n: size for n, size in sizes.items() if type(size) is int or type(size) is Sym
+    }
     if instance is not m.specimen:
         m.findings.constructed(cls, m.facts, instance.arguments[cls])
 
@@ -249,7 +253,7 @@ def fit(
     pairs = _aligned(m, axes, array.shape)
     if pairs is None:
         m.fail(message(), array)
-    shape: list[Value] = []
+    shape: list[Dim | Variadic] = []
     try:
         for axis, size in pairs:
             wanted = m.facts.resolve(axis.size(names))
@@ -277,29 +281,32 @@ def _independent(m: Machine, a: Value, b: Value) -> bool:
 
 
 def _fit_axes(
-    m: Machine, axis: specs.Axis, sizes: Value, names: dict[str, Value], message: str
-) -> Sequence[Value]:
-    wanted = m.facts.resolve(names.setdefault(axis.name, sizes)) if axis.name else sizes
+    m: Machine, axis: specs.Axis, sizes: Shape, names: dict[str, Value], message: str
+) -> Sequence[Dim | Variadic]:
+    wanted = sizes
+    if axis.name:
+        wanted = m.facts.resolve(cast(Shape, names.setdefault(axis.name, sizes)))
     if not has_run(wanted) and not has_run(sizes):
         if len(wanted) != len(sizes):
             raise Mismatch(message)
-        return [m.require_equal(a, b, message) for a, b in zip(wanted, sizes, strict=True)]
-    result: Sequence[Value] = wanted if has_run(sizes) else sizes
-    return result
+        return [
+            m.require_equal(a, b, message) for a, b in zip(plain(wanted), plain(sizes), strict=True)
+        ]
+    return wanted if has_run(sizes) else sizes
 
 
 def _aligned(
-    m: Machine, axes: Sequence[specs.Axis], shape: Sequence[Value]
-) -> list[tuple[specs.Axis, Value]] | None:
+    m: Machine, axes: Sequence[specs.Axis], shape: Shape
+) -> list[tuple[specs.Axis, Any]] | None:
     """Each axis with its size, a variadic one with a tuple of them; None if the ranks differ."""
     star = next((position for position, axis in enumerate(axes) if axis.variadic), None)
-    open_rank = variadic_at(tuple(shape)) is not None
+    open_rank = variadic_at(shape) is not None
     fixed, wanted = len(shape) - open_rank, len(axes) - (star is not None)
     if (fixed > wanted and star is None) or (fixed < wanted and not open_rank):
         return None
     sizes = sequences.unpack(m, tuple(shape), [axis.name or "?" for axis in axes], star)
     if star is not None:
-        middle = tuple(sizes[star])
-        plain = all(type(size) in (int, Sym, Variadic) for size in middle)
-        sizes[star] = middle if plain else (Variadic(),)
+        middle = tuple(sequences.items_of(m, sizes[star]))
+        is_shape = all(type(size) in (int, Sym, Variadic) for size in middle)
+        sizes[star] = middle if is_shape else (Variadic(),)
     return list(zip(axes, sizes, strict=True))

@@ -18,7 +18,7 @@ from modkit.shapes.eval import attributes, expressions, statements, type_tests
 from modkit.shapes.eval.native import Builtin, identity
 from modkit.shapes.state.display import display, quote
 from modkit.shapes.state.failures import Failure
-from modkit.shapes.state.machine import GONE, Machine
+from modkit.shapes.state.machine import GONE, Machine, as_jump
 
 _ORDINARY = (TypeError, ValueError, IndexError, RuntimeError)
 """What array libraries raise for a bad shape."""
@@ -142,7 +142,7 @@ def _handled(
     if all(issubclass(kind, _MISHAPS) for classes in caught for kind in classes):
         # The program is meant to get through, and must work when it does.
         return attempt(is_fork=False)
-    ending: Marker | None = m.fork([attempt, *(partial(interrupted, h) for h in handlers)])
+    ending = as_jump(m.fork([attempt, *(partial(interrupted, h) for h in handlers)]))
     if uncaught and uncaught[0].reportable:
         raise uncaught[0]
     return ending

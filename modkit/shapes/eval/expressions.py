@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from modkit.shapes.domain import dims
-from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.objects import (
+    Fact,
     Instance,
     Iterator,
     Many,
@@ -73,8 +74,8 @@ def note_shape(m: Machine, node: ast.expr, value: Value) -> None:
 def condition(m: Machine, node: ast.expr) -> Truth:
     """Whether an expression is true."""
     if type(node) is ast.BoolOp:
-        truth: Truth = _connect(m, node.op, node.values, condition)
-        return truth
+        return comparisons.truth(m, _connect(m, node.op, node.values, condition))
+
     return comparisons.truth(m, evaluate(m, node))
 
 
@@ -125,7 +126,7 @@ def _slice(m: Machine, node: ast.Slice) -> Value:
         and not m.frame.is_library
     ):
         # In x[i : i + n] the length is known, whatever i is.
-        terms: dict[str, Value] = {}
+        terms: dict[str, Dim] = {}
         low, high = (_symbolic(m, end, terms) for end in (node.lower, node.upper))
         if low is not None and high is not None:
             lost = {s for s in dims.symbols(low) if dims.lower_bound(s) in (None, 0)}
@@ -135,7 +136,7 @@ def _slice(m: Machine, node: ast.Slice) -> Value:
     return slice(start, stop, step)
 
 
-def _symbolic(m: Machine, node: ast.expr, terms: dict[str, Value]) -> Value:
+def _symbolic(m: Machine, node: ast.expr, terms: dict[str, Dim]) -> Dim | None:
     """A sum or a product as a size, with one symbol for each distinct operand that is not one."""
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult):
         a, b = _symbolic(m, node.left, terms), _symbolic(m, node.right, terms)
@@ -146,7 +147,7 @@ def _symbolic(m: Machine, node: ast.expr, terms: dict[str, Value]) -> Value:
     value = value.as_size() if isinstance(value, Unknown) and value is not UNKNOWN else value
     return (
         value
-        if type(value) in (int, Sym)
+        if type(value) is int or type(value) is Sym
         else terms.setdefault(ast.unparse(node), dims.unknown_int())
     )
 
@@ -199,7 +200,7 @@ def _connect(
     stops_on, truth = type(operator) is ast.Or, comparisons.truth(m, first)
     if not isinstance(truth, Maybe):
         return first if truth is stops_on else _connect(m, operator, operands[1:], value_of)
-    seen = []
+    seen: list[tuple[Value, tuple[Fact, ...]]] = []
 
     def go_on() -> Value:
         mark = len(m.heap.trail)
@@ -211,9 +212,9 @@ def _connect(
         return m.facts.resolve(first)
 
     joined = m.branch(truth, *((stop, go_on) if stops_on else (go_on, stop)))
-    if not seen or first is not truth or not isinstance(seen[0][0], bool | Maybe):
+    rest, learnt = seen[0] if seen else (None, ())
+    if first is not truth or not isinstance(rest, bool | Maybe):
         return joined
-    rest, learnt = seen[0]
     parts = [truth, Maybe(learnt, learnt), rest] if learnt else [truth, rest]
     return comparisons.any_of(parts) if stops_on else comparisons.all_of(parts)
 
@@ -263,7 +264,8 @@ def _note_layer_call(m: Machine, node: ast.Call, callee: Value, owner: Value, fi
     """Count a call if it is of a layer, or of a layer's attribute that is not known."""
     is_layer = type(callee) is Instance and callee.cls.protocol is not None
     if is_layer or (isinstance(callee, Unknown) and is_module(owner)):
-        model: Value = next((f.layer for f in m.stack if f.layer), callee if is_layer else owner)
+        nearest = cast(Instance, callee if is_layer else owner)
+        model = next((f.layer for f in m.stack if f.layer), nearest)
         model = (
             next(filter(is_module, model.attrs.values()), model) if model.cls.is_holder else model
         )
@@ -322,7 +324,7 @@ def _dict(m: Machine, node: ast.Dict) -> Value:
 
 
 @_evaluates(ast.ListComp, ast.SetComp)
-def _comprehension(m: Machine, node: ast.ListComp | ast.GeneratorExp | ast.SetComp) -> Value:
+def _comprehension(m: Machine, node: ast.ListComp | ast.GeneratorExp | ast.SetComp) -> list[Value]:
     items = m.heap.new(loops.comprehend(m, node.generators, lambda: evaluate(m, node.elt)))
     return container_methods.new_set(m, items) if isinstance(node, ast.SetComp) else items
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 from modkit.shapes import rules
 from modkit.shapes.domain import dims
@@ -24,12 +24,15 @@ from modkit.shapes.domain.objects import (
     Namespace,
     Partial,
     has_run,
+    is_sequence,
+    same_kind,
     unboxed,
 )
 from modkit.shapes.domain.sources import Source
 from modkit.shapes.domain.values import UNKNOWN, Custom, External, Native, Value
 from modkit.shapes.eval import attributes, classes, sequences, type_tests, unknown_values
 from modkit.shapes.eval.native import BUILTINS, CLASSES, Builtin, method
+from modkit.shapes.rules.op import sizes
 from modkit.shapes.state.display import display
 from modkit.shapes.state.escape import escape, forget
 from modkit.shapes.state.joins import element_of, join_all
@@ -58,7 +61,7 @@ def attribute(m: Machine, owner: External, name: str) -> Value:
         return module
     dotted = dialect.canonical(dotted)
     if dotted in CLASSES:
-        return _native_class(m, dotted)
+        return native_class(m, dotted)
     if dotted in dialect.constants:
         return dialect.constants[dotted]
     if dialect.lookup and (found := dialect.lookup(m, dotted)) is not ABSENT:
@@ -75,14 +78,15 @@ def named(m: Machine, dotted: str) -> Value:
     return value
 
 
-def _native_class(m: Machine, dotted: str) -> Class:
+def native_class(m: Machine, dotted: str) -> Class:
+    """The class for an entry of ``CLASSES``."""
     made = m.modules.native_classes
     if dotted not in made:
         native, (package, *_, name) = CLASSES[dotted], dotted.split(".")
         scope = Namespace(package, Source(package, b""), is_library=True).scope
         scope.update({member: method(function) for member, function in native.methods.items()})
         scope.update(native.attributes)
-        parents = [named(m, base) for base in native.bases]
+        parents = [cast(Class, named(m, base)) for base in native.bases]
         outside = {dotted}.union(*(parent.outside for parent in parents))
         cls = made[dotted] = Class(name, scope, classes.linearised(parents) or [], outside)
         cls.protocol = native.protocol or cls.protocol
@@ -121,14 +125,14 @@ def is_function(value: Value) -> bool:
 
 
 def _has_many(value: Value, depth: int = 0) -> bool:
-    return type(value) in (tuple, list) and any(
+    return is_sequence(value) and any(
         type(item) is Many or (depth < 3 and _has_many(item, depth + 1)) for item in value
     )
 
 
 def _join_many(m: Machine, rule: Native, args: list[Value], kwargs: dict[Any, Value]) -> Value:
     """Stack or concatenate any number of items: the result for one and for two gives the rest."""
-    items = list(args[0])
+    items = sequences.items_of(m, args[0])
     runs = [item for item in items if type(item) in RUNS]
     if len(runs) > 1 or (len(items) > 1 and any(getattr(run, "optional", False) for run in runs)):
         items = runs = [sequences.summarised(m, items)]
@@ -140,29 +144,31 @@ def _join_many(m: Machine, rule: Native, args: list[Value], kwargs: dict[Any, Va
 
     if not runs:
         return joined(1)
-    one, two = m.facts.resolve((joined(1), joined(2)))
+    one, two = map(m.facts.resolve, (joined(1), joined(2)))
     return extrapolated(one, two, sequences.length(m, runs) - 1)
 
 
 def extrapolated(first: Value, second: Value, steps: Dim) -> Value:
     """The array that is so many steps on from the first, where the second is one step on."""
     result = join_all((first, second))
-    if not (type(first) is type(second) is Array and first.rank == second.rank is not None):
+    if not (type(first) is Array and type(second) is Array and type(result) is Array):
+        return result
+    if first.rank is None or first.rank != second.rank:
         return result
 
-    def size(a: Value, b: Value, either: Value) -> Value:
+    def size(a: Dim, b: Dim, either: Dim) -> Dim:
         if dims.symbols(a) == dims.symbols(b):
             return a + (b - a) * steps
         return a if str(a) == str(b) and "?" not in str(a) else either  # Each has its own length.
 
-    return result.replace(map(size, first.shape, second.shape, result.shape))
+    return result.replace(map(size, *(sizes(x.shape) for x in (first, second, result))))
 
 
 def call_native(m: Machine, native: Native, args: list[Value], kwargs: dict[Any, Value]) -> Value:
     """Call a built-in or a rule."""
     if not isinstance(native, Builtin):
         plain = _plain(m, tuple(x.as_operand(m) if isinstance(x, Custom) else x for x in args))
-        if plain is UNKNOWN or OPEN in kwargs:
+        if not is_sequence(plain) or OPEN in kwargs:
             return UNKNOWN
         named = {name: _plain(m, value) for name, value in kwargs.items()}
         m.open_rules += 1
@@ -180,11 +186,13 @@ def run(m: Machine, rule: Callable[..., Value], *args: Value) -> Value:
     return _guarded(m, rule, [_plain(m, arg) for arg in args], {})
 
 
-def _guarded(m: Machine, function: Callable[..., Value], args: Value, kwargs: Value) -> Value:
+def _guarded(
+    m: Machine, function: Callable[..., Value], args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value:
     try:
         return function(m, *args, **kwargs)
     except Mismatch as mismatch:
-        listed = [item for arg in args if type(arg) in (tuple, list) for item in arg]
+        listed = [item for arg in args if is_sequence(arg) for item in arg]
         m.fail(str(mismatch), *args, *listed)
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
@@ -198,13 +206,13 @@ def _plain(m: Machine, value: Value, depth: int = 0) -> Value:
     kind = type(value)
     if kind is Array or kind is Sym:
         return m.facts.resolve(value)
-    if kind is Either and type(joined := join_all(value.options)) is not Either:
+    if type(value) is Either and type(joined := join_all(value.options)) is not Either:
         return _plain(m, joined, depth + 1)
     if kind is Either or kind is Members or depth > 12:
         return UNKNOWN
-    if kind is dict:
+    if type(value) is dict:
         return UNKNOWN if OPEN in value else value
-    if kind is not tuple and kind is not list:
+    if not is_sequence(value):
         return value
     m.spend()
     items = [_plain(m, item, depth + 1) for item in value]
@@ -215,10 +223,12 @@ def _plain(m: Machine, value: Value, depth: int = 0) -> Value:
         items[runs[0] : runs[-1] + 1] = [Variadic()]
     items = list(m.facts.resolve(tuple(items)))
     unchanged = len(items) == len(value) and all(a is b for a, b in zip(items, value, strict=True))
-    return value if unchanged else kind(items)
+    return value if unchanged else same_kind(value, items)
 
 
-def new_error(kind: type[BaseException] | None, args: list[Value], kwargs: Value) -> Error:
+def new_error(
+    kind: type[BaseException] | None, args: list[Value], kwargs: dict[str, Value]
+) -> Error:
     """An exception that has been made, and may yet be raised."""
     op = kwargs.get("op")
     return Error(kind, display(args[0]) if args else "", "" if op is None else display(op))

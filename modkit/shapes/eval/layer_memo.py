@@ -75,9 +75,9 @@ def _snapshot(m: Machine, pending: list[Value]) -> tuple[object, ...] | None:
             kind = type(value := m.facts.resolve(value))
         if kind in CONSTANTS:
             parts += (kind, value)
-        elif kind is Array:
+        elif type(value) is Array:
             parts += (value, value.deliberate, value.heads, value.meaning)
-        elif kind in (Instance, Class, Namespace):
+        elif isinstance(value, Instance | Class | Namespace):
             parts.append(value)
             if id(value) not in seen:
                 seen.add(id(value))
@@ -90,16 +90,16 @@ def _snapshot(m: Machine, pending: list[Value]) -> tuple[object, ...] | None:
             pending += value
         elif isinstance(value, Box):
             pending.append(value.array)
-        elif kind is Partial:
+        elif type(value) is Partial:
             pending += (value.function, value.args, value.kwargs)
-        elif kind is Many:
+        elif type(value) is Many:
             pending += (Many, value.element, value.count)
-        elif kind is Either:
+        elif type(value) is Either:
             pending += (Either, value.options)
-        elif kind is slice:
+        elif type(value) is slice:
             pending += (slice, value.start, value.stop, value.step)
         else:
-            parts.append(value.kind if kind is Scalar else value)
+            parts.append(value.kind if type(value) is Scalar else value)
         if len(pending) > _MOST_PARTS:
             return None
     return tuple(parts)

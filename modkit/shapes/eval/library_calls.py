@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 from functools import partial
+from typing import TypeGuard, cast
 
 from modkit.shapes.domain.arrays import Array, Variadic, variadic_at
 from modkit.shapes.domain.dialect import dialect_of
-from modkit.shapes.domain.dims import Sym
+from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.libraries import JAX
 from modkit.shapes.domain.objects import ABSENT, Box, Function, Instance, has_run, is_entry
@@ -47,7 +48,7 @@ def call(m: Machine, function: Function, args: list[Value], kwargs: calls.Keywor
 
 def _construct(m: Machine, function: Function, args: list[Value], kwargs: calls.Keywords) -> Value:
     """Run a layer's constructor, or copy the attributes of a layer that was built just like it."""
-    layer, lessons = args[0], m.facts.lessons
+    layer, lessons = cast(Instance, args[0]), m.facts.lessons
     given = _frozen((*args[1:], *kwargs, *kwargs.values()))
     key = (function, layer.cls, len(args), given)
     if key in m.memo:
@@ -73,14 +74,14 @@ def _frozen(value: Value) -> Value:
     kind = type(value)
     if kind in (int, str, Sym, DType, External) or value is None:
         return value
-    if kind is tuple:
+    if type(value) is tuple:
         items = tuple(map(_frozen, value))
         return ABSENT if any(item is ABSENT for item in items) else items
-    if kind is Scalar:
+    if type(value) is Scalar:
         return kind, value.kind
     if isinstance(value, Box):
         return kind, _frozen(value.array)
-    if kind is Array:
+    if type(value) is Array:
         return kind, value, value.deliberate, value.heads, value.meaning
     return (kind, value) if kind in (bool, float) else ABSENT
 
@@ -104,7 +105,7 @@ def _first_option(annotation: ast.expr | None) -> str:
     return annotation.id if isinstance(annotation, ast.Name) else ""
 
 
-def _has_open_rank(value: Value) -> bool:
+def _has_open_rank(value: Value) -> TypeGuard[Array]:
     return type(value) is Array and variadic_at(value.shape) is not None
 
 
@@ -112,7 +113,7 @@ def _opened(m: Machine, args: list[Value]) -> list[Value]:
     """The arguments, with lost axes replaced by ones that the callee's guards can pin down."""
     fresh: dict[Variadic, Variadic] = {}
 
-    def opened(size: Value) -> Value:
+    def opened(size: Dim | Variadic) -> Dim | Variadic:
         if type(size) is not Variadic or m.facts.is_open(size):
             return size
         return fresh.get(size) or fresh.setdefault(size, m.facts.new_axes())
@@ -147,4 +148,4 @@ def _by_rank(
     result = m.fork([partial(case, shape) for shape in shapes])
     if len(survivors) > 1 and survivors[0]:
         m.facts.learn(axes, (m.facts.new_axes(), *survivors[0]))
-    return result.replace(first.shape) if all(unchanged) else result
+    return result.replace(first.shape) if all(unchanged) and type(result) is Array else result

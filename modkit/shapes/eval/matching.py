@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from modkit.shapes.domain.objects import Marker, Maybe, Truth, has_run
+from modkit.shapes.domain.objects import Marker, Maybe, Truth, has_run, is_sequence
 from modkit.shapes.domain.sources import bound_names
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import (
@@ -16,7 +16,7 @@ from modkit.shapes.eval import (
     statements,
     type_tests,
 )
-from modkit.shapes.state.machine import Machine
+from modkit.shapes.state.machine import Machine, as_jump
 
 
 def execute_match(m: Machine, node: ast.Match) -> Marker | None:
@@ -33,10 +33,10 @@ def _cases(m: Machine, subject: Value, cases: Sequence[ast.match_case]) -> Marke
     test = _matches(m, case.pattern, m.facts.resolve(subject))
     if case.guard is not None and test is not False:
         test = comparisons.all_of([test, expressions.condition(m, case.guard)])
-    ending: Marker | None = m.branch(
+    ending = m.branch(
         test, lambda: statements.run_block(m, case.body), lambda: _cases(m, subject, cases[1:])
     )
-    return ending
+    return as_jump(ending)
 
 
 def _matches(m: Machine, pattern: ast.pattern, value: Value) -> Truth:
@@ -57,7 +57,7 @@ def _matches(m: Machine, pattern: ast.pattern, value: Value) -> Truth:
                 return test and (Maybe() if pattern.kwd_attrs else test)
             parts = zip(pattern.kwd_patterns, pattern.kwd_attrs, strict=True)
             return comparisons.all_of(_matches(m, p, attributes.get(m, value, a)) for p, a in parts)
-        case ast.MatchSequence() if type(value) in (tuple, list) and not has_run(value):
+        case ast.MatchSequence() if is_sequence(value) and not has_run(value):
             if any(isinstance(part, ast.MatchStar) for part in pattern.patterns):
                 return Maybe()
             items = zip(pattern.patterns, sequences.items_of(m, value), strict=False)

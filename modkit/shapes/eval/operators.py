@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
 from modkit.shapes import rules
@@ -14,7 +14,6 @@ from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.objects import (
     ABSENT,
     PLAIN_NUMBERS,
-    SIZES,
     Box,
     Class,
     Either,
@@ -83,9 +82,9 @@ def binary(m: Machine, op: type, a: Value, b: Value) -> Value:
     left, right = type(a), type(b)
     if left in _NUMBERS and right in _NUMBERS:
         return _numbers(m, op, a, b)
-    if left is Either:
+    if type(a) is Either:
         return m.each_option(a, lambda option: binary(m, op, option, b))
-    if right is Either:
+    if type(b) is Either:
         return m.each_option(b, lambda option: binary(m, op, a, option))
     sign, name = BINARY[op]
     if isinstance(a, Custom) and not isinstance(a, Unknown | Box):
@@ -100,7 +99,7 @@ def binary(m: Machine, op: type, a: Value, b: Value) -> Value:
         and not (isinstance(a, tuple | list | str) or isinstance(b, tuple | list | str))
     ):
         return unknown_values.binary(m, op, a, b)
-    if left in SIZES and right in SIZES:
+    if isinstance(a, Dim) and isinstance(b, Dim):
         if op in (ast.Add, ast.Sub) and not m.frame.is_library:
             return APPLY[op](a + 0, b + 0)  # Even a lost size is a known distance from itself.
         # What a layer computes from axes that nobody has named could settle nothing later.
@@ -132,7 +131,7 @@ def _bare_name(size: Value) -> str:
     return str(size) if role_of(size) == "axis" else ""
 
 
-def _sizes(op: type, a: Value, b: Value) -> Value:
+def _sizes(op: type, a: Dim, b: Dim) -> Value:
     if op is ast.Div:
         return Scalar(float)
     if is_vague(a) or is_vague(b):
@@ -162,7 +161,7 @@ def _collections(m: Machine, op: type, a: Value, b: Value) -> Value:
     if op is ast.Mult and isinstance(b, tuple | list | str):
         a, b = b, a
     if isinstance(a, str | Text):
-        if not (is_literal(a) and is_literal(b)) or (op is ast.Mult and _too_long(a, b)):
+        if not (is_literal(a) and is_literal(b)) or (op is ast.Mult and _too_long(str(a), b)):
             return Text()
         return container_methods.compute(APPLY[op], a, b)
     if op is ast.BitOr and type(a) is dict:
@@ -182,7 +181,7 @@ def _collections(m: Machine, op: type, a: Value, b: Value) -> Value:
     return UNKNOWN
 
 
-def _repeated(m: Machine, items: Value, count: Value) -> list[Value]:
+def _repeated(m: Machine, items: Sequence[Value], count: Value) -> list[Value]:
     if isinstance(count, int) and not _too_long(items, count):
         return list(items) * count
     count = count.as_size() if isinstance(count, Unknown) else count
@@ -194,7 +193,7 @@ def _repeated(m: Machine, items: Value, count: Value) -> list[Value]:
     return [Many(sequences.any_item(items), count=total)] if items else []
 
 
-def _too_long(items: Value, count: Value) -> bool:
+def _too_long(items: Sized, count: Value) -> bool:
     return isinstance(count, int) and len(items) * count > sequences.LONGEST
 
 

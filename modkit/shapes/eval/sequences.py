@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from modkit.shapes import rules
 from modkit.shapes.domain import dims
@@ -74,7 +74,7 @@ def items_of(m: Machine, value: Value) -> list[Value]:
         case Array():
             return _rows(m, value)
         case Either():
-            return list(m.each_option(value, lambda option: tuple(items_of(m, option))))
+            return items_of(m, m.each_option(value, lambda option: tuple(items_of(m, option))))
         case Instance():
             method = attributes.special(m, value, "__iter__")
             if method is not ABSENT:
@@ -118,8 +118,14 @@ def any_item(items: Sequence[Value]) -> Value:
     return join_all(map(element_of, items)) if items else UNKNOWN
 
 
-def length(m: Machine, value: Value) -> Value:
+def length(m: Machine, value: Value) -> Dim:
     """``len(value)``."""
+    count = _length(m, value)
+    count = count.as_size() if isinstance(count, Unknown) else count
+    return count if isinstance(count, Dim) else dims.unknown_size()
+
+
+def _length(m: Machine, value: Value) -> Value:
     match value:
         case tuple() | list():
             return dims.total(_count(m, item) for item in value) if has_run(value) else len(value)
@@ -209,7 +215,7 @@ def _exposed(m: Machine, items: Sequence[Value], front: int, back: int) -> list[
         return list(items)
     if max(before, after) > 8:
         return list(items)
-    return [*head, *m.expose_axes(axes, before, after), *tail]
+    return [*head, *m.expose_axes(cast(Variadic, axes), before, after), *tail]
 
 
 def index(m: Machine, items: Sequence[Value], key: Value) -> Value:
@@ -235,6 +241,11 @@ def index(m: Machine, items: Sequence[Value], key: Value) -> Value:
         return ordered[distance]
     first = next(position for position, item in enumerate(ordered) if type(item) in RUNS)
     return any_item(ordered[first:])
+
+
+def sliced(m: Machine, items: list[Value], key: slice) -> list[Value]:
+    """``items[key]``, for a list."""
+    return m.heap.new(_slice(m, items, key))
 
 
 def check_position(m: Machine, key: Value) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from modkit.shapes.domain.arrays import Array
-from modkit.shapes.domain.objects import ABSENT, Marker, Scope
+from modkit.shapes.domain.objects import ABSENT, Class, Function, Marker, Scope
 from modkit.shapes.domain.sources import bound_names, writes_of
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import (
@@ -25,7 +25,7 @@ from modkit.shapes.eval import (
 )
 from modkit.shapes.state.escape import forget, written_by
 from modkit.shapes.state.failures import Failure
-from modkit.shapes.state.machine import BREAK, CONTINUE, RETURN, Machine
+from modkit.shapes.state.machine import BREAK, CONTINUE, RETURN, Machine, as_jump
 from modkit.shapes.state.unknowns import kept, named
 
 _Executor = TypeVar("_Executor", bound=Callable[..., Marker | None])
@@ -194,10 +194,8 @@ def _if(m: Machine, node: ast.If) -> Marker | None:
     if isinstance(test, bool):
         return run_block(m, node.body if test else node.orelse)
     with m.routinely(bool(m.frame.loops) and _counts_progress(node.test)):
-        ending: Marker | None = m.branch(
-            test, lambda: run_block(m, node.body), lambda: run_block(m, node.orelse)
-        )
-    return ending
+        ending = m.branch(test, lambda: run_block(m, node.body), lambda: run_block(m, node.orelse))
+    return as_jump(ending)
 
 
 def _counts_progress(test: ast.expr) -> bool:
@@ -232,8 +230,8 @@ def _while(m: Machine, node: ast.While) -> Marker | None:
     def body() -> Marker | None:
         test = expressions.condition(m, node.test)
         with m.routinely(True):
-            ending: Marker | None = m.branch(test, lambda: run_block(m, node.body), leave)
-        return ending
+            ending = m.branch(test, lambda: run_block(m, node.body), leave)
+        return as_jump(ending)
 
     return loops.until_break(m, body)
 
@@ -251,7 +249,7 @@ def _class(m: Machine, node: ast.ClassDef) -> None:
 def _define(m: Machine, node: ast.FunctionDef | ast.ClassDef, value: Value) -> None:
     scope = m.frame.scope
     if scope.module is m.subject and m.frame.function is None:
-        m.definitions.append(value)
+        m.definitions.append(cast(Function | Class, value))
     for decorator in reversed(node.decorator_list):
         function = expressions.evaluate(m, decorator)
         m.frame.node = decorator

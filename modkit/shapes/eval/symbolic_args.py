@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from modkit.shapes.domain import dims, specs
-from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.arrays import Array, Shape, Variadic
+from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.libraries import ArrayLibrary
 from modkit.shapes.domain.objects import ABSENT, OPEN, Class, Either, Function, Many, Maybe, Text
 from modkit.shapes.domain.sources import bound_names, own_nodes
@@ -134,18 +135,19 @@ def _general_layer(m: Machine, cls: Class, name: str, origin: Origin) -> Value:
 
 
 def _array(m: Machine, declaration: Declared, names: dict[str, Value]) -> Array:
-    shape: list[Value] = []
+    shape: list[Dim | Variadic] = []
     for axis in specs.parse("..." if declaration.spec is None else declaration.spec) or ():
         if axis.variadic:
             axes = (m.facts.new_axes(axis.name.lstrip("*")),)
-            shape += names.setdefault(axis.name, axes) if axis.name else axes
+            shape += cast(Shape, names.setdefault(axis.name, axes)) if axis.name else axes
         elif axis.may_be_one:
             shape.append(dims.unknown_size())
         elif axis.name:
-            shape.append(names.setdefault(axis.name, dims.symbol(axis.name, Origin("named"))))
+            size = names.setdefault(axis.name, dims.symbol(axis.name, Origin("named")))
+            shape.append(cast(Dim, size))
         else:
             size = axis.size(names)
-            shape += m.facts.new_sizes("?") if size is None else [size]
+            shape += [size] if isinstance(size, Dim) else m.facts.new_sizes("?")
     return Array(shape, declaration.dtype, library=declaration.library or likely_arrays(m.subject))
 
 

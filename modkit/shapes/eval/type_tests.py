@@ -78,7 +78,7 @@ def is_instance(m: Machine, value: Value, target: Value) -> Truth:
     if type(target) is Class:
         if target.opaque or not target.outside.isdisjoint({"typing.Protocol", "enum.IntEnum"}):
             return Maybe()
-        return type(value) in (Instance, Row) and target in value.cls.mro
+        return isinstance(value, Instance | Row) and target in value.cls.mro
     if type(target) is not External:
         return Maybe()
     dialect, name = dialect_of(target.name), target.name.rpartition(".")[2]
@@ -140,7 +140,7 @@ def is_subclass(child: Value, target: Value) -> Truth:
 
 def type_of(value: Value) -> Value:
     """``type(value)``."""
-    if type(value) in (Instance, Row):
+    if isinstance(value, Instance | Row):
         return value.cls
     kind = _python_type(value)
     exact = type(value) in CONSTANTS or type(value) in (Sym, tuple, list, dict)

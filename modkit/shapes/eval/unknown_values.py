@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from modkit.shapes import rules
 from modkit.shapes.domain import dims, dtypes
@@ -117,6 +117,7 @@ def read_only(m: Machine, name: str) -> NamedUnknown:
 def binary(m: Machine, op: type, a: Value, b: Value) -> Value:
     """Arithmetic that is exact if it later turns out to be on integers."""
     unknown = a if type(a) is NamedUnknown else b
+    assert type(unknown) is NamedUnknown
     other = b if unknown is a else a
     result = _like(m, unknown) if scalar_dtype(other) else NamedUnknown(m, unknown.name)
     if result.array is not None:
@@ -124,7 +125,7 @@ def binary(m: Machine, op: type, a: Value, b: Value) -> Value:
     if op in operators.POLYNOMIAL and type(other) in (int, Sym, NamedUnknown):
         sizes = [x.as_size() if type(x) is NamedUnknown else x for x in (a, b)]
         if op not in (ast.FloorDiv, ast.Mod) or sizes[1] != 0:
-            result.size = operators.binary(m, op, *sizes)
+            result.size = cast(Dim, operators.binary(m, op, *sizes))
         result.is_product = op is ast.Mult and type(other) is not int
         result.is_product |= any(getattr(x, "is_product", False) for x in (a, b))
     return result

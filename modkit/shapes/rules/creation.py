@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import cast
 
 from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array
@@ -80,7 +81,8 @@ def _range_length(start: Value, stop: Value, step: Value) -> Dim:
         if dims.less(step, 0):
             return dims.maximum(dims.ceil_divide(start - stop, -step), 0)
     elif all(isinstance(x, int | float) and math.isfinite(x) for x in (start, stop, step)) and step:
-        count: int = math.ceil((stop - start) / step)
+        low, high, stride = cast(tuple[float, ...], (start, stop, step))
+        count = math.ceil((high - low) / stride)
         return max(count, 0)
     return dims.unknown_size()
 

@@ -12,6 +12,7 @@ from modkit.shapes.domain.dialect import dialect_of
 from modkit.shapes.domain.dims import unknown_int, unknown_size
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.libraries import JAX, UNSURE, ArrayLibrary
+from modkit.shapes.domain.objects import is_sequence, same_kind
 from modkit.shapes.domain.values import UNKNOWN, Custom, Native, Scalar, Value
 from modkit.shapes.rules.op import GiveUp, NotAnInteger, Op, read_dtype, scalar_dtype
 from modkit.shapes.rules.table import find_rule
@@ -90,7 +91,7 @@ def run(name: str, context: Context, /, *args: Value, **kwargs: Value) -> Value:
 
 def library_of(values: Iterable[Value]) -> ArrayLibrary:
     """The library that runs an operation on these values, or on the items of those in lists."""
-    items = (x for value in values for x in (value if type(value) in (tuple, list) else [value]))
+    items = (x for value in values for x in (value if is_sequence(value) else [value]))
     libraries = (item.library for item in items if isinstance(item, Array))
     return max(libraries, key=lambda library: library.priority, default=UNSURE)
 
@@ -140,7 +141,11 @@ def index(context: Context, value: Value, key: Value) -> Value:
         return UNKNOWN
     name = value.library.operators.get("[]", "jax.Array.__getitem__")
     result = apply(name, Op(context, "indexing", value.library), value, key)
-    return UNKNOWN if _may_hold_objects(value) and not result.shape else result
+    return (
+        UNKNOWN
+        if _may_hold_objects(value) and type(result) is Array and not result.shape
+        else result
+    )
 
 
 def _may_hold_objects(array: Array) -> bool:
@@ -156,7 +161,7 @@ def assign(context: Context, array: Array, key: Value, values: Value) -> None:
     target = index(context, array, key)
     if _may_hold_objects(array) or not isinstance(values, Array):
         return
-    if values.rank is not None and target.rank is not None:
+    if type(target) is Array and values.rank is not None and target.rank is not None:
         op = Op(context, "assignment", library=array.library)
         dropped = (1,) * (values.rank - target.rank)  # NumPy allows more leading axes of size 1.
         op.broadcast_to(op.array(values).shape, (*dropped, *target.shape))
@@ -234,10 +239,14 @@ def apply(name: str, op: Op, /, *args: Value, **kwargs: Value) -> Value:
 
 
 def _finished(op: Op, result: Value) -> Value:
-    if type(result) in (tuple, list):
-        return type(result)(_finished(op, item) for item in result)
-    is_array = isinstance(result, Array)
-    return op.library.finish(result, op.operands, op.requested) if is_array else result
+    if is_sequence(result):
+        return same_kind(result, (_finished(op, item) for item in result))
+
+    return (
+        op.library.finish(result, op.operands, op.requested)
+        if isinstance(result, Array)
+        else result
+    )
 
 
 def _is_sequence(*values: Value) -> bool:

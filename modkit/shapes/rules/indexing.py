@@ -103,8 +103,8 @@ def _gathered(op: Op, item: Value, covered: Shape) -> Shape:
         (size,) = sizes(covered)
         # JAX clamps an index that is out of range.
         if op.like_numpy:
-            op.require(dims.less(item, size), f"an index below {size}", item)
-            op.require(dims.less_equal(-size, item), f"an index of {-size} or more", item)
+            op.require(dims.less(op.size(item), size), f"an index below {size}", item)
+            op.require(dims.less_equal(-size, op.size(item)), f"an index of {-size} or more", item)
         return ()
     if item.dtype.kind != "b":
         return item.shape
@@ -218,7 +218,7 @@ def _found(op: Op, size: Value) -> Dim:
 
 @rule(jnp="flatnonzero")
 def flat_nonzero(op: Op, a: Value, *, size: Value = None, fill_value: Value = None) -> Value:
-    return nonzero(op, flattened(op.array(a)), size=size)[0]
+    return sequence(nonzero(op, flattened(op.array(a)), size=size))[0]
 
 
 def _window(op: Op, size: Dim, length: Dim) -> Dim:

@@ -97,7 +97,7 @@ rule(jnp="dstack")(_stacker(2, (1, 1, 1), (1, None, 1), (None, 1)))
 
 
 @rule(jnp="unstack")
-def unstack(op: Op, x: Value, *, axis: Value = 0) -> Value:
+def unstack(op: Op, x: Value, *, axis: Value = 0) -> tuple[Array, ...]:
     array = op.array(x)
     before, size, after = op.axis(array, axis)
     return (derived(array, before + after),) * _few(size)

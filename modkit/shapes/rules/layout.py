@@ -157,7 +157,7 @@ def rotate(op: Op, m: Value, k: Value = 1, axes: Value = (0, 1)) -> Array:
     array = op.array(m)
     op.require(len(sequence(axes)) == 2, "two axes", axes)
     op.axes(array, axes)
-    return swap_axes(op, array, *axes) if integer(k) % 2 else array
+    return swap_axes(op, array, *sequence(axes)) if integer(k) % 2 else array
 
 
 @rule(jnp="squeeze", array="squeeze")

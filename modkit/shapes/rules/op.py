@@ -335,8 +335,10 @@ def integer(value: Value) -> int:
 
 def integers(value: Value) -> list[int]:
     """One known integer, or a sequence of them."""
-    several = isinstance(value, tuple | list | range)
-    return [integer(item) for item in (value if several else [value])]
+
+    return [
+        integer(item) for item in (value if isinstance(value, tuple | list | range) else [value])
+    ]
 
 
 def flag(value: Value) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array, Shape, Variadic
@@ -18,7 +18,11 @@ _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
 def _product(
-    op: Op, shape: Shape, operands: Sequence[Array], options: Value, heads: int | None = None
+    op: Op,
+    shape: Shape,
+    operands: Sequence[Array],
+    options: Mapping[str, Value],
+    heads: int | None = None,
 ) -> Array:
     dtype = op.dtype(options.get("preferred_element_type"), promoted(operands))
     return Array(shape, dtypes.loosen(dtype) if dtype.weak else dtype, heads=heads)
@@ -76,7 +80,9 @@ def tensordot(op: Op, a: Value, b: Value, axes: Value = 2, **options: Value) -> 
     if isinstance(axes, int):
         axes = (range(-axes, 0), range(axes))
     op.require(len(sequence(axes)) == 2, "axes for both arrays", axes)
-    return _contracted(op, left, right, integers(axes[0]), integers(axes[1]), options)
+    return _contracted(
+        op, left, right, integers(sequence(axes)[0]), integers(sequence(axes)[1]), options
+    )
 
 
 @rule(lax="dot_general")
@@ -101,7 +107,13 @@ def dot_general(
 
 
 def _contracted(
-    op: Op, left: Array, right: Array, a: list[int], b: list[int], options: Value, batch: int = 0
+    op: Op,
+    left: Array,
+    right: Array,
+    a: list[int],
+    b: list[int],
+    options: Mapping[str, Value],
+    batch: int = 0,
 ) -> Array:
     """Pair axes ``a`` with axes ``b``, and sum over all but the first ``batch`` of the pairs."""
     op.require(len(a) == len(b), "as many axes of each array", f"{a} and {b}")
@@ -177,7 +189,11 @@ def einsum(op: Op, subscripts: Value, *operands: Value, **options: Value) -> Arr
 
 
 def contract(
-    op: Op, terms: list[list[str]], output: list[str], operands: Sequence[Value], options: Value
+    op: Op,
+    terms: list[list[str]],
+    output: list[str],
+    operands: Sequence[Value],
+    options: Mapping[str, Value],
 ) -> Array:
     """An Einstein sum. Each term lists its array's axes by name, perhaps with one ``...``."""
     arrays = [op.array(operand) for operand in operands]

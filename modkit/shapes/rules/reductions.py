@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array, Variadic
 from modkit.shapes.domain.dtypes import INT32, DType, inexact, numeric, real
@@ -189,11 +191,11 @@ def difference(op: Op, a: Value, n: Value = 1, axis: Value = -1) -> Array:
     if integer(n) == 0:
         return array
     before, size, after = op.axis(array, axis)
-    return derived(array, (*before, dims.maximum(size - n, 0), *after))
+    return derived(array, (*before, dims.maximum(size - integer(n), 0), *after))
 
 
 @rule(lax="top_k")
-def top_k(op: Op, operand: Value, k: Value, *, axis: Value = -1) -> Value:
+def top_k(op: Op, operand: Value, k: Value, *, axis: Value = -1) -> Sequence[Array]:
     array, taken = op.array(operand, REAL), op.size(k)
     before, size, after = op.axis(array, axis)
     op.require(dims.less_equal(0, taken), "k of 0 or more", taken)

@@ -35,7 +35,7 @@ def _slide(op: Op, extent: _Sizes, window: _Sizes, strides: _Sizes, padding: Val
     if isinstance(padding, str) and padding.upper() == "VALID":
         padding = [(0, 0)] * len(extent)
     op.require(len(sequence(padding)) == len(extent), f"padding for {len(extent)} axes", padding)
-    added = [dims.total(_each(op, pair, 2, "padding")) for pair in padding]
+    added = [dims.total(_each(op, pair, 2, "padding")) for pair in sequence(padding)]
     axes = zip(extent, added, window, strides, strict=True)
     return [dims.maximum((n + p - k) // s + 1, 0) for n, p, k, s in axes]
 
@@ -47,14 +47,15 @@ def _layouts(op: Op, numbers: Value, rank: int | None) -> list[list[int]]:
             raise GiveUp
         return [list(range(rank))] * 3
     if all(type(spec) is tuple for spec in sequence(numbers)):  # a ConvDimensionNumbers
-        return [list(integers(spec)) for spec in numbers]
-    if len(sequence(numbers)) != 3 or not all(isinstance(spec, str) for spec in numbers):
+        return [list(integers(spec)) for spec in sequence(numbers)]
+    specs = [spec for spec in sequence(numbers) if isinstance(spec, str)]
+    if len(specs) != 3 or len(sequence(numbers)) != 3:
         raise GiveUp
-    space = [letter for letter in numbers[1] if letter not in "OI"]
+    space = [letter for letter in specs[1] if letter not in "OI"]
     orders = [[*roles, *space] for roles in ("NC", "OI", "NC")]
-    if any(sorted(order) != sorted(spec) for order, spec in zip(orders, numbers, strict=True)):
+    if any(sorted(order) != sorted(spec) for order, spec in zip(orders, specs, strict=True)):
         raise GiveUp
-    return [[spec.index(c) for c in order] for order, spec in zip(orders, numbers, strict=True)]
+    return [[spec.index(c) for c in order] for order, spec in zip(orders, specs, strict=True)]
 
 
 def _operands(

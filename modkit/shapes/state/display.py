@@ -8,7 +8,7 @@ import os
 from modkit.shapes.domain.arrays import Array, Variadic
 from modkit.shapes.domain.dims import Sym
 from modkit.shapes.domain.dtypes import DType
-from modkit.shapes.domain.objects import CONSTANTS, Class, Instance, Many, Row, Text
+from modkit.shapes.domain.objects import CONSTANTS, Class, Instance, Many, Row, Text, is_sequence
 from modkit.shapes.domain.values import Value
 
 
@@ -43,6 +43,6 @@ def display(value: Value, as_repr: bool = False, depth: int = 0) -> str:
 
 def is_literal(value: Value, depth: int = 0) -> bool:
     """Whether a value is wholly known and made of constants, so that Python can compute with it."""
-    if type(value) in (tuple, list):
+    if is_sequence(value):
         return depth < 4 and all(is_literal(item, depth + 1) for item in value)
     return type(value) in CONSTANTS

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import combinations
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast, get_args, overload
 
 from modkit.shapes.domain import dims
-from modkit.shapes.domain.arrays import Array, Variadic
+from modkit.shapes.domain.arrays import Array, Shape, Variadic
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.objects import Class, Either, Fact, Maybe, Store, Truth
 from modkit.shapes.domain.values import Value
@@ -51,6 +51,7 @@ class Origin(NamedTuple):
     """Whether it was made in a loop, and so may stand for another number in each round."""
 
 
+_Kept = TypeVar("_Kept", Array, Shape, Truth, Dim)
 _ROLES = get_args(Role)
 RESOLVABLE = frozenset({Sym, Array, tuple, Either, Maybe})
 
@@ -140,21 +141,31 @@ class Facts:
         owner = origins[0].owner if len(origins) == 1 and isinstance(origins[0], Origin) else None
         return owner if isinstance(owner, Variadic) else None
 
+    @overload
+    def resolve(self, value: _Kept) -> _Kept: ...
+
+    @overload
+    def resolve(self, value: tuple[Value, ...]) -> tuple[Value, ...]: ...
+
+    @overload
+    def resolve(self, value: Value) -> Value: ...
+
     def resolve(self, value: Value) -> Value:
         """A value, with all that is known of it filled in."""
-        kind = type(value)
-        if kind not in RESOLVABLE or not self.store:
+        if type(value) not in RESOLVABLE or not self.store:
             return value
-        if kind is Sym:
-            if self.store.keys().isdisjoint(dims.symbols(value)):
+        if type(value) is Sym:
+            found = dims.symbols(value)
+            if self.store.keys().isdisjoint(found):
                 return value
-            known = {s: self.resolve(self.store[s]) for s in dims.symbols(value) if s in self.store}
+            known = {s: self.resolve(cast(Dim, self.store[s])) for s in found if s in self.store}
             return dims.substitute(value, known)
-        if kind is Array:
+        if type(value) is Array:
             shape = self.resolve(value.shape)
             return value if shape is value.shape else value.replace(shape)
-        if kind is not tuple:
+        if type(value) is not tuple:
             return self.resolve(self.store[value]) if value in self.store else value
+        assert isinstance(value, tuple)
         for item in value:
             if type(item) is not int:
                 break
@@ -164,7 +175,7 @@ class Facts:
         changed = False
         for item in value:
             if type(item) is Variadic and item in self.store:
-                items += self.resolve(self.store[item])
+                items += self.resolve(cast(Shape, self.store[item]))
                 changed = True
             else:
                 items.append(self.resolve(item) if type(item) in RESOLVABLE else item)
@@ -173,8 +184,7 @@ class Facts:
 
     def size(self, size: Dim) -> Dim:
         """`resolve`, for a size."""
-        resolved: Dim = self.resolve(size)
-        return resolved
+        return self.resolve(size)
 
     def equal(self, a: Dim, b: Dim) -> Truth:
         """Whether two resolved sizes are equal."""
@@ -200,15 +210,16 @@ class Facts:
         """Record that two sizes are equal or not, or what some axes or options came out as."""
         self.lessons += type(a) not in (Either, Maybe)
         if type(a) is Variadic:
-            self._learn_axes(a, b)
+            self._learn_axes(a, cast(Shape, b))
         elif type(a) in (Either, Maybe):
             self.heap.set(self.store, a, b)
-        elif not equal:
-            self.heap.set(self.store, _unequal_key(self.resolve(a), self.resolve(b)), False)
-        else:
-            self._learn_size(self.resolve(a), self.resolve(b))
+        elif isinstance(a, Dim) and isinstance(b, Dim):
+            if equal:
+                self._learn_size(self.resolve(a), self.resolve(b))
+            else:
+                self.heap.set(self.store, _unequal_key(self.resolve(a), self.resolve(b)), False)
 
-    def assumptions(self) -> dict[tuple[Sym, Sym], Value]:
+    def assumptions(self) -> dict[tuple[Sym, Sym], Any]:
         """Each pair of sizes that this path needs to be equal, with its failure if they differ."""
         return {k[1]: v for k, v in self.store.items() if type(k) is tuple and k[0] == "assumed"}
 

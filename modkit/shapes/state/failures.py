@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from modkit.errors import ModkitError, Place
 from modkit.shapes.domain.arrays import Array, show
@@ -75,7 +75,9 @@ class Failure(Exception):
             maker = makers.get(operand.shape) if type(operand) is Array else None
             if maker is not None and maker not in layers:
                 layers.append(maker)
-                notes.append(self._built(maker, f"gives {show(operand.shape)}, and is built"))
+                notes.append(
+                    self._built(maker, f"gives {show(cast(Array, operand).shape)}, and is built")
+                )
         return [note for note in notes if note is not None]
 
     def _built(self, layer: Instance, words: str) -> Note | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Final, NamedTuple, TypeVar
+from typing import Any, Final, NamedTuple, TypeVar, cast
 
 from modkit.shapes.domain.objects import ABSENT, Marker, Store
 from modkit.shapes.domain.values import Value
@@ -28,7 +28,8 @@ class Heap:
     """The program's mutable objects are real ones. Every change to them goes through here."""
 
     def __init__(self) -> None:
-        self.trail: list[tuple[Value, Value, Value]] = []
+        self.trail: list[tuple[Any, Value, Value]] = []
+        """Each write: the list, dict or store, its slot, and what that held before."""
         self.clock = 0
 
     def branch(self) -> int:
@@ -76,7 +77,7 @@ class Heap:
             if key is _BORN:
                 born.add(id(target))
             elif type(target) is list and id(target) not in born:
-                edited.setdefault(id(target), (target, old))
+                edited.setdefault(id(target), (target, cast(list[Value], old)))
         return edited
 
     def rewind(self, mark: int) -> None:
@@ -122,11 +123,11 @@ class Heap:
         _write(target, key, value)
 
 
-def _read(target: Value, key: Value) -> Value:
+def _read(target: Any, key: Value) -> Value:
     return target.copy() if key is WHOLE else target.get(key, ABSENT)
 
 
-def _write(target: Value, key: Value, value: Value) -> None:
+def _write(target: Any, key: Value, value: Any) -> None:
     if key is not WHOLE:
         if value is ABSENT:
             target.pop(key, None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
+from typing import cast
 
 from modkit.shapes.domain import dims, dtypes, libraries
 from modkit.shapes.domain.arrays import Array, Shape, Variadic, variadic_at
@@ -21,7 +22,6 @@ from modkit.shapes.domain.objects import (
     Iterator,
     Many,
     Maybe,
-    Members,
     Partial,
     Row,
     Text,
@@ -96,7 +96,7 @@ class Joiner:
         kind = type(a)
         if kind is type(b) and (kind in CONSTANTS or kind in (External, range)) and a == b:
             return a
-        if kind in (int, Sym) and type(b) in (int, Sym):
+        if isinstance(a, Dim) and isinstance(b, Dim) and bool not in (kind, type(b)):
             return self._size(a, b)
         if (scalar := _scalar_kind(a, b)) is not None:
             # A flag that remembers its comparison is not covered by another one.
@@ -104,23 +104,26 @@ class Joiner:
             return fresh if isinstance(a, Scalar) else self._wider(fresh)
         if kind is not type(b) or (kind in _MUTABLE and self._may_be_aliased(a, b)):
             return ABSENT
-        if kind is Array:
-            return self._array(a, b)
-        if isinstance(a, Box):
-            array = self._array(a.array, b.array)
-            return a if array is a.array else kind(array, a.kind if a.kind == b.kind else "")
-        if kind is DType:
-            dtype = dtypes.either(a, b)
-            return a if dtype is a else self._wider(dtype)
-        if kind in (tuple, list, Members) or (kind is Row and a.cls is b.cls):
-            items = self.items(a, b, depth)
-            if len(items) == len(a) and all(x is y for x, y in zip(a, items, strict=True)):
-                return a
-            return row(a.cls, items) if kind is Row else kind(items)
-        if kind is dict:
-            return self.entries(a, b, depth)
-        if kind is Iterator:
-            return Iterator(self.items(a.items, b.items, depth))
+        match a, b:
+            case Array(), Array():
+                return self._array(a, b)
+            case Box(), Box():
+                array = self._array(a.array, b.array)
+                return a if array is a.array else type(a)(array, a.kind if a.kind == b.kind else "")
+            case DType(), DType():
+                dtype = dtypes.either(a, b)
+                return a if dtype is a else self._wider(dtype)
+            case Row(), Row() if a.cls is not b.cls:
+                return ABSENT
+            case ((tuple() | list()), (tuple() | list())):
+                items = self.items(a, b, depth)
+                if len(items) == len(a) and all(x is y for x, y in zip(a, items, strict=True)):
+                    return a
+                return row(a.cls, items) if type(a) is Row else type(a)(items)
+            case dict(), dict():
+                return self.entries(a, b, depth)
+            case Iterator(), Iterator():
+                return Iterator(self.items(a.items, b.items, depth))
         return a if alike(a, b) else ABSENT
 
     def _may_be_aliased(self, *objects: Value) -> bool:
@@ -179,11 +182,11 @@ class Joiner:
 
     def _shape(self, a: Shape, b: Shape) -> Shape:
         if len(a) == len(b) and variadic_at(a) == variadic_at(b):
-            return tuple(self._item(m, n, 0) for m, n in zip(a, b, strict=True))
+            return cast(Shape, tuple(self._item(m, n, 0) for m, n in zip(a, b, strict=True)))
         count = min(len(s) - 1 - (-1 if (at := variadic_at(s)) is None else at) for s in (a, b))
         self.changed |= len(a) != count + 1 or variadic_at(a) != 0
         ends = zip(a[len(a) - count :], b[len(b) - count :], strict=True)
-        return (Variadic(), *(self.join(m, n) for m, n in ends))
+        return cast(Shape, (Variadic(), *(self.join(m, n) for m, n in ends)))
 
     def _wider(self, value: Value) -> Value:
         self.changed = True
@@ -242,9 +245,9 @@ def _alike_leaves(a: Value, b: Value) -> bool:
         return True
     if kind in CONSTANTS or kind in (Sym, External, range):
         return bool(a == b)
-    if isinstance(a, Scalar):
-        return bool(a.kind is b.kind)
-    return kind is Variadic and not a.name and not b.name
+    if isinstance(a, Scalar) and isinstance(b, Scalar):
+        return a.kind is b.kind
+    return type(a) is Variadic and type(b) is Variadic and not a.name and not b.name
 
 
 def _parts(value: Value) -> Sequence[Value] | None:
@@ -273,7 +276,7 @@ def _parts(value: Value) -> Sequence[Value] | None:
 def _renewed(value: Value, fresh: dict[Sym, Dim]) -> Value:
     """Two items of a run share a description, and must not seem to share their unknown sizes."""
     kind = type(value)
-    if kind is Sym:
+    if type(value) is Sym:
         for symbol in dims.symbols(value):
             origin = dims.origin_of(symbol)
             is_shared = not getattr(origin, "varies", True)
@@ -281,14 +284,14 @@ def _renewed(value: Value, fresh: dict[Sym, Dim]) -> Value:
                 low = dims.lower_bound(symbol)
                 fresh[symbol] = dims.symbol(str(symbol), origin, low)
         return dims.substitute(value, fresh)
-    if kind is tuple:
+    if type(value) is tuple:
         return tuple(_renewed(item, fresh) for item in value)
-    if kind is dict and any(type(item) is Array for item in value.values()):
+    if type(value) is dict and any(type(item) is Array for item in value.values()):
         renewed = {key: _renewed(item, fresh) for key, item in value.items()}
         return value if renewed == value else renewed
-    if kind is Array:
-        return value.replace(_renewed(value.shape, fresh))
-    if kind is Variadic and not value.name:
+    if type(value) is Array:
+        return value.replace(cast(Shape, _renewed(value.shape, fresh)))
+    if type(value) is Variadic and not value.name:
         return Variadic()
     if isinstance(value, Unknown):
         return UNKNOWN

@@ -6,7 +6,7 @@ import ast
 from typing import NamedTuple
 
 from modkit.shapes.domain.arrays import Array
-from modkit.shapes.domain.objects import Site
+from modkit.shapes.domain.objects import Site, is_sequence
 from modkit.shapes.domain.report import Note
 from modkit.shapes.domain.values import Unknown, Value
 from modkit.shapes.state.display import quote
@@ -84,7 +84,7 @@ def _why(loss: _Loss) -> str:
 
 def _is_known(value: Value) -> bool:
     """Whether the rank is known, and every size but the batch's and perhaps one length."""
-    if type(value) in (tuple, list):
+    if is_sequence(value):
         return all(map(_is_known, value[:8]))
     if type(value) is not Array:
         return not isinstance(value, Unknown)

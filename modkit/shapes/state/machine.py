@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
-from typing import Final, NoReturn
+from typing import Any, Final, NoReturn
 
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Shape, Variadic
@@ -41,6 +41,11 @@ BREAK: Final = Marker("break")
 CONTINUE: Final = Marker("continue")
 GONE: Final = Marker("gone")
 """Every path has jumped, and waits at its `Landing`."""
+
+
+def as_jump(ending: Value) -> Marker | None:
+    """The jump, if any, that every path of a fork over statements has made."""
+    return ending if type(ending) is Marker else None
 
 
 class OutOfFuel(Exception):
@@ -138,10 +143,10 @@ class Machine:
         self.definitions: list[Function | Class] = []
         """What the checked module has defined at its top level, before any decorator."""
         self.coverage = Coverage()
-        self.memo: dict[Value, Value] = {}
+        self.memo: dict[object, Any] = {}
         self.outer_reads: list[tuple[Scope, str]] = []
         """Each variable of an outer scope that the user's code has read, in order."""
-        self.declarations: dict[ast.expr, Value] = {}
+        self.declarations: dict[ast.expr, Any] = {}
         self.orders: dict[int, tuple[Value, list[Value]]] = {}
         """For a dict of modkit's own whose keys are not known, its items in order."""
         self.meetings: dict[frozenset[Dim], Failure] | None = None
@@ -364,7 +369,10 @@ class Machine:
             agreed = all(v is not ABSENT and (assumed or v == values[0]) for v in values)
             return values[0] if agreed else ABSENT
         if key is WHOLE:
-            return reduce(joiner.items if isinstance(target, list) else joiner.entries, values)
+            join: Callable[..., Value] = (
+                joiner.items if isinstance(target, list) else joiner.entries
+            )
+            return reduce(join, values)
         for position, (state, value) in enumerate(candidates):
             if type(value) is Either:
                 values[position] = state.slots.get((id(self.facts.store), value), (0, value))[1]
@@ -398,7 +406,7 @@ class Machine:
 
     def require_equal(self, a: Dim, b: Dim, message: str) -> Dim:
         """The operation needs ``a == b``. Fails, or learns that they are; gives the size."""
-        a, b = self.facts.resolve(a), self.facts.resolve(b)
+        a, b = self.facts.size(a), self.facts.size(b)
         equal = self.facts.equal(a, b)
         if equal is False:
             raise Mismatch(message)

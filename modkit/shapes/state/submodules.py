@@ -8,7 +8,7 @@ from modkit.shapes.domain.objects import OPEN, Either, Instance, Many, is_module
 from modkit.shapes.domain.values import Value
 
 
-def named_children(module: Instance) -> Iterator[tuple[str, Value]]:
+def named_children(module: Instance) -> Iterator[tuple[str, Instance]]:
     """A module's children by name. A child that is one of many has ``*`` in its name."""
     unnamed = module.cls.find("_unnamed")
     for name, value in list(module.attrs.items()):
@@ -29,7 +29,7 @@ def named_modules(root: Instance) -> Iterator[tuple[str, Instance]]:
             pending += reversed(children)
 
 
-def _children_in(value: Value, path: str, depth: int) -> Iterator[tuple[str, Value]]:
+def _children_in(value: Value, path: str, depth: int) -> Iterator[tuple[str, Instance]]:
     parts: list[tuple[Value, Value]] = []
     match value:
         case Instance() if is_module(value):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from modkit.shapes.domain.arrays import Array, unknown_array
 from modkit.shapes.domain.objects import (
@@ -28,9 +28,7 @@ if TYPE_CHECKING:
 _CONTAINERS = (tuple, list, dict, Row)
 
 
-def map_leaves(
-    m: Machine, function: Callable[..., Value], tree: Value, rest: Sequence[Value]
-) -> Value:
+def map_leaves(m: Machine, function: Callable[..., Value], tree: Any, rest: Sequence[Any]) -> Value:
     """``jax.tree.map``. A part whose structure is unknown, or differs, is one unknown leaf."""
     m.spend()
     if tree is None:
@@ -59,7 +57,7 @@ def _is_leaf(value: Value) -> bool:
     return not isinstance(value, Instance | Box | Either | Iterator | Members)
 
 
-def _same_node(tree: Value, other: Value) -> bool:
+def _same_node(tree: Any, other: Any) -> bool:
     if type(tree) is not type(other):
         return False
     if type(tree) is dict:
@@ -78,7 +76,7 @@ def rebuilt(m: Machine, like: Value, items: list[Value]) -> Value:
     """A sequence of the same type as ``like``, with these items."""
     if type(like) is Row:
         return row(like.cls, items)
-    return tuple(items) if type(like) is tuple else m.heap.new(type(like)(items))
+    return m.heap.new(type(like)(items)) if isinstance(like, list) else tuple(items)
 
 
 def copy(m: Machine, root: Value, change: Callable[[Box | Array], Value] = lambda x: x) -> Value:
@@ -95,9 +93,9 @@ def copy(m: Machine, root: Value, change: Callable[[Box | Array], Value] = lambd
                 result.attrs.update({name: visit(item) for name, item in value.attrs.items()})
                 return result
             case dict():
-                copies[id(value)] = m.heap.new({})
-                copies[id(value)].update({key: visit(item) for key, item in value.items()})
-                return copies[id(value)]
+                entries = copies[id(value)] = m.heap.new(dict[Value, Value]())
+                entries.update({key: visit(item) for key, item in value.items()})
+                return entries
             case list() | tuple():
                 return copies.setdefault(id(value), rebuilt(m, value, list(map(visit, value))))
             case Many():

@@ -133,6 +133,14 @@ def new_config(m: Machine, name: str, has_values: bool = False) -> NamedUnknown:
     return config
 
 
+def shared_config(m: Machine, source: str, name: str, has_values: bool = False) -> NamedUnknown:
+    """A config whose contents are not known, which is the same each time that it is read."""
+    config = m.settings.roots.get(source)
+    if type(config) is not NamedUnknown:
+        config = m.settings.roots[source] = new_config(m, name, has_values)
+    return config
+
+
 def named(m: Machine, name: str, value: Value) -> Value:
     """A value as a variable holds it. Its unknown parts get an identity, to be learnt about."""
     if value is UNKNOWN:
@@ -149,7 +157,7 @@ def kept(m: Machine, name: str, value: Value) -> Value:
     return named(m, name, value)
 
 
-def _pinned(m: Machine, value: Value, fresh: dict[Value, Value]) -> Value:
+def _pinned(m: Machine, value: Value, fresh: dict[Dim | Variadic, Dim | Variadic]) -> Value:
     """Replace lost sizes with new symbols. The parts of a tuple keep their sizes in common."""
     if type(value) is tuple:
         items = [_pinned(m, item, fresh) for item in value]

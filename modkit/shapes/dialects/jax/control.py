@@ -70,7 +70,7 @@ def _scalar(op: Op, value: Value, kinds: str) -> None:
 
 
 def _branches(op: Op, branches: Sequence[Value], operands: Sequence[Value]) -> Value:
-    operands = traced(op, tuple(operands))
+    operands = [traced(op, operand) for operand in operands]
     result, *others = (traced(op, op.context.call(branch, *operands)) for branch in branches)
     for other in others:
         result = alike(op, result, other, "branches")
@@ -87,7 +87,7 @@ def cond(op: Op, pred: Value, true_fun: Value, false_fun: Value, *operands: Valu
 def switch(op: Op, index: Value, branches: Value, *operands: Value) -> Value:
     _scalar(op, index, "ui")
     op.require(len(sequence(branches)) > 0, "at least one branch")
-    return _branches(op, branches, operands)
+    return _branches(op, sequence(branches), operands)
 
 
 @rule(lax="associative_scan")

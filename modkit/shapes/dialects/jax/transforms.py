@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import cast
 
 from modkit.shapes.dialects.jax.trees import alike, map_arrays, pair, traced
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.context import Context, Mismatch
 from modkit.shapes.domain.dims import Dim
+from modkit.shapes.domain.objects import is_sequence, same_kind
 from modkit.shapes.domain.values import UNKNOWN, Native, Value
 from modkit.shapes.rules.layout import inserted, joined
 from modkit.shapes.rules.op import GiveUp, Op, describe, flag, integers, sequence
@@ -50,10 +52,10 @@ class Mapped:
             return map_arrays(self.op, lambda array: change(array, axes), tree)
         if type(axes) is dict and type(tree) is dict and axes.keys() == tree.keys():
             return {key: self._walk(change, item, axes[key]) for key, item in tree.items()}
-        if type(axes) in (tuple, list) and (type(tree) in (tuple, list) or isinstance(tree, Array)):
+        if is_sequence(axes) and (is_sequence(tree) or isinstance(tree, Array)):
             if isinstance(tree, Array) or len(sequence(axes)) != len(sequence(tree)):
                 raise Mismatch(f"{self.op.name} has {len(axes)} axes, {axes}, for {describe(tree)}")
-            return type(tree)(self._walk(change, *both) for both in zip(tree, axes, strict=True))
+            return same_kind(tree, (self._walk(change, *p) for p in zip(tree, axes, strict=True)))
         return UNKNOWN
 
 
@@ -87,7 +89,7 @@ def vmap(
     def mapped(op: Op, /, *args: Value, **kwargs: Value) -> Value:
         axis = Mapped(op, None if axis_size is None else op.size(axis_size))
         slices, named = sequence(axis.take(args, in_axes)), axis.take(kwargs, 0)
-        return axis.put(op.context.call(fun, *slices, **named), out_axes)
+        return axis.put(op.context.call(fun, *slices, **cast(dict[str, Value], named)), out_axes)
 
     return _transformed(op, mapped)
 
@@ -140,7 +142,7 @@ def jacobian(op: Op, fun: Value, argnums: Value = 0) -> Value:
 def jvp(op: Op, fun: Value, primals: Value, tangents: Value) -> Value:
     a, b = (map_arrays(op, _shape_only, tuple(sequence(side))) for side in (primals, tangents))
     alike(op, a, b, "primals and tangents")
-    result = traced(op, op.context.call(fun, *primals))
+    result = traced(op, op.context.call(fun, *sequence(primals)))
     return result, map_arrays(op, _tangent, result)
 
 

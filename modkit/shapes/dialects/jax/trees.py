@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import cast
 
 from modkit.shapes.domain import dtypes
 from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.context import Mismatch
 from modkit.shapes.domain.libraries import JAX, NUMPY
-from modkit.shapes.domain.objects import Function
+from modkit.shapes.domain.objects import Function, is_sequence, same_kind
 from modkit.shapes.domain.values import UNKNOWN, External, Native, Value
 from modkit.shapes.rules.op import GiveUp, Op, describe, scalar_dtype
 from modkit.shapes.rules.table import find_rule, rule
@@ -22,8 +23,8 @@ def map_arrays(op: Op, function: Callable[[Array], Value], tree: Value) -> Value
         return None
     if type(tree) is dict:
         return {key: map_arrays(op, function, item) for key, item in tree.items()}
-    if type(tree) in _CONTAINERS:
-        return type(tree)(map_arrays(op, function, item) for item in tree)
+    if is_sequence(tree):
+        return same_kind(tree, (map_arrays(op, function, item) for item in tree))
     if _is_leaf(tree):
         return function(_traced(tree))
 
@@ -56,8 +57,12 @@ def alike(op: Op, a: Value, b: Value, what: str, yielding: bool = False) -> Valu
             f"{op.name} needs {what} of one structure, got {describe(a)} and {describe(b)}"
         )
     if isinstance(a, dict):
-        return {key: alike(op, a[key], b[key], what, yielding) for key in a}
-    return a and type(a)(alike(op, x, y, what, yielding) for x, y in zip(a, b, strict=True))
+        return {
+            key: alike(op, a[key], cast(dict[Value, Value], b)[key], what, yielding) for key in a
+        }
+    if not (is_sequence(a) and is_sequence(b)):
+        return None
+    return same_kind(a, (alike(op, x, y, what, yielding) for x, y in zip(a, b, strict=True)))
 
 
 def pair(op: Op, value: Value, what: str) -> tuple[Value, Value]:
@@ -101,12 +106,12 @@ def tree_map(op: Op, f: Value, tree: Value, *rest: Value) -> Value:
 
 
 @rule(jax="tree.leaves tree_util.tree_leaves")
-def tree_leaves(op: Op, tree: Value) -> Value:
+def tree_leaves(op: Op, tree: Value) -> list[Value]:
     if tree is None or _is_leaf(tree):
         return [] if tree is None else [tree]
     if type(tree) is dict and all(isinstance(key, str) for key in tree):
         tree = [tree[key] for key in sorted(tree)]
-    if type(tree) not in (tuple, list):
+    if not is_sequence(tree):
         raise GiveUp
     return [leaf for item in tree for leaf in tree_leaves(op, item)]
 

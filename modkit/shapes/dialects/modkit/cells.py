@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from modkit.shapes.domain.arrays import Array, show, unknown_array
 from modkit.shapes.domain.libraries import JAX
@@ -79,7 +80,7 @@ def traced(m: Machine, value: Value, depth: int = 0) -> Value:
         return Many(traced(m, value.element, depth + 1), value.optional, value.count)
     if type(value) not in (tuple, list, dict, Row) or depth > 8:
         return value
-    old = list(value.values() if type(value) is dict else value)
+    old = list(value.values() if type(value) is dict else cast(Sequence[Value], value))
     items = [traced(m, item, depth + 1) for item in old]
     if all(a is b for a, b in zip(old, items, strict=True)):
         return value
@@ -88,6 +89,13 @@ def traced(m: Machine, value: Value, depth: int = 0) -> Value:
     return trees.rebuilt(m, value, items)
 
 
+def traced_arguments(
+    m: Machine, args: Sequence[Value], kwargs: Mapping[str, Value]
+) -> tuple[list[Value], dict[str, Value]]:
+    """A call's arguments as compiled code receives them."""
+    return [traced(m, arg) for arg in args], {name: traced(m, v) for name, v in kwargs.items()}
+
+
 def call_compiled(m: Machine, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     """Call a function as a holder or a Trainer does."""
-    return calls.call(m, function, list(traced(m, args)), traced(m, kwargs))
+    return calls.call(m, function, *traced_arguments(m, args, kwargs))

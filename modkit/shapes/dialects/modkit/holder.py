@@ -24,7 +24,7 @@ _WRAPPERS = frozenset({"modkit.ModuleHolder", "modkit.AnyModule"})
 def unwrapped(value: Value) -> Value:
     """The module inside a holder or an ``AnyModule``; anything else as it is."""
     wraps = type(value) is Instance and not _WRAPPERS.isdisjoint(value.cls.outside)
-    return value.attrs.get("_module", UNKNOWN) if wraps else value
+    return value.attrs.get("_module", UNKNOWN) if wraps and type(value) is Instance else value
 
 
 def _hold(m: Machine, self: Instance, /, *args: Value, **kwargs: Value) -> None:

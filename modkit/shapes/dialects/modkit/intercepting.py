@@ -47,7 +47,7 @@ class _Block(Custom):
 
 
 def _layers(model: Value) -> list[tuple[str, Instance]]:
-    return list(named_modules(unwrapped(model))) if is_module(unwrapped(model)) else []
+    return list(named_modules(module)) if is_module(module := unwrapped(model)) else []
 
 
 @implements("modkit", "capture")

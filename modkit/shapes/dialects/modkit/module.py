@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from modkit.shapes.dialects.modkit.cells import Cell
 from modkit.shapes.dialects.python import builtins as python
@@ -107,7 +107,9 @@ def _to(m: Machine, self: Value, device: Value = None, dtype: Value = None) -> V
     return self
 
 
-def listed(walk: Callable[[Instance], Value], named: bool, m: Machine, self: Value) -> Value:
+def listed(
+    walk: Callable[[Instance], Iterable[tuple[str, Instance]]], named: bool, m: Machine, self: Value
+) -> Value:
     """``children`` and its like: what ``walk`` finds, as far as that is certain."""
     pairs = list(walk(self)) if is_module(self) else []
     exact = is_module(self) and all(_is_exact(module) for module in _all_modules(self))
@@ -130,7 +132,7 @@ def _is_exact(module: Instance) -> bool:
         if type(value) is Either and any(type(option) is Instance for option in value.options):
             return False
         if type(value) in (tuple, list, dict) and len(pending) < sequences.LONGEST:
-            pending += value.values() if type(value) is dict else value
+            pending += value.values() if type(value) is dict else cast(Sequence[Value], value)
     return True
 
 

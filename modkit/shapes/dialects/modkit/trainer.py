@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -95,7 +96,12 @@ def _pinned_by_batch(m: Machine, self: Instance, batch: list[Value]) -> tuple[Sy
 
 
 def _check_other_batch_size(
-    m: Machine, function: Value, batch: Value, named: Value, size: Sym, count: int
+    m: Machine,
+    function: Value,
+    batch: Sequence[Value],
+    named: Mapping[str, Value],
+    size: Sym,
+    count: int,
 ) -> None:
     """Report a number of classes or tokens that has to follow the batch's size."""
 
@@ -140,7 +146,7 @@ def _each_batch(m: Machine, self: Instance, batches: Value) -> None:
         batch = sequences.any_item([item])
         if not isinstance(batch, Unknown | Either):
             batch = named(m, "batch", tuple(batch) if isinstance(batch, tuple | list) else (batch,))
-            _loss(m, self, *batch)
+            _loss(m, self, *sequences.items_of(m, batch))
 
 
 def _averaged_model(m: Machine, self: Instance) -> Value:

@@ -14,7 +14,7 @@ from modkit.shapes.domain.libraries import NUMPY
 from modkit.shapes.domain.values import UNKNOWN, Custom, External, Scalar, Value
 from modkit.shapes.eval.native import implements
 from modkit.shapes.rules.dispatch import Receiver
-from modkit.shapes.rules.op import GiveUp, Op, sizes
+from modkit.shapes.rules.op import GiveUp, Op, sequence, sizes
 from modkit.shapes.rules.table import RULES, Rule, rule
 from modkit.shapes.state.machine import Machine
 
@@ -47,7 +47,7 @@ def product(op: Op, a: Value, *args: Value, **named: Value) -> Value:
     # Code uses this to multiply the sizes of a shape.
     is_shape = isinstance(a, tuple | list) and a and all(isinstance(size, Dim) for size in a)
     if is_shape and not args and named.keys() <= {"dtype"}:
-        return dims.product(a)
+        return dims.product(map(op.size, sequence(a)))
     return RULES["jax.numpy.prod"](op, a, *args, **named)
 
 

@@ -120,7 +120,7 @@ def _read_table(m: Machine, file: Value, dtype: Value = "float64", **options: Va
                 return Array(shape, kind, library=NUMPY)
         if (width := _width_of_table(m, spelt, options)) > 1:
             return Array((rows, width), kind, library=NUMPY)
-    if type(columns) in (tuple, list, range) and not has_run(columns) and len(columns) > 1:
+    if isinstance(columns, tuple | list | range) and not has_run(columns) and len(columns) > 1:
         return Array((rows, len(columns)), kind, library=NUMPY)
     if options.get("ndmin") == 2:
         return Array((rows, *m.facts.new_sizes("?")), kind, library=NUMPY)

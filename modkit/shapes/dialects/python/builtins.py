@@ -6,7 +6,7 @@ import ast
 import builtins
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from modkit.shapes import rules
 from modkit.shapes.dialects.python.files import Path
@@ -28,10 +28,10 @@ from modkit.shapes.domain.objects import (
     Many,
     Maybe,
     Partial,
-    Row,
     Store,
     Super,
     Text,
+    Truth,
     has_run,
 )
 from modkit.shapes.domain.values import UNKNOWN, External, Native, Scalar, Unknown, Value
@@ -89,7 +89,7 @@ def iterator(m: Machine, items: list[Value]) -> Iterator:
 
 def mapped(m: Machine, items: list[Value], function: Callable[[Value], Value]) -> list[Value]:
     """A function of each item; that of a run is a run."""
-    results = []
+    results: list[Value] = []
     for item in items:
         m.spend()
         if type(item) in RUNS:
@@ -174,7 +174,7 @@ def _hasattr(m: Machine, owner: Value, name: Value, /) -> Value:
 
 
 @builtin("callable")
-def _callable(m: Machine, value: Value, /) -> Value:
+def _callable(m: Machine, value: Value, /) -> Truth:
     if type(value) is Either:
         return comparisons.for_options(value, partial(_callable, m))
     if type(value) is Instance:
@@ -244,9 +244,9 @@ def _extreme(
         return container_methods.compute(getattr(builtins, name), items)
     lengths = [element_of(item) for item in items]
     if name == "max" and key is None and len(args) == 1 and all(map(_is_length, lengths)):
-        return m.facts.longest(lengths)
+        return m.facts.longest([n for n in lengths if isinstance(n, Dim)])
     if key is None and all(type(item) in SIZES and not is_vague(item) for item in items):
-        return reduce(dims.minimum if name == "min" else dims.maximum, items)
+        return reduce(dims.minimum if name == "min" else dims.maximum, cast(list[Dim], items))
     return sequences.any_item(items if default is ABSENT else [*items, default])
 
 
@@ -264,7 +264,7 @@ def _sum(m: Machine, items: Value, /, start: Value = 0) -> Value:
 
 
 def _quantify(neutral: bool, m: Machine, source: Value, /) -> Value:
-    def test(item: Value) -> Value:
+    def test(item: Value) -> Truth:
         truth = comparisons.truth(m, element_of(item))
         return truth if type(item) not in RUNS or truth is neutral else Maybe()
 
@@ -283,9 +283,10 @@ def _range(m: Machine, *bounds: Value) -> Value:
     if all(isinstance(bound, int) for bound in bounds):
         return container_methods.compute(range, *bounds)
     sizes = [bound.as_size() if isinstance(bound, Unknown) else bound for bound in bounds]
-    start, stop, step = (*sizes, 1)[:3] if len(sizes) > 1 else (0, *sizes, 1, 1)[:3]
+    known = [size for size in sizes if isinstance(size, Dim) and not is_vague(size)]
+    start, stop, step = (*known, 1)[:3] if len(known) > 1 else (0, *known, 1, 1)[:3]
     count = None
-    if all(isinstance(size, Dim) and not is_vague(size) for size in sizes) and dims.less(0, step):
+    if len(known) == len(sizes) and dims.less(0, step):
         # A loop that the program relies on has rounds, so its count is not cut off at 0.
         count = dims.ceil_divide(stop - start, step)
         count = None if dims.less(count, 0) else count
@@ -318,7 +319,7 @@ def _next(m: Machine, source: Value, default: Value = ABSENT, /) -> Value:
 def _reversed(m: Machine, source: Value, /) -> Value:
     if (own := attributes.special(m, source, "__reversed__")) is not ABSENT:
         return m.call(own)
-    return Iterator(sequences.index(m, sequences.items_of(m, source), slice(None, None, -1)))
+    return Iterator(sequences.sliced(m, sequences.items_of(m, source), slice(None, None, -1)))
 
 
 @builtin("sorted")
@@ -347,7 +348,7 @@ def _enumerate(m: Machine, source: Value, start: Value = 0) -> Value:
 @builtin("zip", spread=True)
 def zipped(m: Machine, *sources: Value, strict: Value = False) -> Iterator:
     """``zip``."""
-    if has_run(sources) and type(row := sequences.any_item(sources)) in (tuple, list, Row):
+    if has_run(sources) and isinstance(row := sequences.any_item(sources), tuple | list):
         fields: list[Value] = [(sequences.summarised(m, sources, item),) for item in row]
         return iterator(m, [Many(UNKNOWN)] if has_run(row) else fields)
     if has_run(sources) or len(set(map(id, filter(_is_iterator, sources)))) < sum(

@@ -22,7 +22,7 @@ from modkit.shapes.rules.dispatch import Record
 from modkit.shapes.state.escape import escape
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.joins import join_all
-from modkit.shapes.state.unknowns import new_config
+from modkit.shapes.state.unknowns import new_config, shared_config
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -33,10 +33,7 @@ _ACTION_DEFAULTS = {"store_true": False, "store_false": True}
 
 def _symbol(m: Machine, name: str, has_default: bool = False) -> Value:
     """The unknown value of an option, which is the same each time that it is read."""
-    key = f"<options {has_default}>"
-    if key not in m.settings.roots:
-        m.settings.roots[key] = new_config(m, "options", has_default)
-    return m.settings.roots[key].field(name)
+    return shared_config(m, f"<options {has_default}>", "options", has_default).field(name)
 
 
 def option(
@@ -68,12 +65,13 @@ def option(
 def _destination(flags: tuple[Value, ...]) -> str | None:
     if not flags or not all(type(flag) is str for flag in flags):
         return None
-    name: str = next((flag for flag in flags if flag.startswith("--")), flags[0])
+    names = [str(flag) for flag in flags]
+    name = next((flag for flag in names if flag.startswith("--")), names[0])
     return name.partition("/")[0].lstrip("-").replace("-", "_")
 
 
 def _start_parser(m: Machine, self: Instance, /, *args: Value, **options: Value) -> None:
-    declared: Value = m.heap.new({})
+    declared: dict[Value, Value] = m.heap.new({})
     for parent in sequences.items_of(m, options.get("parents", ())):
         declared = m.heap.new(
             declared | container_methods.entries_of(m, attributes.get(m, parent, "options"))
@@ -113,7 +111,7 @@ def _set_defaults(m: Machine, self: Instance, /, **defaults: Value) -> None:
 def _add_subparsers(m: Machine, self: Instance, /, **options: Value) -> Value:
     """Subcommands share their parser's options, since any of them may be the one that runs."""
     subcommands = classes.blank(m, self.cls)
-    subcommands.attrs.update(self.attrs, is_subcommand=True)
+    subcommands.attrs.update(self.attrs | {"is_subcommand": True})
     return subcommands
 
 
@@ -122,7 +120,7 @@ def _parse(m: Machine, self: Instance, args: Value = None, namespace: Value = No
     # A script's own list of arguments replaces some of the defaults.
     if type(declared) is not dict or namespace is not None or (type(args) is list and args):
         return new_config(m, "options", has_values=True)
-    result = classes.blank(m, external.named(m, "argparse.Namespace"))
+    result = classes.blank(m, external.native_class(m, "argparse.Namespace"))
     result.attrs.update(declared)
     return result
 
@@ -163,7 +161,7 @@ CLASSES["argparse.ArgumentParser"] = NativeClass(
 def arguments(m: Machine) -> Value:
     """``sys.argv``: the script alone where defaults are tried, and otherwise unknown."""
     if not m.settings.decides_switches:
-        return m.settings.roots.setdefault("<argv>", new_config(m, "argv"))
+        return shared_config(m, "<argv>", "argv")
     m.settings.has_switches = True
     return m.heap.new([Text()])
 

@@ -28,7 +28,7 @@ def _with_attributes(m: Machine, value: Value = (), /, **more: Value) -> Value:
         return value
     if OPEN in value:
         return new_config(m, "config")
-    config = classes.blank(m, external.named(m, "omegaconf.DictConfig"))
+    config = classes.blank(m, external.native_class(m, "omegaconf.DictConfig"))
     config.attrs.update(
         {key: item if item == () else _with_attributes(m, item) for key, item in value.items()}
     )

@@ -16,7 +16,7 @@ from modkit.shapes.domain.report import Note
 from modkit.shapes.domain.values import UNKNOWN, Custom, Value
 from modkit.shapes.eval import container_methods, sequences, unknown_values
 from modkit.shapes.eval.native import Builtin, implements
-from modkit.shapes.state.unknowns import new_config
+from modkit.shapes.state.unknowns import new_config, shared_config
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -98,9 +98,7 @@ implements("os", "fspath path.abspath path.realpath path.expanduser")(lambda m, 
 @implements("builtins", "open")
 @implements("io", "open")
 def _open(m: Machine, file: Value, *args: Value, **options: Value) -> Value:
-    return (
-        File(text_of(file)) if type(text_of(file)) is str else unknown_values.read_only(m, "file")
-    )
+    return File(text) if type(text := text_of(file)) is str else unknown_values.read_only(m, "file")
 
 
 implements("argparse", "FileType")(lambda m, *args, **options: Builtin(_open))
@@ -128,7 +126,7 @@ def _exists(m: Machine, path: Value) -> Value:
     """A config file that is there is taken to stay. One that is not may be written later."""
     text = text_of(path)
     is_config = type(text) is str and os.path.splitext(text)[1] in config_files.FORMATS
-    return (is_config and "\0" not in text and find(m, text) is not None) or Maybe()
+    return (is_config and "\0" not in str(text) and find(m, str(text)) is not None) or Maybe()
 
 
 def read_config(kind: str, m: Machine, source: Value, *args: Value, **options: Value) -> Value:
@@ -148,7 +146,7 @@ def read_config(kind: str, m: Machine, source: Value, *args: Value, **options: V
             text = f"its sizes are left as symbols, since it cannot be read: {error}"
             m.settings.problems[path] = Note(path, getattr(error, "lineno", 1), text)
     if contents is ABSENT:
-        return m.settings.roots.setdefault(spelt, new_config(m, "config"))
+        return shared_config(m, spelt, "config")
     m.settings.used(spelt, path or spelt, 1, "sizes are taken from this file")
     return _converted(m, contents, "", options.get("object_hook"))
 
@@ -211,14 +209,12 @@ def _get_variable(m: Machine, key: Value, default: Value = None) -> Value:
     if default is None and _is_empty(m):
         m.settings.has_none = True
         return None
-    is_size = str(default).isdigit() and int(default) > 1
+    is_size = str(default).isdigit() and int(str(default)) > 1
     if has_default and (is_size or m.settings.decides_switches):
         m.settings.has_switches |= not is_size
         if is_size:
             path, node = m.chain()[-1]
             m.settings.used(key, path, node.lineno, f"{key} is given its default, {default}")
         return default
-    variables = m.settings.roots.setdefault(
-        f"<environment {has_default}>", new_config(m, "environment", has_default)
-    )
+    variables = shared_config(m, f"<environment {has_default}>", "environment", has_default)
     return variables.field(key)

@@ -94,12 +94,12 @@ def _deque(m: Machine, source: Value = (), maxlen: Value = None) -> Value:
     items = m.heap.new(sequences.items_of(m, source))
     if maxlen is None:
         return items
-    queue = classes.blank(m, external.named(m, "collections.BoundedDeque"))
+    queue = classes.blank(m, external.native_class(m, "collections.BoundedDeque"))
     queue.attrs[_ITEMS] = items
     return queue
 
 
-def _queued(m: Machine, self: Instance) -> Value:
+def _queued(m: Machine, self: Instance) -> tuple[Value, ...]:
     items = sequences.items_of(m, _items(self))
     return (Many(sequences.any_item(items)),) if items else ()
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import itertools
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from modkit.shapes.dialects.python import builtins as python
 from modkit.shapes.domain import dims
@@ -88,11 +89,11 @@ def _cached_property(m: Machine, function: Value) -> Value:
 @implements("copy", "copy")
 def _copy(m: Machine, value: Value) -> Value:
     if type(value) in (list, dict):
-        return m.heap.new(value.copy())
+        return m.heap.new(cast(list[Value], value).copy())
     return trees.shallow_copy(m, value) if type(value) is Instance else value
 
 
-def _math(name: str, vaguely: Value, m: Machine, /, *args: Value) -> Value:
+def _math(name: str, vaguely: Callable[[], Value], m: Machine, /, *args: Value) -> Value:
     if is_literal(args):
         return container_methods.compute(getattr(math, name), *args)
     return args[0] if name in ("ceil", "floor") and type(args[0]) is Sym else vaguely()
@@ -169,7 +170,7 @@ def _combinations(m: Machine, *sources: Value) -> Value:
 @implements("itertools", "repeat")
 def _repeat(m: Machine, value: Value, times: Value = UNKNOWN) -> Value:
     known = type(times) is int and times <= sequences.LONGEST
-    return python.iterator(m, [value] * times if known else [Many(value)])
+    return python.iterator(m, [value] * times if known and type(times) is int else [Many(value)])
 
 
 @implements("itertools", "count")
@@ -180,7 +181,7 @@ def _count(m: Machine, start: Value = 0) -> Value:
 @implements("itertools", "islice")
 def _islice(m: Machine, source: Value, *bounds: Value) -> Value:
     items = sequences.items_of(m, source)
-    return python.iterator(m, sequences.index(m, items, slice(*bounds[:3] or [None])))
+    return python.iterator(m, sequences.sliced(m, items, slice(*bounds[:3] or [None])))
 
 
 @implements("itertools", "accumulate")
@@ -209,7 +210,7 @@ def _field(
 @implements("dataclasses", "replace")
 def _replace(m: Machine, value: Value, /, **changes: Value) -> Value:
     fields = classes.fields_of(value.cls) if type(value) is Instance else None
-    if fields is None:
+    if fields is None or type(value) is not Instance:
         return UNKNOWN
     kept = {name: attributes.get(m, value, name) for name, f in fields.items() if f.in_init}
     return m.call(value.cls, **kept | changes)
@@ -234,9 +235,9 @@ def _named_tuple(m: Machine, name: Value, names: Value) -> Value:
     if not is_literal([name, names]):
         return UNKNOWN
     scope = m.heap.new_store(Scope(m.frame.scope.module, None))
-    cls = Class(name, scope, [], {"typing.NamedTuple"})
+    cls = Class(str(name), scope, [], {"typing.NamedTuple"})
     listed = names.replace(",", " ").split() if type(names) is str else names
-    cls.fields = {field: Field() for field in listed}
+    cls.fields = {field: Field() for field in map(str, sequences.items_of(m, listed))}
     return cls
 
 
@@ -291,6 +292,9 @@ implements("time", "time perf_counter monotonic")(lambda m: Scalar(float))
 
 @implements("contextlib", "contextmanager")
 def _context_manager(m: Machine, function: Value, /) -> Value:
+    if type(function) is not Function:
+        return UNKNOWN
+
     def enter(m: Machine, /, *args: Value, **kwargs: Value) -> Value:
         # Running it to its end would undo what it changes for the block, so that is forgotten.
         if writes_of(function.node).attributes or writes_of(function.node).rebound:
@@ -298,4 +302,4 @@ def _context_manager(m: Machine, function: Value, /) -> Value:
         items = sequences.items_of(m, m.call(function, *args, **kwargs))
         return GeneratorContext(function.node, sequences.any_item(items))
 
-    return Descriptor("method", Builtin(enter)) if type(function) is Function else UNKNOWN
+    return Descriptor("method", Builtin(enter))

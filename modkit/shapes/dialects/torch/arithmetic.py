@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from modkit.shapes.dialects.torch.tensors import (
     INT64,
     index_dtype,
@@ -16,7 +18,7 @@ from modkit.shapes.domain.dtypes import NAMED, DType, inexact
 from modkit.shapes.domain.values import Value
 from modkit.shapes.rules import linalg_fft, products, reductions, suspects
 from modkit.shapes.rules.elementwise import Policy, boolean, elementwise, same
-from modkit.shapes.rules.op import GiveUp, Op
+from modkit.shapes.rules.op import GiveUp, Op, sequence
 from modkit.shapes.rules.table import RULES, Rule
 
 
@@ -250,7 +252,7 @@ tensor_rule("kron")(products.kron)
 
 @tensor_rule("addmm baddbmm", same)
 def _add_product(op: Op, x: Value, a: Value, b: Value, **scales: Value) -> Array:
-    result: Array = _product(*[3 if op.name.startswith("b") else 2] * 2)(op, a, b)
+    result: Array = cast(Array, _product(*[3 if op.name.startswith("b") else 2] * 2)(op, a, b))
     op.broadcast_to(op.array(x).shape, result.shape)
     return result
 
@@ -272,7 +274,7 @@ def _einsum(op: Op, equation: Value, *operands: Value) -> Array:
     listed = len(operands) == 1 and isinstance(operands[0], tuple | list)
     if len(operands) == 1 and not listed and not isinstance(operands[0], Array):
         raise GiveUp  # It may be a list of any number.
-    result = products.einsum(op, equation, *(operands[0] if listed else operands))
+    result = products.einsum(op, equation, *(sequence(operands[0]) if listed else operands))
     return result.replace(dtype=promote(op.operands))
 
 
@@ -310,7 +312,7 @@ def _fourier(name: str) -> None:
     @tensor_rule(f"fft.{name}", (lambda d: real(inexact(d))) if "irfft" in name else _complex)
     def transform(op: Op, x: Value, n: Value = None, *rest: Value, **named: Value) -> Array:
         axes = [*rest[:1], *([named["axis"]] if "axis" in named else [])]
-        result: Array = shared(op, x, named.get("s", n), *axes)
+        result: Array = cast(Array, shared(op, x, named.get("s", n), *axes))
         return result
 
 

@@ -9,7 +9,7 @@ from modkit.shapes.domain.arrays import Array, Shape, Variadic
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.dtypes import FLOAT32, DType
 from modkit.shapes.domain.libraries import NUMPY
-from modkit.shapes.domain.objects import Many, Maybe
+from modkit.shapes.domain.objects import Many, Maybe, is_sequence
 from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Value
 from modkit.shapes.eval import sequences, type_tests
 from modkit.shapes.eval.native import implements
@@ -104,7 +104,7 @@ def _window(op: Op, window_length: Value, *args: Value, **named: Value) -> Array
 
 
 def _leaves(data: Value) -> list[Value]:
-    return [x for item in data for x in _leaves(item)] if type(data) in (tuple, list) else [data]
+    return [x for item in data for x in _leaves(item)] if is_sequence(data) else [data]
 
 
 @tensor_rule("tensor as_tensor asarray from_numpy")
@@ -192,10 +192,10 @@ def _to_numpy(op: Op, x: Value, force: Value = False) -> Array:
 def _to_list(op: Op, x: Value) -> Value:
     def listed(shape: Shape) -> Value:
         if not shape:
-            return dims.unknown_int() if x.dtype.kind == "i" else Scalar(float)
+            return dims.unknown_int() if op.array(x).dtype.kind == "i" else Scalar(float)
         if type(shape[0]) is int and shape[0] <= 256 and len(shape) == 1:
             return [listed(()) for _ in range(shape[0])]
         return [Many(listed(shape[1:]))]
 
     known = isinstance(x, Array) and x.rank is not None and x.dtype.kind in "if"
-    return listed(x.shape) if known else UNKNOWN
+    return listed(op.array(x).shape) if known else UNKNOWN

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from modkit.shapes.dialects.python import builtins as python
 from modkit.shapes.dialects.torch.tensors import INT64, TORCH, tensor_rule
@@ -23,7 +23,7 @@ from modkit.shapes.domain.objects import (
 from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
 from modkit.shapes.eval import attributes, external, operators, sequences
 from modkit.shapes.eval.native import CLASSES, NativeClass, ignore, implements
-from modkit.shapes.rules.op import GiveUp, Op, flag, scalar_dtype
+from modkit.shapes.rules.op import GiveUp, Op, flag, scalar_dtype, sizes
 from modkit.shapes.state.facts import Origin, may_vary
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.joins import alike, element_of, is_vague, join_all
@@ -37,7 +37,7 @@ _HOME = "torch.utils.data"
 DATASET = f"{_HOME}.Dataset"
 
 
-def _mapped(m: Machine, leaf: Callable[..., Value], tree: Value, *rest: Value) -> Value:
+def _mapped(m: Machine, leaf: Callable[..., Value], tree: Any, *rest: Any) -> Value:
     """A function of the leaves of like samples. It is given the parts that differ whole."""
     kind, trees = type(tree), (tree, *rest)
     if kind not in (tuple, list, dict, Row) or any(type(each) is not kind for each in rest):
@@ -50,7 +50,7 @@ def _mapped(m: Machine, leaf: Callable[..., Value], tree: Value, *rest: Value) -
     return row(tree.cls, items) if kind is Row else m.heap.new(items) if kind is list else (*items,)
 
 
-def _resized(change: Callable[[Value], Value], leaf: Value) -> Value:
+def _resized(change: Callable[[Dim | Variadic], Dim | Variadic], leaf: Value) -> Value:
     return leaf.replace(map(change, leaf.shape)) if type(leaf) is Array else leaf
 
 
@@ -60,7 +60,7 @@ def _is_whole(size: Sym) -> bool:
     return isinstance(origin, Origin) and origin.role in ("length", "axis") and not origin.varies
 
 
-def _of_long_data(size: Value) -> Value:
+def _of_long_data(size: Dim | Variadic) -> Dim | Variadic:
     """The size of a window such as ``data[i : i + n]``, given that the data is longer than it."""
     if type(size) is not Sym:
         return size
@@ -124,9 +124,9 @@ def _default_collate(m: Machine, batch: Value) -> Value:
 
 def _another(m: Machine, sample: Value) -> Value:
     """A copy of a sample, whose unknown sizes are its own."""
-    names: dict[Value, Value] = {}
+    names: dict[Dim, Sym] = {}
 
-    def own(size: Value) -> Value:
+    def own(size: Dim | Variadic) -> Dim | Variadic:
         if type(size) is Sym and is_vague(size):
             return names.setdefault(size, *m.facts.new_sizes(["length"]))
         return Variadic() if type(size) is Variadic else size
@@ -187,11 +187,11 @@ def _batches(m: Machine, self: Instance) -> Value:
         result = _collated(m, batch, sample)
     else:
         result = _collated_by(m, collate, batch, sample)
-    names: dict[Value, Value] = {}
+    names: dict[Dim, Sym] = {}
 
-    def named(size: Value) -> Value:
+    def named(size: Dim | Variadic) -> Dim | Variadic:
         """Uses of the batch can pin down a size that the data decides."""
-        if type(size) is Variadic:
+        if isinstance(size, Variadic):
             return size if m.facts.is_open(size) else m.facts.new_axes()
         return names.setdefault(size, *m.facts.new_sizes(["length"])) if is_vague(size) else size
 
@@ -202,7 +202,7 @@ def _keep_tensors(m: Machine, self: Instance, *tensors: Value) -> None:
     shapes = [x.shape for x in tensors if type(x) is Array and x.rank]
     listed = " and ".join(map(show, shapes))
     for shape in shapes[1:]:
-        if m.facts.equal(*m.facts.resolve((shapes[0][0], shape[0]))) is False:
+        if m.facts.equal(*sizes(m.facts.resolve((shapes[0][0], shape[0])))) is False:
             m.fail(f"TensorDataset needs tensors of one length, got {listed}")
     m.heap.set(self.attrs, "tensors", tensors)
 
@@ -249,8 +249,8 @@ def _pad_sequence(m: Machine, *args: Value, **named: Value) -> Value:
     lengths: list[Value] = [x.shape[0] if type(x) is Array and x.rank else None for x in first]
     is_ragged = all(type(n) is Sym and (is_vague(n) or may_vary(n)) for n in lengths)
     if is_ragged and first:
-        longest = m.facts.longest(lengths)
-        first = [x.replace((longest, *x.shape[1:])) for x in first]
+        longest = m.facts.longest([n for n in lengths if type(n) is Sym])
+        first = [x.replace((longest, *x.shape[1:])) for x in first if type(x) is Array]
     options = [sequences.length(m, items), rest[0] if rest else named.get("batch_first", False)]
     return external.call_external(m, "torch._pad_sequence", [first, *options], {})
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
 from modkit.shapes.dialects.torch.tensors import INT64, TORCH
 from modkit.shapes.domain import dtypes
-from modkit.shapes.domain.arrays import Array, variadic_at
+from modkit.shapes.domain.arrays import Array, Variadic, variadic_at
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.values import UNKNOWN, External, Value
 from modkit.shapes.eval.native import Builtin, implements
@@ -24,7 +25,8 @@ def _distribution(batch: Value, dtype: DType) -> Value:
     each = Array(batch.shape, dtypes.ANY_FLOAT, library=TORCH, deliberate=batch.deliberate)
 
     def sample(m: Machine, sample_shape: Value = ()) -> Value:
-        front = m.call(External("torch.empty"), sample_shape).shape
+        made = m.call(External("torch.empty"), sample_shape)
+        front = made.shape if type(made) is Array else (Variadic(),)
         known = variadic_at(front) is None
         return each.replace((*front, *each.shape), dtype) if known else UNKNOWN
 

@@ -7,18 +7,18 @@ out, and allows for the calls that PyTorch accepts and modkit refuses.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
 from modkit.errors import ArgumentError, ArgumentTypeError
-from modkit.shapes.dialects.modkit.cells import Cell, traced
+from modkit.shapes.dialects.modkit.cells import Cell, traced_arguments
 from modkit.shapes.dialects.torch.module import MODULE, as_torch
 from modkit.shapes.dialects.torch.packing import Packed
 from modkit.shapes.dialects.torch.tensors import TORCH, reworded
 from modkit.shapes.domain import dims, dtypes
-from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.arrays import Array, unknown_array
 from modkit.shapes.domain.libraries import JAX
 from modkit.shapes.domain.objects import ABSENT, OPEN, Class, Function, Instance, Partial
 from modkit.shapes.domain.values import UNKNOWN, External, Value
@@ -95,7 +95,13 @@ def _function(m: Machine, name: str) -> Value:
 
 
 def _answer(
-    name: str, function: Value, receiver: Value, m: Machine, /, *given: Value, **named: Value
+    name: str,
+    function: Value,
+    receiver: Sequence[Value],
+    m: Machine,
+    /,
+    *given: Value,
+    **named: Value,
 ) -> Value:
     """Run one of modkit's functions or methods in place of PyTorch's."""
     key = name.lower().replace("_", "")
@@ -106,6 +112,7 @@ def _answer(
     if args and type(target) is Array and _BROADCASTS.search(key):
         op = Op(m, name, TORCH)
         both = external.run(m, lambda m, *xs: dispatch.apply("torch.sub", op, *xs), args[0], target)
+        both = both if type(both) is Array else unknown_array(library=TORCH)
         args[:2] = [both.replace(meaning=getattr(args[0], "meaning", "")), both]
         named.pop("target", None)
     if key == "onehot":
@@ -117,7 +124,8 @@ def _answer(
     if first and first.dtype.kind != "f" and (_ANY_DTYPE.search(key) or name.startswith("conv")):
         args = [x.replace(dtype=dtypes.ANY) if type(x) is Array else x for x in args]
     try:
-        result = calls.call(m, function, [*receiver, *traced(m, args)], traced(m, named))
+        values, keywords = traced_arguments(m, args, named)
+        result = calls.call(m, function, [*receiver, *values], keywords)
     except Failure as failure:
         error = failure.error
         if len(failure.chain) > len(m.chain()):
@@ -136,11 +144,20 @@ def _like(first: Array | None, result: Value) -> Value:
     if type(result) is tuple:
         return (*(_like(first, item) for item in result[:1]), *result[1:])
     same_kind = first and type(result) is Array and result.dtype.kind in (first.dtype.kind, "?")
-    return result.replace(dtype=first.dtype) if first and same_kind else result
+    return (
+        result.replace(dtype=first.dtype)
+        if first and same_kind and type(result) is Array
+        else result
+    )
+
+
+def _our_method(m: Machine, name: str, method: str) -> Value:
+    ours = _ours(m, "modkit.nn", name)
+    return ours.find(method) if type(ours) is Class else UNKNOWN
 
 
 def _construct(name: str, m: Machine, self: Instance, /, *args: Value, **named: Value) -> None:
-    start = _ours(m, "modkit.nn", name).find("__init__")
+    start = _our_method(m, name, "__init__")
     if type(start) is not Function:
         return
     positional, by_name = (
@@ -170,7 +187,7 @@ def _forward(name: str, m: Machine, self: Instance, /, *args: Value, **named: Va
         return args[0].through(
             lambda x: _forward(name, m, self, x, *args[1:], **named), self.attrs.get("batch_first")
         )
-    forward = _ours(m, "modkit.nn", name).find("forward")
+    forward = _our_method(m, name, "forward")
     has_state = any(self.attrs.get(each) is not None for each in ("weight", "running_mean"))
     with _unknown(m, self, [] if has_state else ["num_features", "num_channels"]):
         return _answer(name, forward, (self,), m, *args, **named)
@@ -205,5 +222,5 @@ def _run_lazy(name: str, axis: int, m: Machine, self: Instance, x: Value) -> Val
     axis = -int(name[-2]) - 1 if "Conv" in name or "Instance" in name else axis
     size = sequences.index(m, x.shape, axis)
     layer = m.call(external.named(m, f"torch.nn.{name}"), size, *given.args, **given.kwargs)
-    m.heap.set(layer.attrs, "training", attributes.get(m, self, "training"))
+    attributes.put_directly(m, layer, "training", attributes.get(m, self, "training"))
     return m.call(layer, x)

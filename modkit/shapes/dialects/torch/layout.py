@@ -20,7 +20,7 @@ from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import sequences
 from modkit.shapes.rules import creation, indexing, joining, layout
 from modkit.shapes.rules.elementwise import same
-from modkit.shapes.rules.op import GiveUp, Op, count, flag, integer, sizes, tail
+from modkit.shapes.rules.op import GiveUp, Op, count, flag, integer, sequence, sizes, tail
 from modkit.shapes.rules.suspects import derived
 from modkit.shapes.rules.table import RULES, rule
 from modkit.shapes.state.joins import is_vague
@@ -167,7 +167,7 @@ def _expand_as(op: Op, x: Value, other: Value) -> Array:
 def _repeat(op: Op, x: Value, *args: Value, **named: Value) -> Array:
     result = joining.tile(op, x, times := sizes_given(args, named))
     if op.name == "repeat" and result.rank:
-        op.require(result.rank == len(times), "a count for each axis", show(times))
+        op.require(result.rank == len(sequence(times)), "a count for each axis", times)
     return result
 
 
@@ -209,7 +209,7 @@ def _stack_along(op: Op, tensors: Value) -> Array:
 @tensor_rule("rot90")
 def _rotate(op: Op, x: Value, k: Value = 1, axis: Value = (0, 1)) -> Array:
     op.axes(array := op.array(x), axis)
-    return _transpose(op, array, *axis) if integer(k) % 2 else array
+    return _transpose(op, array, *sequence(axis)) if integer(k) % 2 else array
 
 
 def _pieces(op: Op, array: Array, axis: Value, step: Dim, number: Dim | None = None) -> Value:
@@ -239,14 +239,14 @@ def _chunk(op: Op, x: Value, chunks: Value, axis: Value = 0) -> Value:
 def _split(op: Op, x: Value, split_size: Value = UNKNOWN, axis: Value = 0, **named: Value) -> Value:
     split_size = named.get("split_size_or_sections", split_size)
     if isinstance(split_size, tuple | list) and variadic_at(tuple(split_size)) is None:
-        return tuple(joining.lax_split(op, x, [_as_size(n) for n in split_size], axis))
+        return tuple(sequence(joining.lax_split(op, x, [_as_size(n) for n in split_size], axis)))
     step = split_size if isinstance(split_size, Dim) else dims.unknown_size()
     return _pieces(op, op.array(x), axis, step)
 
 
 @tensor_rule("tensor_split")
 def _tensor_split(op: Op, x: Value, sections: Value, axis: Value = 0) -> Value:
-    return tuple(joining.array_split(op, x, sections, axis))
+    return tuple(sequence(joining.array_split(op, x, sections, axis)))
 
 
 @tensor_rule("unbind")
@@ -357,7 +357,7 @@ def _mesh_grid(op: Op, *tensors: Value, indexing: Value = "ij") -> Value:
     listed = len(tensors) == 1 and not isinstance(tensors[0], Array)
     given = op.arrays(tensors[0] if listed else tensors)
     op.require(all(x.rank in (None, 0, 1) for x in given), "arrays of rank 1")
-    return tuple(creation.mesh_grid(op, *given, indexing=indexing or "ij"))
+    return tuple(sequence(creation.mesh_grid(op, *given, indexing=indexing or "ij")))
 
 
 @tensor_rule("__getitem__")
@@ -369,7 +369,7 @@ def _subscript(op: Op, x: Value, key: Value) -> Array:
     items = [_index_item(op, item) for item in (key if isinstance(key, tuple) else (key,))]
     if any(isinstance(item, Array | list | tuple) for item in items):
         # Unlike in NumPy, an integer drops its dim before the tensors among the indices act.
-        spans = [len(i.shape) if getattr(i, "dtype", None) is dtypes.BOOL else 1 for i in items]
+        spans = [len(i.shape) if type(i) is Array and i.dtype is dtypes.BOOL else 1 for i in items]
         first = [
             item if isinstance(item, Dim) or item is ... else slice(None)
             for item, span in zip(items, spans, strict=True)

@@ -31,6 +31,7 @@ from modkit.shapes.domain.objects import (
     Row,
     Text,
     is_module,
+    is_sequence,
     row,
 )
 from modkit.shapes.domain.sources import own_nodes
@@ -38,6 +39,7 @@ from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
 from modkit.shapes.eval import attributes, comparisons, external
 from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, identity, ignore, implements
 from modkit.shapes.rules.dispatch import Record
+from modkit.shapes.rules.op import sequence
 from modkit.shapes.state.display import display
 from modkit.shapes.state.escape import escape
 from modkit.shapes.state.submodules import named_children, named_modules
@@ -54,7 +56,7 @@ def as_torch(m: Machine, value: Value) -> Value:
     if type(value) is Array and value.library is JAX:
         return value.replace(dtype=INT64 if value.dtype.kind == "i" else None, library=TORCH)
     if type(value) in (tuple, Either):
-        items = value if type(value) is tuple else value.options
+        items = value.options if type(value) is Either else sequence(value)
         made = tuple(as_torch(m, item) for item in items)
         unchanged = all(a is b for a, b in zip(items, made, strict=True))
         return value if unchanged else made if type(value) is tuple else Either(made)
@@ -68,7 +70,10 @@ def as_torch(m: Machine, value: Value) -> Value:
 
 def _call(m: Machine, self: Value, /, *args: Value, **kwargs: Value) -> Value:
     if m.frame.is_library:  # As when a TransformerEncoder calls the user's layer.
-        args, kwargs = as_torch(m, args), {k: as_torch(m, v) for k, v in kwargs.items()}
+        args, kwargs = (
+            tuple(as_torch(m, arg) for arg in args),
+            {k: as_torch(m, v) for k, v in kwargs.items()},
+        )
     return shared.METHODS["__call__"](m, self, *args, **kwargs)
 
 
@@ -135,7 +140,7 @@ def _hook(m: Machine, self: Value, hook: Value, *args: Value, **options: Value) 
     only_reads = type(function) is Function and not any(
         isinstance(node, ast.Return) and node.value for node in own_nodes(function.node)
     )
-    if not only_reads or isinstance(function.node, ast.Lambda):
+    if not only_reads or type(function) is not Function or isinstance(function.node, ast.Lambda):
         attributes.put_directly(m, self, "forward", UNKNOWN)
     return escape(m, hook)
 
@@ -216,7 +221,7 @@ implements(
 
 def _repeated(count: int, m: Machine, value: Value) -> Value:
     is_one = isinstance(value, Dim | float)
-    return (value,) * count if is_one else tuple(value) if type(value) in (tuple, list) else UNKNOWN
+    return (value,) * count if is_one else tuple(value) if is_sequence(value) else UNKNOWN
 
 
 for _count, _name in enumerate(("_single", "_pair", "_triple", "_quadruple"), 1):

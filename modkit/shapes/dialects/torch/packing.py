@@ -49,7 +49,7 @@ def _packed(
     enforce_sorted: Value = True,
 ) -> Value:
     padded = _swapped(input, batch_first)
-    return UNKNOWN if padded is UNKNOWN else Packed(padded)
+    return Packed(padded) if type(padded) is Array else UNKNOWN
 
 
 @implements("torch.nn.utils.rnn", "pad_packed_sequence")
