@@ -37,6 +37,8 @@ class ArrayLibrary:
     """Whether lists count as arrays, indices are checked, and items can be assigned."""
     holds_objects = False
     """Whether an element may be any Python object."""
+    has_scalars = False
+    """Whether a result with no axes may be a number of Python's or the library's own."""
     priority = 2
     """An operator between arrays of two libraries runs in the one with the higher priority."""
 
@@ -63,14 +65,14 @@ class ArrayLibrary:
 
 
 class _NumPy(ArrayLibrary):
-    like_numpy = holds_objects = True
+    like_numpy = holds_objects = has_scalars = True
     reshaping = frozenset({"resize"})
     hidden = frozenset({"at", "resize"})
     priority = 0
 
 
 class _Unsure(ArrayLibrary):
-    like_numpy = True
+    like_numpy = has_scalars = True
     hidden = frozenset(
         {"dot", "flatten", "max", "min", "nonzero", "repeat", "size", "sort", "squeeze", "std"}
         | {"take", "trace", "transpose", "var"}
@@ -87,3 +89,12 @@ UNSURE: ArrayLibrary = _Unsure()
 def common(a: ArrayLibrary, b: ArrayLibrary) -> ArrayLibrary:
     """The library of an array that is in one library on one path, and in another on the other."""
     return a if a is b else JAX if {a, b} == {JAX, NUMPY} else UNSURE
+
+
+def is_instance(array: Array, library: ArrayLibrary) -> bool | None:
+    """Whether an array is an instance of a library's array class, if that is known."""
+    if array.library is UNSURE or (array.library is JAX and array.dtype is dtypes.ANY):
+        return None  # It may be only a guess that this is an array.
+    if array.library is NUMPY and (library is JAX or (library is NUMPY and not array.rank)):
+        return None  # A compiled function converts it, and a scalar is no ndarray.
+    return array.library is library

@@ -11,6 +11,7 @@ from modkit.shapes.domain.arrays import Array, Variadic
 from modkit.shapes.domain.context import Mismatch
 from modkit.shapes.domain.dialect import dialect_of
 from modkit.shapes.domain.dims import Dim, Sym
+from modkit.shapes.domain.libraries import UNSURE
 from modkit.shapes.domain.objects import (
     ABSENT,
     OPEN,
@@ -32,7 +33,7 @@ from modkit.shapes.domain.sources import Source
 from modkit.shapes.domain.values import UNKNOWN, Custom, External, Native, Value
 from modkit.shapes.eval import attributes, classes, sequences, type_tests, unknown_values
 from modkit.shapes.eval.native import BUILTINS, CLASSES, Builtin, method
-from modkit.shapes.rules.op import sizes
+from modkit.shapes.rules.op import Op, sizes
 from modkit.shapes.state.display import display
 from modkit.shapes.state.escape import escape, forget
 from modkit.shapes.state.joins import element_of, join_all
@@ -51,6 +52,7 @@ _JOINING = _CONVERTING | {
     "stack",
     "vstack",
 }
+_NESTED = Native(lambda m, items: Op(m, "array", UNSURE).converted(items))
 
 
 def attribute(m: Machine, owner: External, name: str) -> Value:
@@ -139,7 +141,7 @@ def _join_many(m: Machine, rule: Native, args: list[Value], kwargs: dict[Any, Va
 
     def joined(count: int) -> Value:
         parts = [element_of(i) for i in items for _ in range(count if type(i) in RUNS else 1)]
-        parts = [call_external(m, "numpy.array", [p], {}) if _has_many(p) else p for p in parts]
+        parts = [_join_many(m, _NESTED, [p], {}) if _has_many(p) else p for p in parts]
         return call_native(m, rule, [parts, *args[1:]], kwargs)
 
     if not runs:

@@ -10,12 +10,12 @@ from modkit.shapes.domain.arrays import Array, Variadic, variadic_at
 from modkit.shapes.domain.dialect import dialect_of
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.dtypes import DType
-from modkit.shapes.domain.libraries import JAX
 from modkit.shapes.domain.objects import ABSENT, Box, Function, Instance, has_run, is_entry
 from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Unknown, Value
 from modkit.shapes.eval import calls
 from modkit.shapes.eval.comparisons import RankNeeded
 from modkit.shapes.state.machine import Machine
+from modkit.shapes.state.modules import likely_arrays
 
 _HIGHEST_RANK, _MOST_SPLITS = 5, 2
 
@@ -91,9 +91,10 @@ def _with_arrays(function: Function, args: list[Value]) -> list[Value]:
     if not any(isinstance(arg, Unknown) for arg in args) or has_run(args):
         return args
     declared = [_first_option(arg.annotation) for arg in function.node.args.args]
+    library = dialect_of(function.module.name).arrays or likely_arrays(function.module)
     is_array = {i for i, name in enumerate(declared) if name in ("Array", "Operand")}
     return [
-        JAX.adopt(a.as_array()) if isinstance(a, Unknown) and i in is_array else a
+        library.adopt(a.as_array()) if isinstance(a, Unknown) and i in is_array else a
         for i, a in enumerate(args)
     ]
 

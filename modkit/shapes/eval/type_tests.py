@@ -5,11 +5,11 @@ from __future__ import annotations
 import builtins
 from typing import TYPE_CHECKING
 
-from modkit.shapes.domain import dtypes
+from modkit.shapes.domain import dtypes, libraries
 from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.dialect import dialect_of
 from modkit.shapes.domain.dims import Sym
-from modkit.shapes.domain.libraries import JAX, NUMPY, UNSURE, ArrayLibrary
+from modkit.shapes.domain.libraries import ArrayLibrary
 from modkit.shapes.domain.objects import (
     CONSTANTS,
     Box,
@@ -95,11 +95,8 @@ def is_instance(m: Machine, value: Value, target: Value) -> Truth:
 
 
 def _is_of_library(array: Array, library: ArrayLibrary) -> Truth:
-    if array.library is UNSURE or (array.library is JAX and array.dtype is dtypes.ANY):
-        return Maybe()  # It may be only a guess that this is an array.
-    if array.library is NUMPY and (library is JAX or (library is NUMPY and not array.rank)):
-        return Maybe()  # A compiled function converts it, and a scalar is no ndarray.
-    return array.library is library
+    owns = libraries.is_instance(array, library)
+    return Maybe() if owns is None else owns
 
 
 def _is_of_outside_type(value: Value, name: str) -> Truth:
@@ -122,7 +119,7 @@ def _is_of_outside_type(value: Value, name: str) -> Truth:
 def _array_is(array: Array, name: str) -> Truth:
     if name in ("Iterable", "Sized"):
         return True
-    unsure = array.library in (NUMPY, UNSURE) or array.dtype is dtypes.ANY
+    unsure = array.library.has_scalars or array.dtype is dtypes.ANY
     may_be_scalar = unsure and array.rank in (0, None)
     return (
         Maybe() if may_be_scalar and name in _ARRAY_TYPES | _TYPES[int] | _TYPES[float] else False

@@ -108,12 +108,14 @@ def _to(m: Machine, self: Value, device: Value = None, dtype: Value = None) -> V
 
 
 def listed(
-    walk: Callable[[Instance], Iterable[tuple[str, Instance]]], named: bool, m: Machine, self: Value
+    walk: Callable[[Instance], Iterable[tuple[str, Value]]], named: bool, m: Machine, self: Value
 ) -> Value:
     """``children`` and its like: what ``walk`` finds, as far as that is certain."""
     pairs = list(walk(self)) if is_module(self) else []
     exact = is_module(self) and all(_is_exact(module) for module in _all_modules(self))
-    items = [(name if exact else Text(), module) if named else module for name, module in pairs]
+    items: list[Value] = [
+        (name if exact else Text(), module) if named else module for name, module in pairs
+    ]
     return python.iterator(
         m, items if exact else [Many(sequences.any_item([*items, UNKNOWN]), True)]
     )

@@ -7,7 +7,7 @@ out, and allows for the calls that PyTorch accepts and modkit refuses.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
@@ -73,6 +73,7 @@ def lookup(m: Machine, dotted: str) -> Value:
         forward = partial(_run_lazy, lazy[1], -1 if lazy[2] is None else 1)
         CLASSES[dotted] = NativeClass({"__init__": _keep_arguments, "forward": forward}, (MODULE,))
     elif type(ours := _ours(m, "modkit.nn", name)) is Class and ours.is_module:
+        methods: dict[str, Callable[..., Value]]
         methods = {"__init__": partial(_construct, name), "forward": partial(_forward, name)}
         bases, protocol = (f"modkit.nn.{name}", MODULE), CLASSES[MODULE].protocol
         CLASSES[dotted] = NativeClass(_PASSING_ON.get(name, methods), bases, protocol)
