@@ -59,7 +59,8 @@ def holds_only_library_code(root: object) -> bool:
 
     It follows references as the garbage collector does, and says False if there are too many.
     """
-    pending, seen = [root], {}
+    pending = [root]
+    seen: dict[int, object] = {}
     while pending and len(seen) < _MOST_OBJECTS:
         node: Any = pending.pop()
         if type(node) in ATOMS or isinstance(node, jax.Array | np.dtype) or id(node) in seen:

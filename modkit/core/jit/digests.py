@@ -141,7 +141,7 @@ class Digest:
             return self._unknown(array)
         dtype = array.dtype
         values = np.asarray(jax.random.key_data(array) if is_key_dtype(dtype) else array)
-        contents = np.ascontiguousarray(values).reshape(-1).view(np.uint8) if values.nbytes else b""
+        contents = values.tobytes()
         where = placement(array.sharding) if getattr(array, "committed", False) else ""
         return f"{dtype}{values.shape}{where}{hashlib.sha256(contents).hexdigest()}"
 

@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 
 import jax
-import jaxlib
+import jaxlib.version
 import numpy as np
 import platformdirs
 
@@ -123,7 +123,13 @@ def _machine() -> str:
         for path in sorted((Path(__file__).parents[2] / package).rglob("*.py")):
             sources.update(path.read_bytes())
     devices = {(device.client.platform_version, device.device_kind) for device in jax.devices()}
-    versions = sys.version, jax.__version__, jaxlib.__version__, np.__version__, sources.hexdigest()
+    versions = (
+        sys.version,
+        jax.__version__,
+        jaxlib.version.__version__,
+        np.__version__,
+        sources.hexdigest(),
+    )
     flags = [os.environ.get(name) for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
     return repr(
         (versions, flags, sorted(devices), jax.device_count(), os.cpu_count(), _processor())

@@ -17,12 +17,18 @@ from jax.experimental import serialize_executable
 from modkit import kernels
 from modkit.core.jit import disk_cache
 from modkit.core.jit.digests import placement
+from modkit.core.state.invalidation import clear_jax_caches
 
-_MOST = 256
-_FEWEST = 8
-_SHARE_OF_MAPS = 0.7
-"""Of the memory maps that Linux allows a process. Each program takes hundreds, or thousands."""
+_LIMITS = ((256, 0), (68, 32_000), (8, 52_000))
+"""Pairs of counts, of programs and of memory maps. Programs are dropped while both are exceeded.
 
+A program takes hundreds or thousands of maps, and Linux ends a process at 65,530. Their number is
+also a fair measure of the memory that programs take: about 50 KiB for each map.
+"""
+_DROPS_PER_CLEARING = 32
+"""JAX keeps the traces of ``jax.numpy``'s functions for every shape, without a bound."""
+
+_drops = itertools.count(1)
 _clock = itertools.count()
 
 _HIT = "/jax/compilation_cache/cache_hits"
@@ -151,18 +157,17 @@ def _loaded(key: str, arguments: Sequence[Any]) -> jax.stages.Compiled | None:
 
 def _make_room() -> None:
     """Drop the least recently used programs, until there is room for one more."""
-    by_age = sorted(_alive, key=lambda each: each.last_used)
-    for count, oldest in zip(range(len(by_age), _FEWEST, -1), by_age, strict=False):
-        if count < _MOST and not _is_short_of_maps():
+    for oldest in sorted(_alive, key=lambda each: each.last_used):
+        count = len(_alive)
+        if not any(count >= programs and _memory_maps() >= maps for programs, maps in _LIMITS):
             return
         oldest.drop()
+        if next(_drops) % _DROPS_PER_CLEARING == 0:
+            clear_jax_caches()
 
 
-def _is_short_of_maps() -> bool:
+def _memory_maps() -> int:
     try:
-        limit = int(Path("/proc/sys/vm/max_map_count").read_text())
-        used = Path("/proc/self/maps").read_bytes().count(b"\n")
-    except (OSError, ValueError):  # not Linux
-        return False
-    # Some systems allow a million, and would run out of memory first.
-    return used > _SHARE_OF_MAPS * min(limit, 2**16)
+        return Path("/proc/self/maps").read_bytes().count(b"\n")
+    except OSError:  # not Linux
+        return 0

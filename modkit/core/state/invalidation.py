@@ -141,6 +141,14 @@ def _is_still_captured(key: int) -> bool:
     return False
 
 
+def clear_jax_caches() -> None:
+    """``jax.clear_caches()``, after which holders and Trainers need not trace again."""
+    settings = jax_settings()
+    jax.clear_caches()
+    _kept.append(settings)
+    jax_settings()
+
+
 def clear_jax_caches_if_captured(changed: Iterable[object]) -> None:
     """Clear JAX's caches if a live function's trace holds any of these as a constant."""
     keys = (id(node) for node in changed if id(node) in captured)
@@ -151,10 +159,7 @@ def clear_jax_caches_if_captured(changed: Iterable[object]) -> None:
         _ever_captured[key].clearings += 1
     captured.clear()
     note("everything will compile again: a module changed that a jax.jit of yours closes over")
-    settings = jax_settings()
-    jax.clear_caches()
-    _kept.append(settings)  # holders and Trainers take weights as inputs, so theirs stay good
-    jax_settings()
+    clear_jax_caches()
     if _ever_captured[hit].clearings == 2:
         warnings.warn(
             "a function under jax.jit or lax.scan closes over a module that keeps changing, and "

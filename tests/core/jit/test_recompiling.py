@@ -112,21 +112,26 @@ def test_the_warning_names_what_keeps_changing_and_offers_buckets():
 def test_the_least_recently_used_programs_are_freed_and_compiled_again_on_use(
     compiled, monkeypatch
 ):
+    clearings = []
     monkeypatch.setattr(executables, "_alive", weakref.WeakSet())
-    monkeypatch.setattr(executables, "_MOST", 3)
-    monkeypatch.setattr(executables, "_FEWEST", 1)
+    monkeypatch.setattr(executables, "_LIMITS", [(3, 0)])
+    monkeypatch.setattr(executables, "_DROPS_PER_CLEARING", 1)
+    monkeypatch.setattr(executables, "clear_jax_caches", lambda: clearings.append(1))
     run = mk.ModuleHolder(Scale(2.0)).compiled(lambda m, x: m(x).sum() - 0.5)
     for length in (1, 2, 3, 1, 4, 1):
         assert run(np.ones(length, "f4")) == 2 * length - 0.5
     assert [program() is not None for program in compiled] == [True, False, True, True]
-    assert (run(np.ones(2, "f4")), len(compiled)) == (3.5, 5)
+    assert (run(np.ones(2, "f4")), len(compiled), len(clearings)) == (3.5, 5, 2)
 
 
-def test_programs_are_dropped_before_the_process_runs_out_of_memory_maps(compiled, monkeypatch):
-    monkeypatch.setattr(executables, "_alive", weakref.WeakSet())
-    monkeypatch.setattr(executables, "_FEWEST", 1)
-    monkeypatch.setattr(executables, "_SHARE_OF_MAPS", 0)
-    run = mk.ModuleHolder(Scale()).compiled(lambda m, x: m(x).sum() - 0.25)
-    for length in (1, 2, 3):
-        run(np.ones(length, "f4"))
-    assert [program() is not None for program in compiled] == [False, True, True]
+@pytest.mark.parametrize(("maps_each", "kept"), [(10, 256), (300, 107), (480, 68), (2000, 26)])
+def test_how_many_programs_are_kept_depends_on_their_memory_maps(maps_each, kept, monkeypatch):
+    alive, programs = weakref.WeakSet(), []
+    monkeypatch.setattr(executables, "_alive", alive)
+    monkeypatch.setattr(executables, "_memory_maps", lambda: maps_each * len(alive))
+    monkeypatch.setattr(executables, "clear_jax_caches", lambda: None)
+    for _ in range(300):
+        executables._make_room()
+        programs.append(executables.Executable(None))
+        alive.add(programs[-1])
+    assert set(alive) == set(programs[-kept:])
