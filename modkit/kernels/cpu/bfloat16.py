@@ -13,7 +13,7 @@ from jax import Array, lax
 from modkit.kernels.dispatching.barrier import stored
 from modkit.kernels.dispatching.operation import DType, widened, working_dtype
 
-BFLOAT16 = np.dtype(jnp.bfloat16)
+BFLOAT16: DType = np.dtype(jnp.bfloat16)
 
 _CPU_INFO = Path("/proc/cpuinfo")
 _FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}

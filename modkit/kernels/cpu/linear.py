@@ -85,7 +85,7 @@ _half_affine.defvjp(
 
 def _in_half(op: Linear, x: Array, weight: Array, bias: Array | None) -> Array:
     offset = jnp.broadcast_to(0 if bias is None else bias, op.weight_shape[:1]).astype(np.float32)
-    operands = gradients_together(x, weight, offset)
+    operands = gradients_together(x.astype(op.dtype), weight.astype(op.dtype), offset)
     return _half_affine(operand_dtype(op.dtype), *operands).astype(op.dtype)
 
 

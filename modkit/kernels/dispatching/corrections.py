@@ -52,7 +52,7 @@ def corrected(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(*args: Any, **kwargs: Any) -> Any:
         if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             return function(*args, **kwargs)
-        structures = []
+        structures: list[Any] = []
 
         def program() -> list[Any]:
             leaves, structure = jax.tree.flatten(function(*args, **kwargs))
@@ -104,7 +104,8 @@ class _Walk:
             results = [_result(equation, operands, each) for each in equation.outvars]
         known.update(zip(equation.outvars, results, strict=True))
         if changed:
-            return equation.replace(params=equation.params | changed)
+            rebuilt: JaxprEqn = equation.replace(params=equation.params | changed)
+            return rebuilt
         run = _wide_sum(equation, operands)
         if self._on_cpu and not run:
             run = _unturned(equation) or (_unfused(equation, operands) if _FAULTY_FUSIONS else None)
@@ -194,4 +195,5 @@ def _as_call(equation: JaxprEqn, run: Callable[..., Array]) -> JaxprEqn:
     with equation.ctx.manager:
         closed = jax.make_jaxpr(jax.jit(run))(*(each.aval for each in equation.invars))
     (call,) = closed.eqns
-    return equation.replace(primitive=call.primitive, params=call.params)
+    replaced: JaxprEqn = equation.replace(primitive=call.primitive, params=call.params)
+    return replaced

@@ -90,6 +90,7 @@ def test_overlap_add(conv):
 
 @few
 @given(convs())
+@example(conv2d(2, 24, 24, 5, stride=2, groups=3))  # A group fills a vector.
 def test_elementwise(conv):
     check("elementwise", conv, [Conv, ConvTranspose])
 

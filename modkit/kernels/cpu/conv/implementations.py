@@ -76,7 +76,8 @@ def _refuse_elementwise(case: _Case, attrs: Attributes) -> str | None:
     depthwise = grouped and case.inputs == 1
     if isinstance(case.op, ConvWeightGrad) and not depthwise:
         return "takes the weight gradient of a depthwise convolution only"
-    if case.inputs > 4:
+    whole_vectors = grouped and case.inputs == case.outputs == VECTOR
+    if case.inputs > 4 and not whole_vectors:
         return f"is faster for at most 4 input channels a group, got {case.inputs}"
     if terms > (most := 256 if depthwise else 75):
         return f"would unroll {terms} products, over {most}"
@@ -311,6 +312,7 @@ def _all_three(
     forward: channels_last.Forward,
     transpose: Callable[..., Array],
     weight_grad: Callable[..., Array],
+    *,
     entry: _Entry = _WIDE,
 ) -> dict[type[Any], Callable[..., Array]]:
     return {
@@ -336,14 +338,14 @@ IMPLEMENTATIONS = [
         _refuse_rows,
         _rows_scratch,
         _all_three(
-            bfloat16_rows.forward, bfloat16_rows.transpose, bfloat16_rows.weight_grad, _NARROW
+            bfloat16_rows.forward, bfloat16_rows.transpose, bfloat16_rows.weight_grad, entry=_NARROW
         ),
     ),
     *_formulation(
         "bfloat16_winograd",
         _refuse_bfloat16_winograd,
         _winograd_scratch,
-        _all_three(*(partial(each, dtype=BFLOAT16) for each in _WINOGRAD), _UNROUNDED),
+        _all_three(*(partial(each, dtype=BFLOAT16) for each in _WINOGRAD), entry=_UNROUNDED),
     ),
     *_formulation(
         "winograd",

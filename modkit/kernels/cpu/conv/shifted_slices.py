@@ -30,6 +30,10 @@ def forward(sliding: Sliding, x: Array, weight: Array) -> Array:
         # The oldest compiler vectorises the loop over the outputs only if it has no remainder.
         spare = -outputs % VECTOR if outputs > VECTOR // 2 else 0
         return _weighted_sum(columns, list(jnp.pad(rows, [(0, 0), (0, spare)])))[..., :outputs]
+    if width == VECTOR and outputs == x.shape[-1]:  # each input is broadcast to its group's vector
+        taps = [tap.reshape(*tap.shape[:-1], -1, width) for tap in sliding.taps(x)]
+        columns = [lax.index_in_dim(tap, i, -1) for tap in taps for i in range(width)]
+        return lax.collapse(_weighted_sum(columns, list(rows.reshape(len(rows), -1, width))), -2)
     # A group's i-th input is copied to line up with its outputs, so that the loop vectorises.
     inputs = [lax.slice_in_dim(x, i, None, width, -1) for i in range(width)]
     lined_up = [jnp.repeat(each, outputs // each.shape[-1], -1) for each in inputs]
