@@ -31,32 +31,38 @@ def call(m: Machine, layer: Instance, given: Value, run: Callable[[], Value]) ->
 
     That is the layer, the arguments, and the variables of outer scopes that it read last time.
     """
-    state = _snapshot(m, [layer, given])
+    state = snapshot(m, [layer, given])
     if state is None:
         return run()
     key = (state, m.summarising > 0)
     if (entry := m.memo.get(key)) is not None:
         reads, seen, result = entry
-        if seen == _snapshot(m, [scope.get(name) for scope, name in reads]):
+        if seen == snapshot(m, [scope.get(name) for scope, name in reads]):
             m.outer_reads += reads
             return result
     mark, start, lessons = m.heap.branch(), len(m.outer_reads), m.facts.lessons
     result = run()
-    written = m.heap.capture(mark)
-    is_pure = all(
-        slot[0] in written.born or target is m.facts.store
-        for slot, (target, _) in written.slots.items()
-    )
-    if is_pure and lessons == m.facts.lessons and _is_immutable(result):
+    if lessons == m.facts.lessons and can_repeat(m, mark, result):
+        born = m.heap.capture(mark).born
         unique = {(id(scope), name): (scope, name) for scope, name in m.outer_reads[start:]}
-        reads = [read for (home, _), read in unique.items() if home not in written.born]
-        if (seen := _snapshot(m, [scope.get(name) for scope, name in reads])) is not None:
+        reads = [read for (home, _), read in unique.items() if home not in born]
+        if (seen := snapshot(m, [scope.get(name) for scope, name in reads])) is not None:
             m.memo[key] = (reads, seen, result)
     return result
 
 
+def can_repeat(m: Machine, mark: int, result: Value) -> bool:
+    """Whether a call that began at ``mark`` changed no object, and gave one that cannot change."""
+    written = m.heap.capture(mark)
+    return _is_immutable(result) and all(
+        slot[0] in written.born or target is m.facts.store
+        for slot, (target, _) in written.slots.items()
+    )
+
+
 def _is_immutable(value: Value) -> bool:
-    return type(value) is Array or (isinstance(value, tuple) and all(map(_is_immutable, value)))
+    is_leaf = value is None or type(value) is Array
+    return is_leaf or (type(value) is tuple and all(map(_is_immutable, value)))
 
 
 def _contents(owner: Instance | Class | Namespace) -> list[Value]:
@@ -65,13 +71,13 @@ def _contents(owner: Instance | Class | Namespace) -> list[Value]:
     return [] if owner.scope.module.is_library else [owner.scope]
 
 
-def _snapshot(m: Machine, pending: list[Value]) -> tuple[object, ...] | None:
+def snapshot(m: Machine, pending: list[Value]) -> tuple[object, ...] | None:
     """Everything that can be reached from some values, flattened. None if that is too much."""
     parts: list[object] = []
     seen = set[int]()
     for value in pending:
         kind = type(value)
-        if kind in (Sym, Array, Either, Maybe):
+        if kind in (Sym, Array, Either, Maybe, tuple):
             kind = type(value := m.facts.resolve(value))
         if kind in CONSTANTS:
             parts += (kind, value)

@@ -12,7 +12,7 @@ from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.objects import ABSENT, Box, Function, Instance, has_run, is_entry
 from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Unknown, Value
-from modkit.shapes.eval import calls
+from modkit.shapes.eval import calls, rank_memo
 from modkit.shapes.eval.comparisons import RankNeeded
 from modkit.shapes.state.machine import Machine
 from modkit.shapes.state.modules import likely_arrays
@@ -33,7 +33,9 @@ def call(m: Machine, function: Function, args: list[Value], kwargs: calls.Keywor
         if len(ranks) > _MOST_SPLITS and function.owner is None:
             return UNKNOWN  # Trying ranks would take long and settle nothing.
         if ranks:
-            return _by_rank(m, function, _opened(m, args), kwargs, _MOST_SPLITS)
+            args = _opened(m, args)
+            run = partial(_by_rank, m, function, args, kwargs, _MOST_SPLITS)
+            return rank_memo.call(m, (function, args, kwargs), run)
     if function.name == "__init__" and args and type(args[0]) is Instance and not args[0].attrs:
         return _construct(m, function, args, kwargs)
     key = _memo_key(function, args, kwargs)

@@ -223,6 +223,11 @@ class Facts:
         """Each pair of sizes that this path needs to be equal, with its failure if they differ."""
         return {k[1]: v for k, v in self.store.items() if type(k) is tuple and k[0] == "assumed"}
 
+    def assumed_since(self, mark: int) -> bool:
+        """Whether an assumption has been added since a mark of the heap."""
+        keys = (key for target, key, _ in self.heap.trail[mark:] if target is self.store)
+        return any(type(key) is tuple and key[0] == "assumed" for key in keys)
+
     def since(self, mark: int) -> tuple[Fact, ...]:
         """The equalities learnt since a mark of the heap."""
         keys = [key for target, key, _ in self.heap.trail[mark:] if target is self.store]

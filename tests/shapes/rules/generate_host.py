@@ -34,6 +34,23 @@ generate(
     lambda g: call(g.one(4, g.floats(g.shape(1)))), np="random.permutation", generator="permutation"
 )
 generate(lambda g: call(g.floats(g.shape(1))), generator="permuted")
+generate(lambda g: call(g.floats(g.shape(1))), exact=False, np="argwhere flatnonzero nonzero")
+generate(lambda g: call(g.floats()), jax="device_get")
+generate(lambda g: call(g.floats(g.shape(1)), 0, g.one(0, -1)), np="delete")
+generate(lambda g: call(g.floats(g.shape(1)), 0, 1.0, g.one(0, -1)), np="insert")
+generate(lambda g: call(g.shape(1)), np="random.random_sample")
+generate(lambda g: call(3.0, g.shape(1)), np="random.standard_t", generator="standard_t")
+generate(
+    lambda g: call(1.0, 2.0, g.shape(1)),
+    np="random.gamma random.gumbel random.laplace random.logistic random.lognormal",
+    generator="gamma gumbel laplace logistic lognormal",
+)
+generate(lambda g: call([1.0] * g.size(), g.shape(1)), np="random.dirichlet", generator="dirichlet")
+generate(
+    lambda g: call([0.0, 0.0], [[1.0, 0.0], [0.0, 1.0]], g.shape(1)),
+    np="random.multivariate_normal",
+    generator="multivariate_normal",
+)
 
 for name in RULES:
     if name.startswith("numpy.") and name not in GENERATORS and f"jax.{name}" in GENERATORS:

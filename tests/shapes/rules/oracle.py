@@ -59,6 +59,13 @@ class Interpreter:
             return self.require_equal(a, b, message)
         return fixed[0] if fixed else dims.unknown_size()
 
+    def is_never_one(self, size):
+        return dims.equal(size, 1) is False
+
+    def expose_axes(self, axes, before, after):
+        sizes = [dims.unknown_size() for _ in range(before + after)]
+        return (*sizes[:before], Variadic(), *sizes[before:])
+
     def suspect(self, message):
         self.suspects.append(message)
 

@@ -31,9 +31,9 @@ _SHARED = """
     column_stack dstack array_split append roll fliplr flipud rot90 sort diff einsum nan_to_num isin
     median percentile quantile nanmean nanstd nansum logical_and logical_or logical_not add subtract
     multiply divide arctan2 take_along_axis atleast_1d atleast_2d linalg.norm fft.fft
-    fft.rfft searchsorted amax amin ptp nanmax nanmin round around rint exp2 expm1
+    fft.rfft searchsorted amax amin ptp nanmax nanmin rint exp2 expm1
     hypot mod floor_divide isclose isinf cross inner tensordot nonzero flatnonzero argwhere kron
-    convolve fft.rfftfreq linalg.inv linalg.solve linalg.cholesky
+    interp digitize resize convolve fft.rfftfreq
 """
 for _name in _SHARED.split():
     rule(np=_name)(RULES[f"jax.numpy.{_name}"])
@@ -108,11 +108,6 @@ def normal_vectors(op: Op, mean: Value, cov: Value, size: Value = None) -> Array
     return vectors(op, mean, size)
 
 
-@rule(np="interp digitize")
-def looked_up(op: Op, x: Value, *table: Value, **options: Value) -> Array:
-    return Array(op.array(x).shape, ANY_FLOAT if op.name == "interp" else ANY_INT)
-
-
 @rule(np="insert")
 def insert(op: Op, arr: Value, obj: Value, values: Value, axis: Value) -> Array:
     array = op.array(arr)
@@ -121,9 +116,10 @@ def insert(op: Op, arr: Value, obj: Value, values: Value, axis: Value) -> Array:
     return array.replace((*before, size + 1 if is_one else dims.unknown_size(), *after))
 
 
-@rule(np="resize")
-def resize(op: Op, a: Value, new_shape: Value) -> Array:
-    return op.array(a).replace(op.new_shape(new_shape))
+@rule(np="round around")
+def rounded(op: Op, a: Value, decimals: Value = 0) -> Array:
+    array = op.array(a)
+    return array.replace(dtype=ANY_FLOAT) if array.dtype.kind == "b" else array
 
 
 @rule(np="where")
