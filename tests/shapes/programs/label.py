@@ -117,7 +117,7 @@ def label(project):
 
 def main():
     parser = argparse.ArgumentParser(description="Label a set's edits by running them.")
-    parser.add_argument("set", choices=["first", "second"])
+    parser.add_argument("set", help="a folder beside this file, such as first")
     parser.add_argument("projects", nargs="*", help="all of the set by default")
     args = parser.parse_args()
     cache = Path(tempfile.gettempdir()) / "modkit-programs-cache"
