@@ -70,10 +70,12 @@ UNKNOWN: Final = Unknown()
 class Scalar:
     """A Python ``float``, ``bool`` or ``str`` whose value is not known."""
 
-    __slots__ = ("kind",)
+    __slots__ = ("kind", "may_be_int")
 
-    def __init__(self, kind: type) -> None:
+    def __init__(self, kind: type, may_be_int: bool = False) -> None:
         self.kind = kind
+        self.may_be_int = may_be_int
+        """Whether it is a float only by annotation, which an integer satisfies too."""
 
     def __repr__(self) -> str:
         return f"some {self.kind.__name__}"

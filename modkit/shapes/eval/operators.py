@@ -107,7 +107,9 @@ def binary(m: Machine, op: type, a: Value, b: Value) -> Value:
         return dims.unknown_int() if unnamed and op is not ast.Div else _sizes(op, a, b)
     if (left_kind := _number_kind(a)) and (right_kind := _number_kind(b)):
         if op is ast.Div or float in (left_kind, right_kind):
-            return Scalar(float)
+            floats = (x for x in (a, b) if _number_kind(x) is float)
+            whole = op is not ast.Div and all(type(x) is Scalar and x.may_be_int for x in floats)
+            return Scalar(float, whole)
         logical = left_kind is right_kind is bool and op in (ast.BitAnd, ast.BitOr, ast.BitXor)
         return Maybe() if logical else dims.unknown_int()
     if op is ast.BitOr and _TYPES.intersection((left, right)):

@@ -94,8 +94,10 @@ def _general(
             # A symbol stands for a size, which is at least 1.
             is_size = type(default) is not int or default > 0
             return dims.symbol(name, origin) if is_size else dims.unknown_int()
-        case "bool" | "str" | "float":
-            return {"bool": Maybe(), "str": Text()}.get(declaration.kind, Scalar(float))
+        case "bool" | "str":
+            return Maybe() if declaration.kind == "bool" else Text()
+        case "float":
+            return Scalar(float, may_be_int=True)
         case "array":
             return _array(m, declaration, names)
         case "optional":

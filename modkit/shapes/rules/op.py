@@ -163,7 +163,8 @@ class Op:
         """An argument that is one integer, which may be symbolic or negative."""
         if isinstance(value, int | Sym):
             return value + 0
-        if scalar_dtype(value) is dtypes.WEAK_FLOAT:
+        may_be_int = isinstance(value, Scalar) and value.may_be_int
+        if scalar_dtype(value) is dtypes.WEAK_FLOAT and not may_be_int:
             self.fail("integer sizes", describe(value))
         if isinstance(value, tuple | list) or (
             isinstance(value, Array) and least_rank(value.shape)

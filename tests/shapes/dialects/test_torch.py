@@ -196,3 +196,15 @@ def test_the_manuals_example_gives_the_message_that_it_shows(tmp_path, monkeypat
     Path("model.py").write_text(program)
     main(["check", "model.py"])
     assert message in capsys.readouterr().out
+
+
+def test_a_ratio_that_is_annotated_as_a_float_may_be_an_integer():
+    expect_of_torch("""
+        class Block(nn.Module):
+            def __init__(self, width: int, ratio: float):
+                super().__init__()
+                self.up = nn.Linear(width, width * ratio)
+
+        def halved(width: int, ratio: float):
+            return torch.ones(width * ratio / 2)  # shape: integer sizes
+    """)
