@@ -119,6 +119,20 @@ PROGRAMS = {
             x = jnp.ones(3)
         x + jnp.ones(3)
     """,
+    "a table that may have one column": """
+        rows = [line.split(",") for line in open("table.csv").read().splitlines()]
+        nn.Linear(1, 2)(np.array([[float(cell) for cell in row[:-1]] for row in rows]))
+    """,
+    "a guard in a loop": """
+        def check(x, sizes, groups: int):
+            for size in sizes:
+                if size % groups != 0 or len(str(size)) > groups:
+                    raise mk.ShapeError(f"cannot split {size}")
+
+        class Grouped(mk.Module):
+            def __init__(self, width: int, groups: int):
+                check(jnp.ones(width), (width, 2 * width), groups)
+    """,
     "guards, and functions that exist to raise": """
         def refuse(x):
             raise mk.ShapeError(f"bad shape {x.shape}")

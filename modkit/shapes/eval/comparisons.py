@@ -223,7 +223,7 @@ def _family(value: Value) -> str | None:
 def _sizes_equal(m: Machine, a: Dim, b: Dim) -> Truth:
     if type(a) is int and type(b) is int:
         return a == b
-    if m.frame.is_library and 1 in (a, b) and depends_on_data(a - b):
+    if m.frame.is_library and 1 in (a, b) and depends_on_data(a - b) and _spells_one(m):
         return False
     result = m.facts.equal(a, b)
     if isinstance(result, Maybe):
@@ -234,6 +234,12 @@ def _sizes_equal(m: Machine, a: Dim, b: Dim) -> Truth:
     elif result is False and _may_be_small(m, a, b):
         return Maybe()
     return result
+
+
+def _spells_one(m: Machine) -> bool:
+    """Whether the comparison is with a literal 1, as for broadcasting, and not a layer's size."""
+    parts = ast.walk(m.frame.node) if m.frame.node else ()
+    return any(type(part) is ast.Constant and part.value == 1 for part in parts)
 
 
 def _ordered(m: Machine, op: type, a: Dim, b: Dim) -> Truth:

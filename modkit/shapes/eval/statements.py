@@ -193,7 +193,8 @@ def _if(m: Machine, node: ast.If) -> Marker | None:
     m.coverage.decided(node, test)
     if isinstance(test, bool):
         return run_block(m, node.body if test else node.orelse)
-    with m.routinely(bool(m.frame.loops) and _counts_progress(node.test)):
+    is_guard = any(type(side[-1]) is ast.Raise for side in (node.body, node.orelse) if side)
+    with m.routinely(bool(m.frame.loops) and not is_guard and _counts_progress(node.test)):
         ending = m.branch(test, lambda: run_block(m, node.body), lambda: run_block(m, node.orelse))
     return as_jump(ending)
 
