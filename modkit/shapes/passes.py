@@ -16,7 +16,8 @@ from modkit.shapes.eval import attributes, calls, classes, statements, symbolic_
 from modkit.shapes.state.escape import forget, written_by
 from modkit.shapes.state.facts import Origin
 from modkit.shapes.state.failures import Failure
-from modkit.shapes.state.machine import Frame, Machine, OutOfFuel
+from modkit.shapes.state.frames import Frame
+from modkit.shapes.state.machine import Machine, OutOfFuel
 from modkit.shapes.state.submodules import named_modules
 
 _CONCRETE_FUEL, _SYMBOLIC_FUEL = 1_000_000, 100_000

@@ -48,7 +48,8 @@ from modkit.shapes.rules.dispatch import cast
 from modkit.shapes.state.escape import escape
 from modkit.shapes.state.facts import role_of
 from modkit.shapes.state.failures import Failure
-from modkit.shapes.state.machine import GONE, RETURN, Frame, Machine, OutOfFuel
+from modkit.shapes.state.frames import GONE, RETURN, Frame
+from modkit.shapes.state.machine import Machine, OutOfFuel
 from modkit.shapes.state.unknowns import NamedUnknown, kept, named
 
 Keywords = dict[Any, Value]

@@ -238,7 +238,9 @@ def _sizes_equal(m: Machine, a: Dim, b: Dim) -> Truth:
 
 def _spells_one(m: Machine) -> bool:
     """Whether the comparison is with a literal 1, as for broadcasting, and not a layer's size."""
-    parts = ast.walk(m.frame.node) if m.frame.node else ()
+    node = m.frame.node
+    sides = [node.left, *node.comparators] if type(node) is ast.Compare else []
+    parts = (part for side in sides for part in getattr(side, "elts", [side]))
     return any(type(part) is ast.Constant and part.value == 1 for part in parts)
 
 

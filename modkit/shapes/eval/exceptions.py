@@ -18,7 +18,8 @@ from modkit.shapes.eval import attributes, expressions, statements, type_tests
 from modkit.shapes.eval.native import Builtin, identity
 from modkit.shapes.state.display import display, quote
 from modkit.shapes.state.failures import Failure
-from modkit.shapes.state.machine import GONE, Machine, as_jump
+from modkit.shapes.state.frames import GONE, as_jump
+from modkit.shapes.state.machine import Machine
 
 _ORDINARY = (TypeError, ValueError, IndexError, RuntimeError)
 """What array libraries raise for a bad shape."""

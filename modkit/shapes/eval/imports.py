@@ -15,7 +15,7 @@ from modkit.shapes.eval.native import BUILTINS
 from modkit.shapes.rules.table import find_rule
 from modkit.shapes.state.escape import forget, written_by
 from modkit.shapes.state.failures import Failure
-from modkit.shapes.state.machine import Frame
+from modkit.shapes.state.frames import Frame
 from modkit.shapes.state.modules import absolute
 
 if TYPE_CHECKING:

@@ -13,9 +13,10 @@ from modkit.shapes.domain.objects import RUNS, Instance, Many, Marker, Maybe, Sc
 from modkit.shapes.domain.values import Value
 from modkit.shapes.eval import expressions, sequences, statements
 from modkit.shapes.state.failures import Failure
+from modkit.shapes.state.frames import BREAK, CONTINUE, GONE, Landing, Loop
 from modkit.shapes.state.heap import WHOLE
 from modkit.shapes.state.joins import Joiner, element_of
-from modkit.shapes.state.machine import BREAK, CONTINUE, GONE, Landing, Loop, Machine
+from modkit.shapes.state.machine import Machine
 
 COMPREHENSION = "<comprehension>"
 """Set in a comprehension's scope: whether it is going through its items one by one."""

@@ -16,7 +16,8 @@ from modkit.shapes.eval import (
     statements,
     type_tests,
 )
-from modkit.shapes.state.machine import Machine, as_jump
+from modkit.shapes.state.frames import as_jump
+from modkit.shapes.state.machine import Machine
 
 
 def execute_match(m: Machine, node: ast.Match) -> Marker | None:

@@ -12,7 +12,8 @@ from modkit.shapes.domain.sources import UNREADABLE
 from modkit.shapes.eval import calls, statements
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.findings import Findings
-from modkit.shapes.state.machine import Frame, Machine, OutOfFuel
+from modkit.shapes.state.frames import Frame
+from modkit.shapes.state.machine import Machine, OutOfFuel
 from modkit.shapes.state.modules import Modules
 from modkit.shapes.state.settings import Settings
 

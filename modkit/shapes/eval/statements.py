@@ -25,7 +25,8 @@ from modkit.shapes.eval import (
 )
 from modkit.shapes.state.escape import forget, written_by
 from modkit.shapes.state.failures import Failure
-from modkit.shapes.state.machine import BREAK, CONTINUE, RETURN, Machine, as_jump
+from modkit.shapes.state.frames import BREAK, CONTINUE, RETURN, as_jump
+from modkit.shapes.state.machine import Machine
 from modkit.shapes.state.unknowns import kept, named
 
 _Executor = TypeVar("_Executor", bound=Callable[..., Marker | None])

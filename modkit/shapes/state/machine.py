@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
-from typing import Any, Final, NoReturn
+from typing import Any, NoReturn
 
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Shape, Variadic
@@ -31,93 +31,15 @@ from modkit.shapes.state.coverage import Coverage
 from modkit.shapes.state.facts import Facts, depends_on_data, parameter_pair
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.findings import Findings
+from modkit.shapes.state.frames import BREAK, GONE, RETURN, Frame, Landing
 from modkit.shapes.state.heap import WHOLE, Heap, State
 from modkit.shapes.state.joins import Joiner, is_vague, join_all
 from modkit.shapes.state.modules import Modules
 from modkit.shapes.state.settings import Settings
 
-RETURN: Final = Marker("return")
-BREAK: Final = Marker("break")
-CONTINUE: Final = Marker("continue")
-GONE: Final = Marker("gone")
-"""Every path has jumped, and waits at its `Landing`."""
-
-
-def as_jump(ending: Value) -> Marker | None:
-    """The jump, if any, that every path of a fork over statements has made."""
-    return ending if type(ending) is Marker else None
-
 
 class OutOfFuel(Exception):
     """An entry point has taken all the steps that it may."""
-
-
-class Landing:
-    """The end of a call, a loop or an iteration, where the paths that jumped to it meet."""
-
-    __slots__ = ("mark", "states", "values")
-
-    def __init__(self, mark: int) -> None:
-        self.mark = mark
-        self.states: list[State] = []
-        self.values: list[Value] = []
-
-
-class Loop:
-    """A loop that is running. ``doubt`` and ``routine`` are its frame's when it began."""
-
-    def __init__(self, mark: int, doubt: int, routine: int) -> None:
-        self.serious_doubt = doubt - routine
-        self.breaks, self.continues, self.doubt = Landing(mark), Landing(mark), doubt
-        self.unsure = False
-        """Whether an item may have been skipped for a reason that the checker cannot see."""
-
-
-class Frame:
-    """A running function, or the top level of a module.
-
-    A ``root`` frame has no caller to blame, so failures that reach it are reported there.
-    """
-
-    def __init__(self, scope: Scope, mark: int, function: Function | None = None) -> None:
-        self.scope, self.function, self.is_library = scope, function, scope.module.is_library
-        self.returns = Landing(mark)
-        self.loops: list[Loop] = []
-        self.node: ast.expr | ast.stmt | None = None
-        self.receiver: Value = None
-        self.layer: Instance | None = None
-        self.result: Value = None
-        self.inputs: list[tuple[Value, Value]] = []
-        """Each array argument as it was given, and as its annotation refined it."""
-        self.names: dict[str, Value] = {}
-        """The sizes that the names in its annotations stand for."""
-        self.root = False
-        self.doubt = 0
-        """How many undecided branches are open in this frame."""
-        self.routine = 0
-        """How many of those are taken sooner or later, such as ``if step % 100 == 0``."""
-        self.unsure = False
-        """Whether a path has returned from a branch that is not routine."""
-        self.summarising = 0
-        """How many loops of unknown length are open in it."""
-        self.catching = 0
-        self.measured = False
-        """Whether the last condition compared sizes or dtypes."""
-        self.guarded = False
-        """Whether there has been a condition at all."""
-        self.splits = False
-        """Whether a caller is ready to try each rank in turn."""
-
-    def can_report(self) -> bool:
-        """Whether a failure that has reached this frame happens whenever its line runs."""
-        return (
-            self.root
-            and not self.catching
-            and not any(
-                self.doubt > loop.doubt or loop.continues.states or loop.breaks.states
-                for loop in self.loops
-            )
-        )
 
 
 class Machine:
