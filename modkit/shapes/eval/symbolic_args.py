@@ -103,7 +103,7 @@ def _general(
         case "optional":
             value = part(declaration.parts[0], name)
             return value if value is UNKNOWN else Either((None, value))
-        case "tuple":
+        case "tuple" if len(declaration.parts) > 1:  # tuple[int] is often meant as tuple[int, ...].
             return tuple(part(each, f"{name}[{i}]") for i, each in enumerate(declaration.parts))
         case "sequence":
             kind = declaration.parts[0].kind

@@ -208,3 +208,11 @@ def test_a_ratio_that_is_annotated_as_a_float_may_be_an_integer():
         def halved(width: int, ratio: float):
             return torch.ones(width * ratio / 2)  # shape: integer sizes
     """)
+
+
+def test_an_annotation_of_a_tuple_of_one_is_not_trusted():
+    expect_of_torch("""
+        def area(size: tuple[int]):
+            height, width = size
+            return torch.ones(height * width)
+    """)
