@@ -128,7 +128,7 @@ def test_custom_functions_checkpoints_and_assertions_are_followed():
     expect_of_torch("""
         from torch.utils.checkpoint import checkpoint
 
-        class Halve(torch.autograd.Function):
+        class Halve(torch.autograd.function.Function):
             @staticmethod
             def forward(ctx, x):
                 ctx.save_for_backward(x)

@@ -12,7 +12,7 @@ __all__ = ["DIALECT", "arithmetic", "creation", "data", "distributions", "layout
 _INNER_MODULE = re.compile(
     r"^(torch\.nn)\.(?:modules(?:\.[a-z_]+)?|parameter)(?=\.[A-Z])"
     r"|^(torch\.utils\.data)\.(?:dataset|dataloader|_utils\.collate)(?=\.)"
-    r"|^(torch\.distributions)\.[a-z_]+(?=\.[A-Z])"
+    r"|^(torch\.(?:distributions|autograd))\.[a-z_]+(?=\.[A-Z])"
 )
 
 DIALECT = Dialect(
