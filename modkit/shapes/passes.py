@@ -10,9 +10,11 @@ from typing import cast
 
 from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.objects import Class, Descriptor, Function, Instance, Maybe
+from modkit.shapes.domain.report import Note
 from modkit.shapes.domain.sources import bound_names, own_nodes
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import attributes, calls, classes, statements, symbolic_args
+from modkit.shapes.state.display import quote
 from modkit.shapes.state.escape import forget, written_by
 from modkit.shapes.state.facts import Origin
 from modkit.shapes.state.failures import Failure
@@ -42,7 +44,7 @@ class Passes:
         frame.root = True
         m.push(frame)
         for statement in m.subject.source.tree.body:
-            if not self._attempt(partial(statements.run_block, m, [statement]), _CONCRETE_FUEL):
+            if not self._attempt(partial(self._run_statement, statement), _CONCRETE_FUEL):
                 self._attempt(partial(statements.give_up, m, statement), _LEAST_FUEL)
         m.pop()
         self._note_assumptions()
@@ -66,6 +68,24 @@ class Passes:
         for cls, members in unproven.items():
             if members:
                 self._trial(partial(self._check_class, cls, members), _SYMBOLIC_FUEL)
+
+    def _run_statement(self, statement: ast.stmt) -> None:
+        """Run a top-level statement, and say so if a part of it is left unchecked."""
+        m, path = self.m, self.m.subject.source.path
+        try:
+            statements.run_block(m, [statement])
+        except OutOfFuel:
+            text = "this takes too many steps to follow, so the rest of it is not checked"
+            m.settings.problems["<stopped>"] = Note(path, statement.lineno, text)
+            raise
+        except Failure as failure:
+            kind = failure.error.kind
+            if failure.chain and kind and kind not in (SystemExit, RecursionError):
+                path, node = failure.chain[-1]
+                text = f"nothing after {quote(node)} is checked, since it raises {kind.__name__}"
+                if not m.findings.has_failures():
+                    m.settings.problems["<stopped>"] = Note(path, node.lineno, text)
+            raise
 
     def _attempt(self, run: Callable[[], object], fuel: int) -> bool:
         """Run with a limit, and say whether it got to the end."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 from typing import Any
@@ -47,7 +48,7 @@ def _parse(data: bytes, kind: str) -> Any:
 
         parser = configparser.ConfigParser()
         try:
-            parser.read_string(data.decode("utf-8-sig"))
+            parser.read_file(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig"), "the file")
             return {name: dict(section) for name, section in parser.items()}
         except configparser.Error as error:
             raise ValueError(" ".join(error.message.split())) from None

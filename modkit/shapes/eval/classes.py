@@ -201,6 +201,7 @@ def _initialise(cls: Class, m: Machine, self: Value, /, *args: Value, **kwargs: 
         ):
             declared = contracts.declared(m, *field.annotation)
             values[name] = contracts.conform(m, declared, values[name], {}, "")
+        m.settings.note_default(values[name], field.default)
     for name, value in values.items():
         attributes.put_directly(m, self, name, value)
     if not cls.scope.module.is_library:

@@ -219,7 +219,7 @@ class Facts:
             else:
                 self.heap.set(self.store, _unequal_key(self.resolve(a), self.resolve(b)), False)
 
-    def assumptions(self) -> dict[tuple[Sym, Sym], Any]:
+    def assumptions(self) -> dict[tuple[Dim, Dim], Any]:
         """Each pair of sizes that this path needs to be equal, with its failure if they differ."""
         return {k[1]: v for k, v in self.store.items() if type(k) is tuple and k[0] == "assumed"}
 

@@ -51,7 +51,7 @@ class Findings:
         self.makers: dict[Value, Instance] = {}
         """For each shape, the first of modkit's layers to have produced it."""
         self._failures: list[_Mistake] = []
-        self._assumptions: list[tuple[tuple[Sym, Sym], _Mistake]] = []
+        self._assumptions: list[tuple[tuple[Dim, Dim], _Mistake]] = []
         self._constructions: dict[Class, list[dict[str, Dim]]] = {}
         self._suspects: dict[ast.expr | ast.stmt, _Mistake] = {}
         self._revealed: dict[ast.expr | ast.stmt, list[tuple[bool, str]]] = {}
@@ -62,9 +62,13 @@ class Findings:
         """A line fails whenever it runs."""
         self._failures += self._mistake(failure)
 
-    def assumed(self, pair: tuple[Sym, Sym], otherwise: Failure) -> None:
+    def has_failures(self) -> bool:
+        """Whether some line has been found to fail."""
+        return bool(self._failures)
+
+    def assumed(self, pair: tuple[Dim, Dim], otherwise: Failure) -> None:
         """A line works only if two constructor parameters are equal."""
-        if frozenset(pair) not in self.compared:
+        if dims.symbols(pair[0] - pair[1]) not in self.compared:
             self._assumptions += [(pair, mistake) for mistake in self._mistake(otherwise)]
 
     def _mistake(self, failure: Failure) -> list[_Mistake]:
@@ -187,9 +191,9 @@ class Findings:
                 text += f": {assumption.message}" if assumption.message.strip(": ") else ""
                 yield self._finding(assumption, "shape-assumes", text, blamed)
 
-    def _always_equal(self, a: Sym, b: Sym) -> bool:
+    def _always_equal(self, a: Dim, b: Dim) -> bool:
         """Whether the file constructs the class, and never with these two known to differ."""
-        origin = dims.origin_of(a)
+        origin = dims.origin_of(min(dims.symbols(a - b), key=str))
         assert isinstance(origin, Origin)
         constructions = (
             self._constructions.get(origin.owner, []) if type(origin.owner) is Class else []

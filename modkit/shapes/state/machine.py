@@ -315,7 +315,7 @@ class Machine:
 
     def assumes(self, a: Dim, b: Dim, otherwise: Failure | str) -> None:
         """The code works only if ``a == b``. That counts if no other path does without it."""
-        pair = parameter_pair(a, b)
+        pair = parameter_pair(a, b) or ((a, b) if self.settings.refutes(a, b) else None)
         if pair is not None and ("assumed", pair) not in self.facts.store:
             self.facts.lessons += 1
             if isinstance(otherwise, str):
@@ -347,8 +347,7 @@ class Machine:
         fixed = [size for size in (a, b) if self.is_never_one(size)]
         if equal is False and len(fixed) == 2:
             raise Mismatch(message)
-        if parameter_pair(a, b):
-            self.assumes(a, b, message)
+        self.assumes(a, b, message)
         self._note_meeting(a, b, message)
         self.findings.related.add(frozenset((a, b)))
         if a == 1 or b == 1:

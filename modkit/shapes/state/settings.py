@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from modkit.shapes.domain import dims
+from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.objects import ABSENT
 from modkit.shapes.domain.report import Note
 from modkit.shapes.domain.values import Value
@@ -25,12 +27,25 @@ class Settings:
         """Whether this is another script, which is followed only for the files that it writes."""
         self.has_none = False
         """Whether an option was left as None, although its user may always give it."""
+        self.defaults: dict[Sym, Dim] = {}
+        """For the symbol of a dataclass's field whose value is not known, the field's default."""
         self.roots: dict[str, Value] = {}
         """Values that must be the same each time they are read, by their source."""
 
     def used(self, source: str, path: str, line: int, text: str) -> None:
         """Record that values were taken from somewhere."""
         self.sources.setdefault(source, Note(path, line, text))
+
+    def note_default(self, value: Value, default: Value) -> None:
+        """Record the default of a field that is given a symbol."""
+        if type(value) is Sym and dims.is_symbol(value) and type(default) is int and default > 1:
+            self.defaults.setdefault(value, default)
+
+    def refutes(self, a: Dim, b: Dim) -> bool:
+        """Whether two sizes, which relate several fields, differ when those take their defaults."""
+        found = dims.symbols(a - b)
+        is_known = len(found) > 1 and found <= self.defaults.keys()
+        return is_known and dims.substitute(a - b, self.defaults) != 0
 
     def given(self, key: str) -> Value:
         """The value in ``--sizes`` for a dotted key or for an ending of it, or ``ABSENT``."""

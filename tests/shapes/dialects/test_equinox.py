@@ -1,7 +1,10 @@
 """Equinox's layers are followed through their installed source."""
 
+import sys
+
 import pytest
 
+from modkit.shapes import check_module
 from tests.shapes.checking import check, expect
 from tests.shapes.dialects.jax_libraries import disagreements
 
@@ -106,3 +109,13 @@ def test_an_annotation_that_nothing_enforces_is_only_suspect_and_the_true_shape_
         "flip(jnp.ones((2, 3))) @ jnp.ones(3)"
     )
     assert sorted(finding.code for finding in findings) == ["shape", "shape-suspect"]
+
+
+def test_it_is_said_when_equinox_is_not_installed(tmp_path, monkeypatch):
+    path = tmp_path / "subject.py"
+    path.write_text("import equinox as eqx\nlayer = eqx.nn.Linear(2, 3, key=None)\n")
+    find = {"subject": str(path)}.get
+    assert check_module("subject", find).notes == ()
+    monkeypatch.setattr(sys, "path", [])
+    (note,) = check_module("subject", find).notes
+    assert note.text == "equinox.nn is not installed here, so its layers are not followed"

@@ -46,6 +46,12 @@ def test_a_config_file_that_cannot_be_parsed_leaves_symbols_and_a_note(tmp_path,
     assert "cannot be read" in report.notes[0].text
 
 
+def test_a_key_that_is_missing_ends_the_check_with_a_note(tmp_path):
+    (tmp_path / "config.json").write_text('{"model": {}}')
+    (note,) = report_on(tmp_path, FILES["json"][1]).notes
+    assert note.text.endswith("['width'] is checked, since it raises KeyError")
+
+
 def test_a_file_of_sizes_fills_in_a_config_that_is_not_there(tmp_path):
     sizes = tmp_path / "sizes.json"
     with pytest.raises(SizesError, match=r"sizes\.json"):
@@ -112,3 +118,22 @@ def test_an_imported_global_is_as_its_modules_top_level_leaves_it():
             return 5
         """,
     )
+
+
+def test_a_dataclasss_defaults_refute_what_a_model_takes_for_granted():
+    expect("""
+        @dataclass
+        class Config:
+            width: int = 48
+            heads: int = 4
+            head_width: int = 12
+        class Heads(mk.Module):
+            def __init__(self, config: Config):
+                self.split = nn.Linear(config.width, config.heads * config.head_width)
+                self.out = nn.Linear(config.width, 2)
+                self.one = nn.Linear(config.width, config.width // config.heads)
+            def forward(self, x):
+                return self.out(self.split(x))
+            def first(self, x):
+                return self.out(self.one(x))  # shape-assumes: width//heads
+    """)
