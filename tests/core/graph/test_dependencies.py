@@ -17,6 +17,7 @@ class Function(mk.Module):
         return self.function(x)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", CASES)
 def test_a_holder_sees_a_setting_change(name):
     read, change = CASES[name]()

@@ -1,7 +1,6 @@
 """Compiled programs are kept on disk, and no state of that folder changes a result."""
 
 import errno
-import gc
 import os
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 import modkit as mk
 from modkit import kernels, nn
-from modkit.core.jit import disk_cache
+from modkit.core.jit import disk_cache, executables
 from tests.core.models import Scale
 
 X = jnp.arange(3.0)
@@ -44,7 +43,7 @@ def compiled(monkeypatch):
 
 def called(function=lambda m, x: m(x) + 0.125):
     """The result from a new holder, as a new process would have."""
-    gc.collect()
+    executables._by_key.clear()
     return mk.ModuleHolder(Scale(2.0)).compiled(function)(X).tolist()
 
 
@@ -60,7 +59,7 @@ def test_a_program_is_compiled_once_and_kept_where_only_the_user_can_read(folder
 def test_a_step_with_a_label_check_is_found_again_and_still_checks(folder, compiled):
     def trainer():
         mk.seed(0)
-        gc.collect()
+        executables._by_key.clear()
         loss = lambda m, x, y: nn.functional.cross_entropy(m(x), y)  # noqa: E731
         return mk.Trainer(nn.Linear(3, 2), optax.sgd(0.1), loss)
 
