@@ -42,6 +42,7 @@ _REFLECTIVE_GLOBALS = frozenset({"attrgetter", "copy", "replace", "repr", "str",
 """More of them, which are harmless as the methods of a local array or string."""
 _WRITERS = frozenset({"add", "append", "appendleft", "clear", "extend", "insert", "update"})
 _TAKERS = frozenset({"pop", "popitem", "popleft", "setdefault"})
+_BY_NAME = ("getattr", "hasattr")
 _CALLS = ("CALL", "CALL_KW")
 _READ_WHOLE = ("COMPARE_OP", "CONTAINS_OP", "CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE")
 _ALIASES = {
@@ -174,7 +175,7 @@ def _last_step(ops: list[_Op], start: int, at: int) -> tuple[Take, Any] | None:
     callee = before.value if is_first_argument and not load.joins else None
     if callee == "len" and op.name == "CALL" and op.value == 1:
         return Take.LENGTH, None
-    if callee in ("getattr", "hasattr") and _is_constant_argument(ops, at):
+    if callee in _BY_NAME and _is_constant_argument(ops, at):
         return Take.ATTRIBUTE, op.value
     simple = op.name in ("LOAD_CONST", "LOAD_FAST", "LOAD_GLOBAL")
     if (
@@ -186,7 +187,7 @@ def _last_step(ops: list[_Op], start: int, at: int) -> tuple[Take, Any] | None:
         or (simple and after.name == third.name == "COPY" and after.value == third.value == 2)
     ):
         return Take.NOTHING, None
-    if callee == "getattr":
+    if callee in _BY_NAME:
         end, depth = _consumer(ops, at - 1, 0)
         if ops[end].name in _CALLS and depth == -2:  # getattr's own call, and no inner one
             return Take.ANY_ATTRIBUTE, None
@@ -219,15 +220,17 @@ def reads(code: CodeType) -> Reads:
             is_global = op.name == "LOAD_GLOBAL"
             (found.globals if is_global else found.variables)[op.value].append(use)
             _note_use(found, use)
-            computed_names += is_global and op.value == "getattr"
+            computed_names += is_global and op.value in _BY_NAME
             if is_global or op.value in code.co_freevars:
                 is_type = op.value == "str" and op.effect == 1  # as in isinstance(name, str)
                 names = [None if is_type else op.value, *(key for _, key in use[:1])]
                 found.reflective |= not _REFLECTIVE_GLOBALS.isdisjoint(names)
-            if use and ops[index - 1].value == "getattr" and not ops[followed_until].joins:
+            is_direct = ops[followed_until - 1].name != "LOAD_METHOD"  # and not a method's result
+            if is_direct and ops[index - 1].value in _BY_NAME and not ops[followed_until].joins:
                 kind = (_last_step(ops, index + 1, followed_until) or (None,))[0]
                 computed_names -= kind is Take.ATTRIBUTE or (
-                    kind is Take.ANY_ATTRIBUTE and (is_global or op.value in code.co_freevars)
+                    use == ((Take.ANY_ATTRIBUTE, None),)
+                    and (is_global or op.value in code.co_freevars)
                 )
             if _edits(use, ops, followed_until):
                 found.edited.update([op.value, *(key for _, key in use)])

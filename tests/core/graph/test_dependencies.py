@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import pytest
 
 import modkit as mk
+from tests.core.graph import code_cases  # noqa: F401 (it adds to CASES)
 from tests.core.graph.settings_cases import CASES
 
 ONE = jnp.float32(1)
