@@ -13,12 +13,15 @@ from functools import cache
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+import jax
+
 from modkit.core.graph.functions import holds_only_library_code
 from modkit.core.objects import code_origin
 
 _READ_VARIABLE: CodeType = type(os.environ).__getitem__.__code__
 _LIST_VARIABLES: CodeType = type(os.environ).__iter__.__code__
 _IMPORT = importlib.import_module.__code__
+_EVENTS_FILE = jax.monitoring.record_event.__code__.co_filename
 _LOOKUP_FILES = {_READ_VARIABLE.co_filename, _IMPORT.co_filename}
 
 _unrecorded_files: set[str] = set()
@@ -62,7 +65,7 @@ class Recording:
                 _unrecorded_files.difference_update(_LOOKUP_FILES)
             return False
         known = id(code) in self.codes
-        if (known and (origin != "own" or not code.co_freevars)) or _is_importing(frame):
+        if (known and (origin != "own" or not code.co_freevars)) or _is_incidental(frame):
             return True
         self.codes[id(code)] = code, frame.f_globals
         self._frames.append(frame)
@@ -87,13 +90,13 @@ def _is_called_by_user(frame: FrameType | None) -> bool:
         frame = frame.f_back
     if frame is None or code_origin(frame.f_globals.get("__name__")) == "trusted":
         return False
-    return not _is_importing(frame)
+    return not _is_incidental(frame)
 
 
-def _is_importing(frame: FrameType | None) -> bool:
-    """Whether the frame belongs to an import that the recorded code set off. That runs once."""
+def _is_incidental(frame: FrameType | None) -> bool:
+    """Whether the frame belongs to an import, which runs once, or to a listener to JAX's events."""
     while frame is not None and frame.f_code is not _START.__code__:
-        if frame.f_code.co_name == "_find_and_load":
+        if frame.f_code.co_name == "_find_and_load" or frame.f_code.co_filename == _EVENTS_FILE:
             return True
         frame = frame.f_back
     return False

@@ -10,6 +10,7 @@ import threading
 import types
 
 import coverage
+import jax
 import jax.numpy as jnp
 import optax
 import pytest
@@ -108,6 +109,21 @@ def test_what_another_thread_runs_meanwhile_is_no_dependency():
     run(ONE), thread.join(), run(ONE)
     count, progress.batches = len(traces), 1
     assert (run(ONE), len(traces)) == (1, count)
+
+
+def test_a_listener_to_jaxs_events_is_no_part_of_the_traced_code():
+    traces, events = [], []
+
+    def listener(event, seconds, **details):
+        events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    try:
+        mk.ModuleHolder(Scale()).compiled(lambda m, x: traces.append(1) or m(x))(ONE)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listener)
+    assert events
+    assert traces == [1]
 
 
 GAIN = 1.0
