@@ -277,3 +277,15 @@ def test_a_lost_shape_is_reported_only_on_request_and_only_where_it_is_lost():
 def test_a_cure_is_given_only_where_it_surely_applies(shape, ending):
     (finding,) = check(program(f"def f(x: Annotated[Array, {shape!r}]): nn.Conv2d(3, 4, 1)(x)"))
     assert finding.message == f"Conv2d takes 3 channels, got 8 in {ending}"
+
+
+def test_merging_heads_without_moving_them_is_found_with_symbols_for_sizes():
+    expect("""
+        class Attention(mk.Module):
+            def __init__(self, width: int, heads: int):
+                self.heads, self.value = heads, nn.Linear(width, width)
+            def forward(self, x):
+                batch, time, width = x.shape
+                heads = self.value(x).reshape(batch, time, self.heads, -1).swapaxes(1, 2)
+                return heads.reshape(batch, time, width)  # shape-suspect: mixes positions
+    """)

@@ -28,6 +28,7 @@ from modkit.shapes.domain.objects import (
 )
 from modkit.shapes.domain.values import UNKNOWN, Custom, External, Unknown, Value
 from modkit.shapes.eval import attributes, classes, external, loops, unknown_values
+from modkit.shapes.eval.native import Builtin
 from modkit.shapes.rules.indexing import slice_length
 from modkit.shapes.rules.op import Op, describe, least_rank
 from modkit.shapes.state.display import display
@@ -59,6 +60,8 @@ def items_of(m: Machine, value: Value) -> list[Value]:
             return classes.members(value)
         case Text():
             return [Many(Text())]
+        case Custom() if type(start := value.attribute(m, "__iter__")) is Builtin:
+            return items_of(m, m.call(start))
         case bytes():
             return [Many(dims.unknown_size(), count=len(value))]
         case dict():

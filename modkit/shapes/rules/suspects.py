@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array, Shape, Variadic, show
-from modkit.shapes.domain.dims import Dim
+from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.rules.op import Op, tail
 
@@ -80,7 +80,7 @@ def split_heads(before: Shape, after: Shape) -> int | None:
     old, new = tail(before), tail(after)
     if old and len(new) >= 3 and new[-2] != 1 and new[-1] != old[-1]:
         for parts in (2, 3):
-            if dims.product(new[-parts:]) == old[-1]:
+            if _is_split(old[-1], dims.product(new[-parts:-1]), new[-1]):
                 return -2
     return None
 
@@ -103,11 +103,20 @@ def check_merged_heads(op: Op, source: Array, shape: Shape) -> None:
         return
     heads, positions, width = tail(source.shape)[-3:]
     # With as many heads as positions, this could as well be merging the last two axes.
-    if 1 not in (heads, positions) and heads != positions and shape[-1] == heads * width:
+    if (
+        1 not in (heads, positions)
+        and heads != positions
+        and _is_split(tail(shape)[-1], heads, width)
+    ):
         op.context.suspect(
             f"{op.name} from {show(source.shape)} to {show(shape)} mixes positions with heads; "
             f"first move the {heads} heads back next to their width, with swapaxes(-3, -2)"
         )
+
+
+def _is_split(features: Dim, heads: Dim, width: Dim) -> bool:
+    """Whether so many heads of this width make up the features, given that they divide them."""
+    return features == heads * width or (isinstance(width, Sym) and width == features // heads)
 
 
 def _is_column(shape: Shape) -> bool:

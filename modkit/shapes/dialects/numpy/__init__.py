@@ -11,7 +11,9 @@ from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.dtypes import ANY_FLOAT, ANY_INT, DType
 from modkit.shapes.domain.libraries import NUMPY
+from modkit.shapes.domain.objects import Text
 from modkit.shapes.domain.values import UNKNOWN, Custom, External, Scalar, Value
+from modkit.shapes.eval import sequences
 from modkit.shapes.eval.native import implements
 from modkit.shapes.rules.dispatch import Receiver
 from modkit.shapes.rules.op import GiveUp, Op, sequence, sizes
@@ -211,8 +213,23 @@ def permutation(op: Op, x: Value) -> Array:
 
 
 @implements("numpy", "unique bincount")
-def _distinct(m: Machine, array: Value, /, *, minlength: Value = 0) -> Array:
-    return Array((m.facts.new_length("classes"),), library=NUMPY)
+def _distinct(
+    m: Machine,
+    array: Value,
+    /,
+    *,
+    minlength: Value = 0,
+    return_inverse: Value = False,
+    return_counts: Value = False,
+) -> Value:
+    found = Array((m.facts.new_length("classes"),), library=NUMPY)
+    if type(return_inverse) is not bool or type(return_counts) is not bool:
+        return UNKNOWN
+    inverse = m.call(External("numpy.zeros_like"), array, ANY_INT)
+    if type(array) is list and isinstance(sequences.any_item(array), str | Text):
+        inverse = Array((sequences.length(m, array),), ANY_INT, library=NUMPY)
+    more = [inverse] * return_inverse + [found.replace(dtype=ANY_INT)] * return_counts
+    return (found, *more) if more else found
 
 
 _INDEXERS = {

@@ -65,6 +65,8 @@ class File(Custom):
     def attribute(self, m: Machine, name: str) -> Value:
         if name in ("__enter__", "read", "decode", "strip"):
             return Builtin(lambda m, *args, **options: self)
+        if name == "__iter__":  # Lines or letters.
+            return Builtin(lambda m: Text())
         if name in ("encode", "lower", "replace", "split", "splitlines", "readlines"):
             return container_methods.attribute(Text(), name.replace("readlines", "splitlines"))
         return unknown_values.read_only(m, name)
