@@ -131,7 +131,11 @@ def _rows(
     size, ids = table.shape[0], indices(ids)
     # A negative id would count from the end. One past the end is filled with NaN.
     ids = jnp.where(check_range(ids, size, "ids", op=op), ids, size)
-    rows = take_rows(table, ids) if isinstance(table, Cell) else kernels.take_rows(table, ids)
+    rows = (
+        take_rows(table, ids)
+        if isinstance(table, Cell)
+        else kernels.take_rows(jnp.asarray(table), ids)
+    )
     if max_norm is not None:
         check_number("max_norm", max_norm, 0, op=op)
         norms = vector_norm(rows, norm_type, -1)

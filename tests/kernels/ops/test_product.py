@@ -55,7 +55,10 @@ class Attends(mk.Module):
 LAYERS = {
     "linear": (lambda: nn.Linear(16, 8), (3, 5, 16)),
     "attention": (Attends, (1,)),
-    "short attention": (lambda: nn.TransformerEncoderLayer(8, 2, 8, 0.0, "gelu"), (5, 2, 8)),
+    "short attention": (
+        lambda: nn.TransformerEncoderLayer(8, 2, 8, 0.0, "gelu", batch_first=False),
+        (5, 2, 8),
+    ),
     "lstm": (lambda: nn.LSTM(8, 16, batch_first=False), (9, 3, 8)),
     "gru": (lambda: nn.GRU(8, 16, batch_first=False), (3, 1, 8)),
     "projected lstm": (lambda: nn.LSTM(8, 16, batch_first=False, proj_size=4), (3, 2, 8)),
