@@ -3,7 +3,7 @@
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -39,6 +39,8 @@ class Steppable(Resumable, Protocol):
     def _lag(self) -> int: ...
     @property
     def _depends_on_mode(self) -> bool: ...
+    @property
+    def _loss_fn(self) -> Callable[..., Any]: ...
     def step(self, *batch: Any) -> jax.Array: ...
     def evaluate(self, batches: Iterable[Any]) -> dict[str, float]: ...
 
@@ -192,7 +194,7 @@ class _Loop:
             self._validate_if_due()
         for batch in () if run.stopped else batches:
             self._examples = examples_in(batch)
-            trainer.step(*as_arguments(batch))
+            trainer.step(*as_arguments(batch, trainer._loss_fn))
             self._note_step()
             self._count(run.step - lag)  # to read a later loss would leave the device idle
             if self._callbacks:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from inspect import Parameter, signature
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +15,21 @@ from modkit.core.state.arguments import tensors_in
 from modkit.training.status import Status, Tally
 
 
-def as_arguments(batch: Any) -> tuple[Any, ...]:
-    """A batch as the arguments of a loss function."""
-    return tuple(batch) if isinstance(batch, tuple | list) else (batch,)
+def as_arguments(batch: Any, loss_fn: Callable[..., Any]) -> tuple[Any, ...]:
+    """A batch as the loss's arguments. A named tuple stays whole for ``loss_fn(model, batch)``."""
+    if not isinstance(batch, tuple | list):
+        return (batch,)
+    if len(getattr(batch, "_fields", ())) > 1:
+        kinds = [p.kind for p in signature(loss_fn).parameters.values()]
+        positional = [kind for kind in kinds if kind <= Parameter.VAR_POSITIONAL]
+        if len(positional) == 2 and Parameter.VAR_POSITIONAL not in positional:
+            return (batch,)
+    return tuple(batch)
 
 
 def examples_in(batch: Any) -> int:
     """The length of a batch's first tensor, which may be sparse."""
-    for item in as_arguments(batch):
+    for item in batch if isinstance(batch, tuple | list) else (batch,):
         if isinstance(item, ARRAYS) and item.ndim:
             return len(item)
         for tensor in tensors_in(item):

@@ -285,7 +285,8 @@ class Trainer(Generic[Model]):
         with evaluating(self._model):
             for batch in argument_checks.check_batches(batches):
                 key = seeds.integers(2**31, size=3, dtype=np.uint32)
-                scores, weight = self._inspect(self._evaluator, as_arguments(batch), {}, key, run)
+                arguments = as_arguments(batch, self._loss_fn)
+                scores, weight = self._inspect(self._evaluator, arguments, {}, key, run)
                 means = (means or Means()).plus_batch(scores, weight, examples_in(batch))
         if means is None:
             raise ArgumentError("there were no batches to evaluate")
@@ -311,7 +312,8 @@ class Trainer(Generic[Model]):
         ``"val_loss"`` and so on.
 
         Args:
-            batches: an iterable. A tuple or a list in it is unpacked into the loss's arguments.
+            batches: an iterable. A tuple or a list in it is unpacked into the loss's arguments,
+                except that a loss of ``(model, batch)`` gets a named tuple whole.
             epochs: how many passes to make; with ``resume``, how many in all.
             validation: batches to ``evaluate`` after each epoch.
             validate_every: validates after this many steps instead.

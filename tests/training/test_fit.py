@@ -4,6 +4,7 @@ import random
 import signal
 import sys
 from itertools import islice
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -371,3 +372,25 @@ def test_a_hand_written_loader_resumes_wherever_it_keeps_its_generator(loader, t
     run(0, Recording(seen := [], stop=8), tmp_path / "run")
     run(1, Recording(seen), tmp_path / "run")
     assert seen == unbroken
+
+
+class Pair(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+
+
+@pytest.mark.parametrize(
+    "loss_fn",
+    [
+        lambda model, batch: (model(batch.x) * batch.y).mean(),
+        lambda model, x, y: (model(x) * y).mean(),
+        lambda model, *parts: (model(parts[0]) * parts[1]).mean(),
+    ],
+    ids=["whole", "by field", "starred"],
+)
+def test_a_named_tuple_reaches_the_loss_as_the_loss_takes_it(loss_fn):
+    model, batches = nn.Linear(1, 1, bias=False), [Pair(np.ones((2, 1)), np.full((2, 1), 3.0))]
+    model.weight.value = np.ones((1, 1), np.float32)
+    trainer = mk.Trainer(model, optax.sgd(1.0), loss_fn)
+    history = trainer.fit(batches, validation=batches, progress=False)
+    assert history == {"loss": [3.0], "val_loss": [-6.0]}

@@ -64,3 +64,18 @@ def test_a_batch_of_unknown_size_has_one_symbol():
             nn.CrossEntropyLoss()(x[:, 0, 0], jnp.append(jnp.asarray(y), 0))  # shape: batch+1
         """
     )
+
+
+def test_a_named_tuple_reaches_the_loss_as_the_loss_takes_it():
+    expect("""
+        class Pair(NamedTuple):
+            x: Array
+            y: Array
+        def whole(model, batch, scale):
+            return model(mk.reveal_shape(batch.x)).sum()  # reveal: (8, 4)
+        def by_field(model, x, y):
+            return model(mk.reveal_shape(x)).sum()  # reveal: (8, 4)
+        for loss in functools.partial(whole, scale=2), by_field:
+            trainer = mk.Trainer(nn.Linear(4, 1), optax.sgd(0.1), loss)
+            trainer.fit([Pair(jnp.ones((8, 4)), jnp.ones(8))])
+    """)

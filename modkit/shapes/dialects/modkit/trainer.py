@@ -20,6 +20,7 @@ from modkit.shapes.domain.objects import (
     Instance,
     Many,
     Partial,
+    Row,
     is_module,
 )
 from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
@@ -145,8 +146,23 @@ def _each_batch(m: Machine, self: Instance, batches: Value) -> None:
     for item in list(distinct.values())[:8]:
         batch = sequences.any_item([item])
         if not isinstance(batch, Unknown | Either):
-            batch = named(m, "batch", tuple(batch) if isinstance(batch, tuple | list) else (batch,))
+            batch = named(m, "batch", _as_arguments(batch, attributes.get(m, self, "_loss")))
             _loss(m, self, *sequences.items_of(m, batch))
+
+
+def _as_arguments(batch: Value, loss: Value) -> tuple[Value, ...]:
+    """A batch as the loss's arguments. A named tuple stays whole if the loss has room for one."""
+    if not isinstance(batch, tuple | list):
+        return (batch,)
+    given, keywords = 0, set[str]()
+    while type(loss) is Partial:
+        given, keywords, loss = given + len(loss.args), keywords | {*loss.kwargs}, loss.function
+    if type(batch) is Row and len(batch) > 1 and type(loss) is Function:
+        declared = loss.node.args
+        free = [a for a in [*declared.posonlyargs, *declared.args][given:] if a.arg not in keywords]
+        if len(free) == 1 and declared.vararg is None:
+            return (batch,)
+    return tuple(batch)
 
 
 def _averaged_model(m: Machine, self: Instance) -> Value:
