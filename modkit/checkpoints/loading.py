@@ -78,15 +78,16 @@ def load(
             for name, array in _read(file, sources, part | own, aside):
                 fitting.add(name, array, copy=False)
                 del array  # before the next is read
+        cause = ""
+        if only is None and (saved_part := metadata.get(contents.PART_KEY)):
+            cause = f"The file has a part of a model. Load it with only={saved_part}."
         try:
-            fitted, unmatched = fitting.finish(strict, type(target).__name__)
+            fitted, unmatched = fitting.finish(strict, type(target).__name__, cause)
             partial = bool(unmatched.missing_keys or omitted)
             words = vocabularies.fit(module, metadata, rename, strict and not omitted, partial)
         except CheckpointError as error:
             advice = ""
-            if only is None and (saved_part := metadata.get(contents.PART_KEY)):
-                advice = f"\nThe file has a part of a model. Load it with only={saved_part}."
-            elif trainer and strict and extra != own.keys():
+            if not cause and trainer and strict and extra != own.keys():
                 advice = (
                     "\nA Trainer needs the optimizer and the frozen layers that it was saved with."
                 )

@@ -309,3 +309,15 @@ def test_misuse_is_refused(function, path):
         function(model.state_dict(), path)
     with pytest.raises(StateError, match="outside of any transform"):
         jax.jit(lambda: function(model, path))()
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_names_that_differ_by_a_prefix_get_the_renaming_that_loads_them(tmp_path, strict):
+    bare = nn.Sequential(*(nn.Linear(1, 1) for _ in range(4)))
+    wrapped = nn.ModuleDict({"model": nn.Sequential(*(nn.Linear(1, 1) for _ in range(4)))})
+    for saved, target in (bare, wrapped), (wrapped, bare):
+        mk.save(saved, tmp_path / "file")
+        with pytest.raises(mk.CheckpointError, match="and 3 more") as caught:
+            mk.load(target, tmp_path / "file", strict=strict)
+        rename = eval(str(caught.value).partition("rename=")[2])
+        assert mk.load(target, tmp_path / "file", rename=rename) == ([], [])

@@ -1,6 +1,7 @@
 """Reading and writing all of a module's arrays by name."""
 
 import os
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -20,9 +21,10 @@ from modkit.errors import ArgumentTypeError, CheckpointError, ModkitError
 from modkit.types.elements import is_key_dtype
 
 _PARTIAL_LOADS = (
-    "\nTo load only a part, as for a new head, pass strict=False and leave out what differs "
+    "To load only a part, as for a new head, pass strict=False and leave out what differs "
     "(in mk.load, rename it to None)."
 )
+_EXAMPLES = 5
 BATCH_COUNTER = "num_batches_tracked"
 
 
@@ -78,8 +80,14 @@ class Fitting:
         except ModkitError as error:
             self._problems[name] = f"{name}: {error}"
 
-    def finish(self, strict: bool, owner: str) -> tuple[dict[Cell, jax.Array], UnmatchedKeys]:
-        """The new arrays, or else one error with every problem."""
+    def finish(
+        self, strict: bool, owner: str, cause: str = ""
+    ) -> tuple[dict[Cell, jax.Array], UnmatchedKeys]:
+        """The new arrays, or else one error with every problem.
+
+        ``cause`` says why names would be unmatched, if the caller knows. Given a cause, the error
+        has only examples of them.
+        """
         cells, names = self._cells, self._names
         given = {cell for name, cell in cells.items() if name in names}
         for name, cell in cells.items():
@@ -94,13 +102,42 @@ class Fitting:
             [name for name in names if name not in cells],
         )
         problems = [self._problems[name] for name in cells if name in self._problems]
-        for label, listed in zip(("missing", "unexpected"), unmatched, strict=True):
-            if strict and listed:
-                problems.append(f"{label}: {', '.join(map(str, listed))}")
+        renaming = _prefix_advice(*unmatched)
+        cause = renaming or (cause if unmatched.missing_keys else "")
+        # Even a lenient load is a mistake if a prefix keeps it from loading anything.
+        if strict or (renaming and not given):
+            for label, listed in zip(("missing", "unexpected"), unmatched, strict=True):
+                shown = listed[:_EXAMPLES] if cause else listed
+                more = f", and {len(listed) - len(shown)} more" if shown != listed else ""
+                if listed:
+                    problems.append(f"{label}: {', '.join(map(str, shown))}{more}")
         if problems:
             heading = f"the state does not fit {owner}, which is unchanged:"
-            raise CheckpointError("\n  ".join([heading, *problems]) + _PARTIAL_LOADS)
+            listing = "\n  ".join([heading, *problems])
+            raise CheckpointError(f"{listing}\n{cause or _PARTIAL_LOADS}")
         return self._fitted, unmatched
+
+
+def _prefix_advice(missing: list[str], unexpected: list[str]) -> str:
+    """How to rename, if one prefix is all that keeps most of these names from matching."""
+    unexpected = list(map(str, unexpected))
+    for longer, shorter, side, renamed in (
+        (unexpected, set(missing), "state's", 'name.removeprefix("{}")'),
+        (missing, set(unexpected), "model's", '"{}" + name'),
+    ):
+        prefixes = Counter(
+            name[: at + 1]
+            for name in longer
+            for at, letter in enumerate(name)
+            if letter == "." and name[at + 1 :] in shorter
+        )
+        for prefix, count in prefixes.most_common(1):
+            if 2 * count > min(len(missing), len(unexpected)):
+                return (
+                    f'The {side} names have "{prefix}" in front. In mk.load, pass '
+                    f"rename=lambda name: {renamed.format(prefix)}"
+                )
+    return ""
 
 
 def write(fitted: Mapping[Cell, jax.Array]) -> None:
