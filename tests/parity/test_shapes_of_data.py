@@ -161,3 +161,36 @@ def test_tokenizers_pad_and_cut_to_a_length(kind):
             "np.array(fast.encode('a', **options))",
         ],
     )
+
+
+PRETRAINED = """
+import numpy as np, transformers as t
+def saved(made, name):
+    made.save_pretrained(name)
+saved(t.WhisperFeatureExtractor(feature_size=8, chunk_length=1), "speech")
+saved(t.GPT2Config(n_embd=24, n_head=2), "gpt")
+saved(t.CLIPConfig(vision_config={"hidden_size": 36}), "clip")
+speech = t.AutoFeatureExtractor.from_pretrained("speech")
+sound = np.zeros(900)
+"""
+
+
+def test_pretrained_configs_and_processors_have_the_sizes_in_their_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(PRETRAINED, {})
+    assert_agrees(
+        PRETRAINED,
+        [
+            "speech([sound, sound], sampling_rate=16000, return_tensors='pt').input_features",
+            "speech(sound, sampling_rate=16000, return_tensors='np')['input_features']",
+            "np.zeros(t.AutoConfig.from_pretrained('gpt').n_embd)",
+            "np.zeros(t.GPT2Config.from_pretrained('gpt', n_embd=4).n_embd)",
+            "np.zeros(t.CLIPConfig.from_pretrained('clip').vision_config.hidden_size)",
+        ],
+    )
+    left_open = [
+        "np.zeros(t.GPT2Config.from_pretrained('gpt', hidden_size=4).n_embd)",
+        "np.zeros(t.CLIPVisionConfig.from_pretrained('clip').hidden_size)",
+        "speech(sound, padding='longest', return_tensors='np')['input_features']",
+    ]
+    assert [each for each in compare(PRETRAINED, left_open) if each.is_wrong or each.error] == []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import os
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from modkit.shapes.domain import dims
@@ -270,7 +271,12 @@ def _note_layer_call(m: Machine, node: ast.Call, callee: Value, owner: Value, fi
             next(filter(is_module, model.attrs.values()), model) if model.cls.is_holder else model
         )
         site = Site(m.frame.scope.module.source.path, node)
-        m.findings.calls.reached(site, model.cls.name, first, is_layer)
+        outside = takewhile(lambda frame: not is_module(frame.receiver), m.stack)
+        callers = [
+            Site(f.scope.module.source.path, f.node) for f in outside if f.node and not f.is_library
+        ]
+        entry = next((each for each in callers[-1:] if each != site), None)
+        m.findings.calls.reached(site, model.cls.name, first, is_layer, entry)
 
 
 def _watched(m: Machine, node: ast.expr, result: Value, *operands: Value) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from modkit.shapes import Finding, ShapeAt
+from modkit.shapes import Finding, Note, ShapeAt
 from modkit.shapes.hosts.project import Checked, Place
 
 
@@ -20,7 +20,22 @@ class Run:
 
     @property
     def findings(self) -> list[tuple[Checked, Finding]]:
-        return [(file, finding) for file in self.files for finding in file.report.findings]
+        """The findings of all files. A line that fails when other files call it counts once."""
+        found = [(file, finding) for file in self.files for finding in file.report.findings]
+        reported = {
+            (os.path.abspath(file.path), finding.line, finding.code)
+            for file, finding in found
+            if finding.severity == "error"
+        }
+        kept = []
+        for file, finding in found:
+            if (failing := finding.failing_line) and failing.path != file.path:
+                place = (os.path.abspath(failing.path), failing.line, finding.code)
+                if place in reported:
+                    continue
+                reported.add(place)
+            kept.append((file, finding))
+        return kept
 
     @property
     def errors(self) -> int:
@@ -43,11 +58,24 @@ class Run:
         known, calls = self.layer_calls()
         for file in self.files:
             stopped = any(f.code == "shape" and f.severity == "error" for f in file.report.findings)
-            lost = file.report.lost if known < calls and not stopped else ()
+            lost = self._own_losses(file) if known < calls and not stopped else ()
             for path, line, text in (*file.report.notes, *lost):
                 key = os.path.abspath(path), line, text
                 notes.setdefault(key, (file.place(line, path), text))
         return list(notes.values())
+
+    def _own_losses(self, file: Checked) -> list[Note]:
+        """A file's notes of lost shapes, but for its lines that another file calls.
+
+        Checked alone, a file of models has no input. The file that calls them knows the real cause.
+        """
+        others = (other for other in self.files if other is not file)
+        called = {(os.path.abspath(p), line) for o in others for p, line, _ in o.report.layer_calls}
+        return [
+            note
+            for note in file.report.lost
+            if note.path != file.path or (os.path.abspath(note.path), note.line) not in called
+        ]
 
     def verdict(self) -> str:
         """The count of errors, and how much of the code that count speaks for."""

@@ -40,7 +40,9 @@ class Checked:
     def place(self, line: int, path: str | None = None) -> Place:
         """Where a line of the report stands. ``path`` is by default this file's."""
         if path not in (None, self.path):
-            return Place(str(path), line)
+            # Imports are found by absolute paths, and the files to check are named from here.
+            is_short = not os.path.isabs(self.path) and Path(str(path)).is_relative_to(Path.cwd())
+            return Place(os.path.relpath(str(path)) if is_short else str(path), line)
         if not self.cells:
             return Place(self.path, line)
         cell, line = self.cells[min(line, len(self.cells)) - 1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from os.path import basename
 from typing import NamedTuple
 
 from modkit.shapes.domain.arrays import Array
@@ -20,6 +21,7 @@ class _Loss(NamedTuple):
     call: Site
     source: Site | None
     is_layer_known: bool
+    entry: Site | None
 
 
 class LayerCalls:
@@ -33,8 +35,13 @@ class LayerCalls:
         """Those lines that gave a value from code that is not followed."""
         self._losses: dict[Position, _Loss] = {}
 
-    def reached(self, call: Site, model: str, first: Value, is_layer_known: bool = True) -> None:
-        """Record a call of one of a model's layers, with its first argument."""
+    def reached(
+        self, call: Site, model: str, first: Value, is_layer_known: bool, entry: Site | None
+    ) -> None:
+        """Record a call of one of a model's layers, with its first argument.
+
+        ``entry`` is the line that called the model, if any did.
+        """
         position = (call.path, call.node.lineno, call.node.col_offset)
         if is_layer_known and _is_known(first):
             self.known.add(position)
@@ -43,7 +50,7 @@ class LayerCalls:
             sources = [getattr(first, "site", None), *map(self.sources.get, sizes)]
             self.outside.add(sources[0])
             source = next(filter(None, sources), None)
-            self._losses[position] = _Loss(model, call, source, is_layer_known)
+            self._losses[position] = _Loss(model, call, source, is_layer_known, entry)
 
     def merge(self, other: LayerCalls) -> None:
         """Add what another pass has reached."""
@@ -74,12 +81,14 @@ class LayerCalls:
 def _why(loss: _Loss) -> str:
     if not loss.is_layer_known:
         return "Its layer is built or changed by code that is not followed; build it in __init__"
-    if loss.source is None:
+    site = loss.source or loss.entry
+    if site is None:
         return f"Nothing gives it an input of known shape; call the model, or {_ANNOTATE}"
-    path, node = loss.source
-    place = f"line {node.lineno}" if path == loss.call.path else f"{path}:{node.lineno}"
+    path, node = site
+    place = f"line {node.lineno}" if path == loss.call.path else f"{basename(path)}:{node.lineno}"
     origin = quote(node) if isinstance(node, ast.expr) else "the statement"
-    return f"Its input comes from {origin} at {place}; {_ANNOTATE}"
+    cause = "comes from" if loss.source else "is already unknown in"
+    return f"Its input {cause} {origin} at {place}; {_ANNOTATE}"
 
 
 def _is_known(value: Value) -> bool:

@@ -21,7 +21,7 @@ SAVED = {
 
 
 def report_on(folder, expression, **options):
-    imports = "import configparser, json, tomllib, yaml\n"
+    imports = "import configparser, json, tomllib, yaml, transformers, huggingface_hub as hub\n"
     ini = "ini = configparser.ConfigParser()\nini.read('config.ini')\n"
     path = folder / "subject.py"
     path.write_text(f"{HEADER}{imports}{ini}mk.reveal_shape(jnp.ones(({expression},)))\n")
@@ -136,4 +136,46 @@ def test_a_dataclasss_defaults_refute_what_a_model_takes_for_granted():
                 return self.out(self.split(x))
             def first(self, x):
                 return self.out(self.one(x))  # shape-assumes: width//heads
+    """)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "json.load(open(hub.hf_hub_download('team/net', 'config.json')))['width']",
+        "json.load(open(hub.snapshot_download(repo_id='team/net') + '/config.json'))['width']",
+        "transformers.AutoConfig.from_pretrained('team/net').width",
+    ],
+)
+def test_a_config_on_the_hub_is_read_once_it_is_in_the_cache(tmp_path, monkeypatch, expression):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    before = report_on(tmp_path, expression)
+    assert before.findings[0].message == "Revealed shape is (width,) float32"
+    assert "snapshot" in expression or "has not been downloaded" in before.notes[0].text
+
+    repository = tmp_path / "models--team--net"
+    for name, text in {"refs/main": "abc", "snapshots/abc/config.json": '{"width": 12}'}.items():
+        (repository / name).parent.mkdir(parents=True)
+        (repository / name).write_text(text)
+    assert str(repository / "refs/main") in before.files
+    assert report_on(tmp_path, expression).findings[0].message == "Revealed shape is (12,) float32"
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "shape"),
+    [
+        ("ViT", {"size": {"height": 6, "width": 8}}, "(2, 3, 6, 8)"),
+        ("CLIP", {"size": 9, "do_center_crop": True, "crop_size": 7}, "(2, 3, 7, 7)"),
+        ("CLIP", {"size": 9, "do_center_crop": False}, "unknown"),  # 9 is the shortest edge
+        ("Detr", {"size": {"height": 6, "width": 8}}, "unknown"),  # it pads
+    ],
+)
+def test_an_image_processor_gives_the_size_in_its_file(tmp_path, kind, options, shape):
+    values = {"image_processor_type": f"{kind}ImageProcessor", "do_resize": True} | options
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(values))
+    expect(f"""
+        from transformers import AutoImageProcessor
+        process = AutoImageProcessor.from_pretrained({str(tmp_path)!r})
+        batch = process(images=[np.zeros((10, 12, 3))] * 2, return_tensors="np")
+        mk.reveal_shape(batch.pixel_values)  # reveal: {shape}
     """)

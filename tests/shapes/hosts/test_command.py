@@ -177,3 +177,34 @@ def test_a_notebook_that_cannot_be_read_is_no_pass(write, reason, capsys):
     write()
     assert main([]) == 2
     assert reason in capsys.readouterr().err
+
+
+def test_lost_shapes_are_noted_once_and_traced_to_the_file_that_calls_the_model(capsys):
+    Path("model.py").write_text(
+        f"""{IMPORTS}
+class Inner(mk.Module):
+    def __init__(self) -> None:
+        self.fc = nn.Linear(4, 2)
+    def forward(self, x: Array) -> Array:
+        return self.fc(x)
+class Outer(mk.Module):
+    def __init__(self) -> None:
+        self.inner = Inner()
+    def forward(self, batch: dict[str, Array]) -> Array:
+        return self.inner(batch["x"])
+"""
+    )
+    Path("train.py").write_text("import other, model\nmodel.Outer()({'x': other.read()})")
+    assert main([]) == 0
+    note, _ = capsys.readouterr().out.splitlines()
+    assert note.startswith("model.py:")
+    assert "at train.py:2" in note
+
+
+@pytest.mark.parametrize("body", ["jnp.ones(2) + jnp.ones(3)", "x + jnp.ones(3)"])
+def test_a_line_that_fails_for_callers_in_other_files_is_reported_once(body, capsys):
+    Path("model.py").write_text(f"{IMPORTS}def run(x):\n    return {body}")
+    for name in ("train.py", "test.py"):
+        Path(name).write_text(f"{IMPORTS}import model\nmodel.run(jnp.ones(2))")
+    assert main([]) == 1
+    assert capsys.readouterr().out.count("error:") == 1

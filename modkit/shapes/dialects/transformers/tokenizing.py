@@ -1,17 +1,14 @@
-"""Hugging Face's ``transformers``: the batches that its tokenizers give."""
+"""The batches that the tokenizers of ``transformers`` give."""
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING
 
 from modkit.shapes.dialects.python import builtins as python
-from modkit.shapes.dialects.python.stdlib import transparent
 from modkit.shapes.dialects.tokenizers import grow, ids, loaded, vocabulary_size
 from modkit.shapes.dialects.torch.tensors import INT64, TORCH
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array
-from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.libraries import NUMPY
 from modkit.shapes.domain.objects import OPEN, Descriptor, Instance, Partial, Text
@@ -22,7 +19,6 @@ from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, ignore, imp
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
 
-_TOKENIZER = re.compile(r"^transformers\.\w*Tokenizer(Fast)?$")
 _CHANGES_SHAPES = {"return_overflowing_tokens", "pad_to_multiple_of", "is_split_into_words", OPEN}
 
 
@@ -94,17 +90,4 @@ CLASSES["transformers.PreTrainedTokenizer"] = NativeClass(
         "from_pretrained": Descriptor("classmethod", Builtin(loaded, spread=True)),
         "vocab_size": Descriptor("property", Builtin(vocabulary_size)),
     },
-)
-
-CLASSES["transformers.modeling_layers.GradientCheckpointingLayer"] = NativeClass(
-    {}, ("torch.nn.Module",)
-)
-implements(
-    "transformers",
-    "utils.auto_docstring utils.can_return_tuple integrations.use_kernel_forward_from_hub",
-)(transparent)
-
-DIALECT = Dialect(
-    canonical=lambda name: _TOKENIZER.sub("transformers.PreTrainedTokenizer", name),
-    is_never_read=True,  # Its import machinery and docstring decorators take seconds to follow.
 )
