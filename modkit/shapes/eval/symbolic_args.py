@@ -51,6 +51,8 @@ def general_arguments(
         if name in guesses:
             declaration = contracts.Declared(guesses[name], library=library)
         value = _general(m, declaration, name, default, origin, names)
+        if _is_contradicted(function, name, declaration):
+            value = (Many(UNKNOWN),) if type(value) is Array else UNKNOWN
         if position < positional:
             result.args.append(value)
         else:
@@ -151,6 +153,20 @@ def _array(m: Machine, declaration: Declared, names: dict[str, Value]) -> Array:
             size = axis.size(names)
             shape += [size] if isinstance(size, Dim) else m.facts.new_sizes("?")
     return Array(shape, declaration.dtype, library=declaration.library or likely_arrays(m.subject))
+
+
+def _is_contradicted(function: Function, name: str, declaration: Declared) -> bool:
+    """Whether a sequence is used as an array, or the reverse. A type checker reports that."""
+    kind = (declaration.parts[0] if declaration.kind == "optional" else declaration).kind
+    for node in own_nodes(function.node) if kind in ("tuple", "sequence", "array") else ():
+        match node:
+            case ast.Attribute(value=ast.Name(id=used), attr=attr) if kind != "array":
+                if used == name and not hasattr(list, attr):
+                    return True
+            case ast.Call(func=ast.Attribute(attr="cat" | "stack"), args=[ast.Name(id=used), *_]):
+                if used == name and kind == "array":
+                    return True
+    return False
 
 
 def _kinds_by_use(m: Machine, function: Function, library: ArrayLibrary) -> dict[str, str]:

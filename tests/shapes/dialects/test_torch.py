@@ -216,3 +216,10 @@ def test_an_annotation_of_a_tuple_of_one_is_not_trusted():
             height, width = size
             return torch.ones(height * width)
     """)
+
+
+def test_an_annotation_that_the_code_contradicts_is_left_to_the_type_checker():
+    expect_of_torch("""
+        def join(points: tuple[torch.Tensor, torch.Tensor] | None, parts: torch.Tensor):
+            return torch.cat(parts).view(points.shape[0], -1)
+    """)
