@@ -289,3 +289,20 @@ def test_merging_heads_without_moving_them_is_found_with_symbols_for_sizes():
                 heads = self.value(x).reshape(batch, time, self.heads, -1).swapaxes(1, 2)
                 return heads.reshape(batch, time, width)  # shape-suspect: mixes positions
     """)
+
+
+def test_a_loop_takes_both_sides_of_a_random_choice_and_of_a_warm_up():
+    expect("""
+        import collections, random
+        net, memory = nn.Linear(4, 2), collections.deque(maxlen=9)
+        def act(x):
+            if random.random() < 0.1:
+                return 0
+            return net(x)
+        for step in range(20):
+            act(jnp.ones(5))  # shape: takes 4 features, got 5
+        for step in range(20):
+            memory.append(jnp.ones(3))
+            if len(memory) >= 2:
+                net(memory[0])  # shape: takes 4 features, got 3
+    """)

@@ -17,10 +17,11 @@ from modkit.shapes.domain.dtypes import ANY_FLOAT, DType
 from modkit.shapes.domain.libraries import NUMPY
 from modkit.shapes.domain.objects import ABSENT, Instance, Many, Text
 from modkit.shapes.domain.values import UNKNOWN, Value
-from modkit.shapes.eval import attributes, external, sequences
+from modkit.shapes.eval import attributes, external, operators, sequences
 from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, identity, ignore, implements
 from modkit.shapes.rules.dispatch import Record
 from modkit.shapes.rules.op import Op, read_dtype, sizes
+from modkit.shapes.state.joins import is_vague
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -165,6 +166,13 @@ def _shuffle(m: Machine, *arrays: Value, random_state: Value = None) -> Value:
     return kept[0] if len(kept) == 1 else m.heap.new(kept)
 
 
+@implements("sklearn.utils", "gen_batches")
+def _batch_slices(m: Machine, n: Value, batch_size: Value) -> Value:
+    start = dims.unknown_int()
+    step = batch_size if isinstance(batch_size, Dim) else dims.unknown_size()
+    return python.iterator(m, [Many(slice(start, start + step))])
+
+
 def _folds(m: Machine, self: Instance, *args: Value, **named: Value) -> Value:
     total = _rows(m, "split", (*args, *named.values()))
     options = getattr(attributes.get(m, self, "_options"), "fields", {})
@@ -203,6 +211,8 @@ def _matrix(m: Machine, self: Instance, x: Value) -> Array:
 
 def _fit(m: Machine, self: Instance, X: Value, y: Value = None, **named: Value) -> Instance:
     m.heap.set(self.attrs, "_outputs", ABSENT)
+    shape = sizes(_matrix(m, self, X).shape)
+    m.heap.set(self.attrs, "_rank", UNKNOWN if is_vague(shape[0]) else dims.minimum(*shape))
     m.heap.set(self.attrs, "n_features_in_", features := _matrix(m, self, X).shape[1])
     if self.cls.name == "StandardScaler":
         for name in ("mean_", "scale_", "var_"):
@@ -221,7 +231,10 @@ def _transform(m: Machine, self: Instance, X: Value) -> Value:
         codes = _array(read_dtype(options.get("dtype", _FLOAT)), rows, _outputs(m, self))
         return codes if dense else _sparse(codes)
     if self.cls.name in ("PCA", "TruncatedSVD"):
-        return _array(ANY_FLOAT, rows, options.get("n_components", options.get("first")))
+        count = options.get("n_components", options.get("first"))
+        if count is None:
+            count = 2 if self.cls.name != "PCA" else attributes.get(m, self, "_rank")
+        return _array(ANY_FLOAT, rows, count if isinstance(count, Dim) else _outputs(m, self))
     if self.cls.name in ("PolynomialFeatures", "SimpleImputer"):
         return _array(ANY_FLOAT, rows, _outputs(m, self)) if type(X) is Array else UNKNOWN
     if self.cls.name == "OrdinalEncoder":
@@ -311,6 +324,9 @@ def _start_pipeline(m: Machine, self: Instance, steps: Value, **options: Value) 
 CLASSES["sklearn.pipeline.Pipeline"] = NativeClass(
     {
         "__init__": _start_pipeline,
+        "__getitem__": lambda m, self, index: (
+            operators.subscript(m, self.attrs["_steps"], index) if type(index) is int else UNKNOWN
+        ),
         "fit": lambda m, self, *data: (_through_steps("fit_transform", m, self, *data), self)[1],
         **{name: partial(_through_steps, name) for name in ("transform", "fit_transform")},
     }

@@ -11,7 +11,16 @@ from typing import NoReturn
 from modkit.errors import ShapeError
 from modkit.shapes.domain.arrays import Array
 from modkit.shapes.domain.dialect import dialect_of
-from modkit.shapes.domain.objects import ABSENT, Error, Function, Instance, Marker, Maybe, Partial
+from modkit.shapes.domain.objects import (
+    ABSENT,
+    Error,
+    Function,
+    Instance,
+    Iterator,
+    Marker,
+    Maybe,
+    Partial,
+)
 from modkit.shapes.domain.sources import own_nodes
 from modkit.shapes.domain.values import UNKNOWN, Custom, External, Value
 from modkit.shapes.eval import attributes, expressions, statements, type_tests
@@ -173,7 +182,9 @@ def execute_with(m: Machine, node: ast.With) -> Marker | None:
         if enter is ABSENT and isinstance(manager, Custom):
             enter = manager.attribute(m, "__enter__")
         managers.append(manager)
-        value: Value = UNKNOWN if enter is ABSENT else m.call(enter)
+        # To the checker a progress bar is the iterable that it wraps.
+        is_bar = isinstance(manager, Instance | Iterator | range | tuple | list)
+        value = m.call(enter) if enter is not ABSENT else manager if is_bar else UNKNOWN
         if item.optional_vars is not None:
             statements.assign(m, item.optional_vars, value)
     try:

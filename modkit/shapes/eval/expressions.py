@@ -224,7 +224,18 @@ def _connect(
 def _choice(m: Machine, node: ast.IfExp) -> Value:
     test = condition(m, node.test)
     m.coverage.decided(node, test)
-    return m.branch(test, lambda: evaluate(m, node.body), lambda: evaluate(m, node.orelse))
+    if isinstance(test, bool):
+        return evaluate(m, node.body if test else node.orelse)
+
+    def side(expression: ast.expr) -> Value:
+        try:
+            return evaluate(m, expression)
+        except Failure as failure:
+            m.defer(failure)
+            raise
+
+    with m.routinely(loops.goes_both_ways(m, node.test)):
+        return m.branch(test, lambda: side(node.body), lambda: side(node.orelse))
 
 
 @_evaluates(ast.NamedExpr)

@@ -27,6 +27,9 @@ _STEPS_TO_REPEAT = 3_000
 _STEPS_TO_UNROLL = 80_000
 """What any other may take that neither builds nor visits layers."""
 
+_DRAWS = frozenset({"random", "rand", "uniform"})
+_PROGRESS = frozenset({"epoch", "step", "done", "terminated", "truncated", "improved", "is_best"})
+
 Body = Callable[[], Marker | None]
 
 
@@ -59,6 +62,34 @@ def for_each(
         return None
 
     return _loop(m, iterate, orelse)
+
+
+def goes_both_ways(m: Machine, test: ast.expr) -> bool:
+    """Whether a training loop takes both sides of an undecided condition, sooner or later.
+
+    Such conditions are like ``step % 100 == 0``, ``loss < best`` and ``random() < epsilon``.
+    """
+    if m.frame.is_library or not any(frame.loops for frame in m.stack):
+        return False
+    parts = list(ast.walk(test))
+    names = {getattr(part, "attr", getattr(part, "id", "")) for part in parts}
+    if not names.isdisjoint({"shape", "ndim", "size", "dim", "isinstance"}):
+        return False
+    if not names.isdisjoint(_DRAWS):
+        return True
+    if not m.frame.loops or any(_measures_an_array(m, part) for part in parts):
+        return False
+    return not names.isdisjoint(_PROGRESS) or any(
+        isinstance(part, ast.Mod | ast.Lt | ast.LtE | ast.Gt | ast.GtE) for part in parts
+    )
+
+
+def _measures_an_array(m: Machine, node: ast.AST) -> bool:
+    """Whether this is ``len`` of anything but a container that the loop may be filling."""
+    match node:
+        case ast.Call(func=ast.Name(id="len"), args=[ast.Name() | ast.Attribute() as argument]):
+            return type(expressions.evaluate(m, argument)) not in (Instance, list)
+    return isinstance(node, ast.Call) and getattr(node.func, "id", "") == "len"
 
 
 def _has_layer(item: Value) -> bool:

@@ -50,8 +50,7 @@ def run_block(m: Machine, body: Sequence[ast.stmt]) -> Marker | None:
             ending = _EXECUTORS.get(type(statement), give_up)(m, statement)
         except Failure as failure:
             if not (failure.reportable and m.frame.can_report()):
-                if failure.reportable and m.frame.loops and m.is_routine():
-                    m.deferred.append(failure)
+                m.defer(failure)
                 raise
             m.findings.failed(failure)
             failure.reportable = False
@@ -195,18 +194,9 @@ def _if(m: Machine, node: ast.If) -> Marker | None:
     if isinstance(test, bool):
         return run_block(m, node.body if test else node.orelse)
     is_guard = any(type(side[-1]) is ast.Raise for side in (node.body, node.orelse) if side)
-    with m.routinely(bool(m.frame.loops) and not is_guard and _counts_progress(node.test)):
+    with m.routinely(not is_guard and loops.goes_both_ways(m, node.test)):
         ending = m.branch(test, lambda: run_block(m, node.body), lambda: run_block(m, node.orelse))
     return as_jump(ending)
-
-
-def _counts_progress(test: ast.expr) -> bool:
-    """Whether a condition in a loop is like ``step % 100 == 0`` or ``loss < best``."""
-    parts = list(ast.walk(test))
-    names = {getattr(part, "attr", getattr(part, "id", "")) for part in parts}
-    return names.isdisjoint({"shape", "ndim", "size", "dim", "len", "isinstance"}) and any(
-        isinstance(part, ast.Mod | ast.Lt | ast.LtE | ast.Gt | ast.GtE) for part in parts
-    )
 
 
 @_executes(ast.For)

@@ -70,6 +70,8 @@ class Frame:
         """How many undecided branches are open in this frame."""
         self.routine = 0
         """How many of those are taken sooner or later, such as ``if step % 100 == 0``."""
+        self.has_forked = False
+        """Whether there has been such a branch."""
         self.unsure = False
         """Whether a path has returned from a branch that is not routine."""
         self.summarising = 0

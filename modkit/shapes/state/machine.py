@@ -126,6 +126,12 @@ class Machine:
                 return in_loop
         return False
 
+    def defer(self, failure: Failure) -> None:
+        """Keep a failure on one path for reporting, if some round of a loop takes that path."""
+        frame = self.frame
+        if failure.reportable and (frame.loops or frame.has_forked) and self.is_routine():
+            self.deferred.append(failure)
+
     def undefer(self, failure: Failure) -> None:
         """Withdraw a failure in a generator, which may never be read that far."""
         self.deferred[:] = [other for other in self.deferred if other is not failure]
@@ -135,6 +141,7 @@ class Machine:
         """Open a fork whose paths are all taken in some round of a loop."""
         frame = self.frame
         frame.routine += active
+        frame.has_forked |= active
         try:
             yield
         finally:

@@ -259,6 +259,13 @@ def _fields(m: Machine, value: Value, /) -> Value:
     return tuple(Record(name=name, default=default) for name, default in defaults.items())
 
 
+@implements("concurrent.futures", "ThreadPoolExecutor ProcessPoolExecutor")
+def _pool(m: Machine, *args: Value, **options: Value) -> Value:
+    pool = Record(map=External("builtins.map"))
+    pool.fields["__enter__"] = Builtin(lambda m: pool)
+    return pool
+
+
 @implements("itertools", "cycle")
 def _cycle(m: Machine, source: Value, /) -> Value:
     return python.iterator(m, [Many(sequences.any_item(sequences.items_of(m, source)))])
