@@ -82,7 +82,7 @@ def test_sizes_that_the_data_decides_are_not_guessed():
     for outcome in compare(
         LOADERS,
         [
-            f"first({ragged}, 8, collate_fn=padded)[0] @ torch.ones(8)",
+            f"first({ragged}, 8, collate_fn=padded)[0][:, :8] @ torch.ones(8)",
             "first(pairs, batch_sampler=[[0, 1, 2]])[0].view(3, 4)",
             "first(pairs, batch_size=None)[0].view(4)",
         ],
