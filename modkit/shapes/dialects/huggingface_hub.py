@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from modkit.shapes.dialects.python import files
-from modkit.shapes.domain.config_files import FORMATS
 from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.report import Note
 from modkit.shapes.domain.values import UNKNOWN, Value
@@ -47,17 +46,12 @@ def download(m: Machine, repo_id: Value, filename: Value, **options: Value) -> V
     if not all(type(part) is str and "\0" not in part for part in parts):
         return UNKNOWN
     path = os.path.join(*map(str, parts))
-    if (
-        os.path.splitext(path)[1] in FORMATS
-        and files.find(m, path) is None
-        and not m.settings.sizes
-    ):
-        caller, node = m.chain()[-1]
-        text = (
-            f"{filename} of {repo_id} has not been downloaded, so its sizes are left as symbols; "
-            "run the program once, or give them with --sizes"
-        )
-        m.settings.problems[path] = Note(caller, node.lineno, text)
+    caller, node = m.chain()[-1]
+    text = (
+        f"{filename} of {repo_id} has not been downloaded, so its sizes are left as symbols; "
+        "run the program once, or give them with --sizes"
+    )
+    m.settings.if_absent[path] = Note(caller, node.lineno, text)
     return path
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import os
 from collections.abc import Callable, Sequence
-from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from modkit.shapes.domain import dims
@@ -282,12 +281,21 @@ def _note_layer_call(m: Machine, node: ast.Call, callee: Value, owner: Value, fi
             next(filter(is_module, model.attrs.values()), model) if model.cls.is_holder else model
         )
         site = Site(m.frame.scope.module.source.path, node)
-        outside = takewhile(lambda frame: not is_module(frame.receiver), m.stack)
-        callers = [
-            Site(f.scope.module.source.path, f.node) for f in outside if f.node and not f.is_library
-        ]
-        entry = next((each for each in callers[-1:] if each != site), None)
-        m.findings.calls.reached(site, model.cls.name, first, is_layer, entry)
+        m.findings.calls.reached(site, model.cls.name, first, is_layer, _model_entry(m))
+
+
+def _model_entry(m: Machine) -> Site | None:
+    """The user's line that called into the outermost running layer, if there is one."""
+    entry = None
+    is_inside = False
+    for frame in reversed(m.stack):
+        if is_module(frame.receiver):
+            entry, is_inside = None, True
+        elif is_inside and not entry and not frame.is_library and frame.node:
+            entry = Site(frame.scope.module.source.path, frame.node)
+        if frame.root:
+            break
+    return entry
 
 
 def _watched(m: Machine, node: ast.expr, result: Value, *operands: Value) -> Value:

@@ -19,6 +19,8 @@ class Settings:
         self.files: dict[str, None] = {}
         self.problems: dict[str, Note] = {}
         """Why a config file or a library could not be followed, by its name."""
+        self.if_absent: dict[str, Note] = {}
+        """By path, the problem to report if a file is read as a config and is not there."""
         self.sources: dict[str, Note] = {}
         """Where values were taken from, as notes for the findings."""
         self.has_switches = False

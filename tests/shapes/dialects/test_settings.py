@@ -179,3 +179,7 @@ def test_an_image_processor_gives_the_size_in_its_file(tmp_path, kind, options, 
         batch = process(images=[np.zeros((10, 12, 3))] * 2, return_tensors="np")
         mk.reveal_shape(batch.pixel_values)  # reveal: {shape}
     """)
+
+
+def test_a_hub_file_that_is_not_read_as_a_config_gets_no_note(tmp_path):
+    assert report_on(tmp_path, "len(hub.hf_hub_download('team/net', 'tokenizer.json'))").notes == ()

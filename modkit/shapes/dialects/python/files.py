@@ -147,6 +147,8 @@ def read_config(kind: str, m: Machine, source: Value, *args: Value, **options: V
         except ValueError as error:
             text = f"its sizes are left as symbols, since it cannot be read: {error}"
             m.settings.problems[path] = Note(path, getattr(error, "lineno", 1), text)
+    elif spelt in m.settings.if_absent and not m.settings.sizes:
+        m.settings.problems[spelt] = m.settings.if_absent[spelt]
     if contents is ABSENT:
         return shared_config(m, spelt, "config")
     m.settings.used(spelt, path or spelt, 1, "sizes are taken from this file")
