@@ -81,6 +81,8 @@ class _Walk(Inliner[_Value]):
         self._use(inputs)
         if name == "optimization_barrier":
             return inputs
+        if name.startswith("scatter") and not inputs[0].sources and inputs[0] is not self._constant:
+            return [_Value()]  # a step's arguments are donated, so their rows are written in place
         return [_Value(self._store(variable)) for variable in equation.outvars]
 
     def _use(self, values: list[_Value]) -> None:

@@ -99,3 +99,11 @@ def test_a_token_takes_no_memory():
 def test_equal_products_are_stored_once():
     jaxpr = jax.make_jaxpr(lambda x: jnp.sin(x @ x) + x @ x)(np.ones((4, 4), np.float32))
     assert [array.nbytes for array in temporaries(jaxpr, smallest=0)] == [64]
+
+
+def test_rows_written_into_an_argument_need_no_temporary():
+    def sizes(start):
+        jaxpr = jax.make_jaxpr(lambda table: start(table).at[0].set(1).sum())(np.ones((64, 4), "f"))
+        return {array.nbytes for array in temporaries(jaxpr, smallest=100)}
+
+    assert (sizes(lambda table: table), sizes(lambda table: 2 * table)) == (set(), {1024})
