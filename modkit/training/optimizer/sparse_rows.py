@@ -120,11 +120,15 @@ def propose(
     grads: dict[str, Any],
     arrays: Sequence[jax.Array],
     loss: Loss,
+    touched: Mapping[str, jax.Array],
 ) -> update.Proposal:
-    """An update that changes only the selected rows of each sparse table, and of its state."""
+    """An update that changes only the selected rows of each sparse table, and of its state.
+
+    A table in ``touched`` has a dense gradient, and only the rows that are marked there change.
+    """
     sparse = tables_in(grads)
     if not sparse:
-        return update.propose(optimization, params, grads, arrays, loss, {})
+        return update.propose(optimization, params, grads, arrays, loss, touched)
 
     def take(name: str, table: jax.Array) -> jax.Array:
         return table.at[sparse[name].rows].get(mode="fill", fill_value=0)
@@ -136,7 +140,8 @@ def propose(
         return whole.at[sparse[name].rows].set(part, mode="drop")
 
     def on_rows(slopes: Named, params: Named, state: Any) -> Any:
-        return (params, state), update.updated(optimization, params, slopes, state, loss)
+        after = update.updated(optimization, params, slopes, state, loss)
+        return (params, state), update.only_touched(touched, after, (params, state))
 
     state = optimization.unstack(arrays)
     start, part = map_owned(take, sparse, (params, state))

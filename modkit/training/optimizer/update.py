@@ -98,6 +98,17 @@ def check_terms(
     return [finite_check.terms(grads[name], mask) for name, mask in bad.items()] + others
 
 
+def only_touched(
+    touched: Mapping[str, jax.Array], after: tuple[Named, State], before: tuple[Named, State]
+) -> Any:
+    """The parameters and the state after an update, but for these tables' unmarked rows."""
+
+    def keep_untouched(name: str, new: jax.Array, old: jax.Array) -> jax.Array:
+        return jnp.where(touched[name][:, None], new, old)
+
+    return map_owned(keep_untouched, {name: before[0][name] for name in touched}, after, before)
+
+
 def propose(
     optimization: OptimizerState,
     params: Named,
@@ -108,14 +119,10 @@ def propose(
 ) -> Proposal:
     """A dense update. In a table that is in ``touched``, the other rows stay as they are."""
 
-    def keep_untouched(name: str, new: jax.Array, old: jax.Array) -> jax.Array:
-        return jnp.where(touched[name][:, None], new, old)
-
     def update(grads: Named, params: Named, arrays: Sequence[jax.Array]) -> Any:
         state = optimization.unstack(arrays)
         after = updated(optimization, params, grads, state, loss)
-        tables = {name: params[name] for name in touched}
-        return (params, state), map_owned(keep_untouched, tables, after, (params, state))
+        return (params, state), only_touched(touched, after, (params, state))
 
     twice = Twice(update, optimization.on_cpu, grads, params, arrays)
 

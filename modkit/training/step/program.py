@@ -22,11 +22,14 @@ from modkit.training import finite_check
 from modkit.training.optimizer import accumulation, bounds, sparse_rows
 from modkit.training.optimizer.protocols import Loss, Named
 from modkit.training.optimizer.state import OptimizerState
-from modkit.training.optimizer.update import Proposal, propose
+from modkit.training.optimizer.update import Proposal
 from modkit.training.sharding import is_spread
 from modkit.training.status import UNBOUNDED, Status, Tally, worst
 from modkit.training.step import loss_scaling
 from modkit.training.step.objective import Arrays, Derivative, Inputs, Objective, uphill
+
+_Advanced = tuple[Named, Arrays, jax.Array, jax.Array, Tally]
+"""The new weights and state, whether the step updates, whether its batch counts, and the tally."""
 
 
 class Step:
@@ -111,15 +114,25 @@ class _StepTracer:
         if any(start[name] is not old for name, old in zip(start, params, strict=True)):
             tally = tally.unbounded()
 
-        update = self._update if optimization.accumulate == 1 else self._accumulate
+        edited = {n: start[n] for n, old in zip(start, params, strict=True) if start[n] is not old}
+
+        def advance(rows: Named, weights: Named, state: Arrays, tally: Tally) -> _Advanced:
+            first = weights | edited
+            if optimization.accumulate == 1:
+                made = self._update(derivative, inputs, first, state, tally, buffer_terms)
+            else:
+                made = self._accumulate(derivative, rows, first, state, tally, buffer_terms)
+            proposal, moves, tally = made
+            self.can_raise |= proposal.twice.leaves_xla
+            counts = (tally.status == Status.OK.value) & (derivative.weight != 0)
+            unmoved = weights | {n: jax.lax.select(counts, edited[n], weights[n]) for n in edited}
+            return *proposal.apply(moves, unmoved), moves, counts, tally
+
+        grads = dict(zip(start, derivative.grads, strict=True))
+        weights = dict(zip(start, params, strict=True))
         with objective.compiler.reading(before | dict(zip(roles.trained, params, strict=True))):
-            proposal, moves, tally = update(derivative, inputs, start, state, tally, buffer_terms)
-        counts = (tally.status == Status.OK.value) & (derivative.weight != 0)
-        unmoved = {
-            name: old if start[name] is old else jax.lax.select(counts, start[name], old)
-            for name, old in zip(start, params, strict=True)
-        }
-        moved, state = proposal.apply(moves, unmoved)
+            advanced = _on_rows(advance, optimization, grads, weights, state, tally)
+        moved, state, moves, counts, tally = advanced
         params = [moved[name] for name in optimization.cells]
 
         chosen = optimization.select(counts, [*written.values()], [before[c] for c in written])
@@ -131,7 +144,7 @@ class _StepTracer:
             averages = list(map(_like, roles.averages, followed))
 
         hooked = not all(report.is_check for report in outcome.reports)
-        self.can_raise |= derivative.leaves_xla or proposal.twice.leaves_xla or hooked
+        self.can_raise |= derivative.leaves_xla or hooked
         if derivative.scale is not None:
             tally = loss_scaling.adjusted(tally, tally.status)
         skipped = (tally.status > Status.OK.value) & (tally.status < self._failing)
@@ -154,7 +167,7 @@ class _StepTracer:
         optimization = self._objective.compiler.binding.payload.optimization
         grads = dict(zip(start, derivative.grads, strict=True))
         loss = self._loss(derivative.outcome.arrays[0], inputs, derivative.scale)
-        proposal = sparse_rows.propose(optimization, start, grads, state, loss)
+        proposal = sparse_rows.propose(optimization, start, grads, state, loss, {})
         verdict, after = _checked(optimization, proposal, grads, tally, buffer_terms)
         status = self._status(derivative, verdict, tally)
         moves = (status == Status.OK.value) & (derivative.weight != 0)
@@ -172,16 +185,22 @@ class _StepTracer:
     def _accumulate(
         self,
         derivative: Derivative,
-        inputs: Inputs,
+        rows: Named,
         start: Named,
         state: Arrays,
         tally: Tally,
         buffer_terms: list[jax.Array],
     ) -> tuple[Proposal, jax.Array, Tally]:
-        """``_update`` for a Trainer that gathers the gradients of several batches."""
+        """``_update`` for a Trainer that gathers the gradients of several batches.
+
+        Of a table that is in ``rows``, only those rows are read and written.
+        """
         optimization = self._objective.compiler.binding.payload.optimization
         grads, join = dict(zip(start, derivative.grads, strict=True)), optimization.joins_checks
-        old = accumulation.Gathered.of(optimization.unstack(state), tally)
+        whole = accumulation.Gathered.of(optimization.unstack(state), tally)
+        old = whole.on_rows(rows)
+        tables = sparse_rows.tables_in(grads)
+        grads |= {name: accumulation.renumbered(tables[name], own) for name, own in rows.items()}
         added = old.plus(grads, derivative.outcome.arrays[0], derivative.weight)
         gradient_terms = list(map(finite_check.terms, added.gradients().values()))
         verdict = finite_check.verdict([*gradient_terms, *buffer_terms], join)
@@ -194,8 +213,13 @@ class _StepTracer:
         due = full & (now.weight != 0) & (status < self._failing)
 
         loss = Loss(now.mean_loss(), _needs_one_batch, _needs_one_batch, _needs_one_batch)
-        touched = {name: now.touched[name] for name in sparse_rows.tables_in(grads)}
-        proposal = propose(optimization, start, now.gradients(), state, loss, touched)
+        touched = {name: now.touched[name] for name in tables}
+        means: dict[str, Any] = now.gradients()
+        for name, own in rows.items():
+            means[name] = accumulation.by_rows(
+                means[name], touched.pop(name), own, len(start[name])
+            )
+        proposal = sparse_rows.propose(optimization, start, means, state, loss, touched)
         bad = optimization.either(
             due,
             lambda: finite_check.verdict(proposal.terms(*proposal.twice.again()), join).bad_update,
@@ -203,7 +227,7 @@ class _StepTracer:
         )
         status = jnp.where(bad, np.float32(Status.NONFINITE_UPDATE), status)
         now = accumulation.select(full, jax.tree.map(jnp.zeros_like, now), now)
-        now = accumulation.select(status < self._failing, now, old)
+        now = accumulation.select(status < self._failing, now, old).put_into(whole, rows)
 
         def apply(moves: jax.Array, unmoved: Named) -> tuple[Named, list[jax.Array]]:
             moved, arrays = proposal.apply(moves, unmoved)
@@ -243,6 +267,33 @@ class _StepTracer:
             return {name: uphill(grad) / factor for name, grad in grads.items()}
 
         return Loss(value, loss_at("reverse"), loss_at("any"), gradient_at)
+
+
+def _on_rows(
+    advance: Callable[[Named, Named, Arrays, Tally], _Advanced],
+    optimization: OptimizerState,
+    grads: dict[str, Any],
+    weights: Named,
+    state: Arrays,
+    tally: Tally,
+) -> _Advanced:
+    """Call ``advance`` with the rows in use of large tables that accumulate, if those are few.
+
+    Otherwise that call is blocked, and a second one takes the whole tables. The second is in a
+    loop of at most one pass, because XLA would copy the tables into and out of a branch.
+    """
+    limits = accumulation.row_limits(optimization, grads)
+    if not limits:
+        return advance({}, weights, state, tally)
+    rows, fits = accumulation.rows_in_use(optimization.unstack(state).touched, grads, limits)
+    status = jnp.where(fits, tally.status, np.float32(Status.BLOCKED))
+    by_rows = advance(rows, weights, state, tally._replace(status=status))
+
+    def whole(carry: tuple[jax.Array, _Advanced]) -> tuple[jax.Array, _Advanced]:
+        moved, arrays, *_ = carry[1]
+        return jnp.ones((), bool), advance({}, {n: moved[n] for n in weights}, arrays, tally)
+
+    return jax.lax.while_loop(lambda carry: ~carry[0], whole, (fits, by_rows))[1]
 
 
 def _checked(

@@ -147,3 +147,32 @@ def test_an_optimizer_that_could_mix_rows_or_see_their_number_is_dense(optimizer
         assert isinstance(
             mk.Trainer(build(True), optimizer, loss).gradients(IDS)["0.weight"], jax.Array
         )
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    "sizes",
+    [[2] * 6, [40, 2, 2, 40, 2, 2]],
+    ids=["few rows", "more rows than the last batch expects"],
+)
+def test_accumulating_in_a_large_table_gives_the_updates_of_the_joined_batches(sizes):
+    def trainer(**options):
+        mk.seed(0)
+        tables = [nn.Embedding(height, 3, sparse=True) for height in (400, 5)]
+        optimizer = optax.chain(optax.clip_by_global_norm(0.1), optax.adamw(0.1, eps=1e-3))
+        model = nn.ModuleList([*tables, nn.Linear(3, 2)])
+        return mk.Trainer(model, optimizer, loss, on_nonfinite="skip", **options)
+
+    def loss(model, ids, scale):
+        return scale * jnp.sin(model[2](model[0](ids) + model[1](ids % 5))).mean()
+
+    rng = np.random.default_rng(0)
+    batches = [np.append(rng.integers(400, size=size - 1), 399) for size in sizes]
+    parts, joined = trainer(accumulate=2), trainer()
+    for first, second in zip(batches[::2], batches[1::2], strict=True):
+        parts.step(first, 1.0), parts.step(second, 1.0)
+        joined.step(np.concatenate([first, second]), 1.0)
+        assert parts.gradient_norm == pytest.approx(joined.gradient_norm, rel=1e-4)
+    # The rows of a skipped batch must not move, although they have momentum.
+    parts.step(batches[1], 1.0), parts.step(batches[2], np.nan), joined.step(batches[1], 1.0)
+    assert_close(*(each.model.state_dict().values() for each in (parts, joined)))
