@@ -8,10 +8,10 @@ It is the first model of its process, so nothing is cached. It needs Linux.
 import time
 
 import jax
-from examples.llama import Config, Llama
 
 import modkit as mk
 from benchmarks.memory import reset_peak, resident
+from examples.llama import Config, Llama
 
 SEVEN_BILLION = Config(32000, 4096, 11008, 34, 32, 32, tie_word_embeddings=False)
 

@@ -88,6 +88,8 @@ def cover_other_exports(app, what, name, module, options, lines):
 
 def require_a_docstring(app, what, name, obj, options, lines):
     """A method may inherit one, and ``forward`` and ``reference`` are described by their class."""
+    if what == "class" and not obj.__module__.startswith("modkit"):
+        return  # an import, which autodoc reads and then leaves out
     if what in ("method", "property"):
         missing = not (any(lines) or name.endswith((".forward", ".reference")))
     else:

@@ -1,5 +1,6 @@
 """``pytest --part``: the tests that each of the Makefile's targets runs. By default all run."""
 
+import os
 import zlib
 from collections import defaultdict
 
@@ -8,6 +9,8 @@ import pytest
 ONE_IN = 5
 VERSION_BOUND = ("core", "inspection", "kernels", "mypy_plugin", "training")
 """The folders whose code leans on details of JAX, XLA, mypy or Python that releases change."""
+QUICK_COMPILING = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+"""These halve the quick part's time, which is mostly compiling. The other parts run without."""
 
 
 def pytest_addoption(parser):
@@ -17,6 +20,11 @@ def pytest_addoption(parser):
         help="quick: all but the sweeps, and a sample of each sweep's cases; sweeps: what quick "
         "leaves; newest: of quick, what depends on a library's version and a sample of the rest",
     )
+
+
+def pytest_configure(config):
+    if config.getoption("part") == "quick":
+        os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
 
 
 def sample(items):

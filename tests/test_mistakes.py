@@ -311,16 +311,11 @@ def test_a_mistake_in_training(action, words):
     assert_says(action, words)
 
 
-def test_a_frozen_batch_norm_warns_once_unless_it_is_in_evaluation_mode():
+def test_a_frozen_batch_norm_stays_as_it_is_in_training_mode():
     model = nn.Sequential(nn.Identity(), nn.BatchNorm1d(4), nn.Linear(4, 3))
-    model[:2].freeze()
-    training = trainer(model=model)
-    with pytest.warns(UserWarning, match=r"1 \(BatchNorm1d\) is frozen .* call \.eval\(\)"):
-        training.step(X, Y)
-    training.step(X.astype(np.float16), Y)  # which is traced anew
-    before = model[:2].eval().state_dict()
+    before = jax.device_get(model[:2].freeze().state_dict())
     trainer(model=model).step(X, Y)
-    np.testing.assert_equal(jax.device_get(model[:2].state_dict()), jax.device_get(before))
+    np.testing.assert_equal(jax.device_get(model[:2].state_dict()), before)
 
 
 @pytest.mark.parametrize(

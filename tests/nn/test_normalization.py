@@ -101,10 +101,10 @@ def test_a_bare_jit_cannot_lose_the_statistics():
         jax.jit(lambda x: norm(x))(row(1, 5))
 
 
-def test_bfloat16_training_keeps_every_dtype():
+def test_bfloat16_training_keeps_float32_statistics():
     norm = nn.BatchNorm1d(1, momentum=None, dtype=jnp.bfloat16)
     assert mk.ModuleHolder(norm)(row(1, 5, dtype=jnp.bfloat16)).dtype == jnp.bfloat16
-    assert [buffer.dtype for buffer in norm.buffers()] == [jnp.bfloat16, jnp.bfloat16, jnp.int32]
+    assert [buffer.dtype for buffer in norm.buffers()] == [jnp.float32, jnp.float32, jnp.int32]
 
 
 @standardisers

@@ -117,6 +117,8 @@ def _run(
 
     # Half precision would round away small updates of the state, and of the weights' gradients.
     x = widened(x.astype(dtype))
+    # An RNN's state lives on only through its product, which must not round it either.
+    rounded_to = x.dtype if recurrence.kind == "rnn" else dtype
     if not batch:
         x, initial = x[:, None], tuple(part[:, None] for part in initial)
     if live is not None:
@@ -129,7 +131,7 @@ def _run(
         outputs = []
         for index in range(first, first + directions):
             names, reverse = tuple(cells[index]), index > first
-            sweep = Sweep(recurrence, x.shape, x.dtype, sizes, names, reverse, dtype)
+            sweep = Sweep(recurrence, x.shape, x.dtype, sizes, names, reverse, rounded_to)
             state = tuple(part[index].astype(x.dtype) for part in initial)
             arrays = tuple(array.astype(x.dtype) for array in cells[index].values())
             output, *final = kernels.dispatch(sweep, x, state, arrays, live)

@@ -105,7 +105,7 @@ def test_to_casts_floats_only():
     assert model.to(dtype=jnp.float16) is model
     assert [a.dtype for a in model.state_dict().values()] == [np.float16, np.float16, np.int32]
     assert model.to(jnp.bfloat16).w.dtype == jnp.bfloat16
-    with pytest.raises(ValueError, match="floating dtype"):
+    with pytest.raises(ValueError, match="floating or complex dtype"):
         model.to(dtype=jnp.int32)
 
 

@@ -59,12 +59,16 @@ def test_the_iteration_is_lazy(register):
 
 
 def test_explain_shows_every_choice_and_refusal():
+    float32 = "refuses: multiplies in bfloat16, on a processor that has instructions for it"
     assert str(kernels.explain(conv2d(8, 16, 32, 8), Attributes(), "cpu")).splitlines()[1:] == [
-        "  elementwise    refuses: is faster for at most 4 input channels a group, got 16",
-        "  winograd       refuses: is faster from 32 channels, got 16",
-        "  patches        refuses: is faster for at most 256 windows, got 512",
-        "  channels_last  chosen",
-        "  reference      accepts",
+        "  elementwise        refuses: is faster for at most 4 input channels a group, got 16",
+        f"  bfloat16_rows      {float32}",
+        f"  bfloat16_winograd  {float32}",
+        "  winograd           refuses: is faster from 32 channels, got 16",
+        "  patches            refuses: is faster for at most 256 windows, got 512",
+        "  channels_last      chosen",
+        "  narrow             refuses: is for the gpu engine, not cpu",
+        "  reference          accepts",
     ]
 
 

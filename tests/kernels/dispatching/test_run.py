@@ -51,7 +51,7 @@ def exported(*platforms, x=X):
 @pytest.mark.parametrize("platform", ["cpu", "cuda", "rocm", "tpu"])
 def test_the_choice_follows_the_platform_compiled_for(platform):
     text = exported(platform).mlir_module()
-    assert ("optimization_barrier" in text) == (platform == "cpu")
+    assert ("optimization_barrier" in text) == (platform != "tpu")
     assert ("reduce_window" in text) == (platform != "cpu")
 
 
