@@ -4,13 +4,16 @@ import os
 import zlib
 from collections import defaultdict
 
+import jax
 import pytest
 
 ONE_IN = 5
 VERSION_BOUND = ("core", "inspection", "kernels", "mypy_plugin", "training")
 """The folders whose code leans on details of JAX, XLA, mypy or Python that releases change."""
-QUICK_COMPILING = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
-"""These halve the quick part's time, which is mostly compiling. The other parts run without."""
+QUICK_COMPILING = "--xla_backend_optimization_level=0"
+"""The quick part's time is mostly compiling, which these halve. The other parts run without."""
+if jax.__version_info__ < (0, 11):
+    QUICK_COMPILING += " --xla_cpu_use_fusion_emitters=false"
 
 
 def pytest_addoption(parser):
