@@ -9,7 +9,7 @@ from modkit.shapes import rules
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array, Variadic
 from modkit.shapes.domain.context import Mismatch
-from modkit.shapes.domain.dialect import dialect_of
+from modkit.shapes.domain.dialect import dialect_of, has_dialect
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.libraries import UNSURE
 from modkit.shapes.domain.objects import (
@@ -59,7 +59,9 @@ def attribute(m: Machine, owner: External, name: str) -> Value:
     """``owner.name``."""
     dotted = f"{owner.name}.{name}"
     dialect = dialect_of(dotted)
-    if f"{dotted}.".startswith(dialect.source) and (module := m.modules.read(dotted)):
+    # A user's folder with no __init__.py has no source itself, but its modules do.
+    may_have_source = f"{dotted}.".startswith(dialect.source) or not has_dialect(dotted)
+    if may_have_source and (module := m.modules.read(dotted)):
         return module
     dotted = dialect.canonical(dotted)
     if dotted in CLASSES:

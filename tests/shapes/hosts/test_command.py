@@ -208,3 +208,14 @@ def test_a_line_that_fails_for_callers_in_other_files_is_reported_once(body, cap
         Path(name).write_text(f"{IMPORTS}import model\nmodel.run(jnp.ones(2))")
     assert main([]) == 1
     assert capsys.readouterr().out.count("error:") == 1
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["from models.parts import net\nnet.run", "import models.parts.net\nmodels.parts.net.run"],
+)
+def test_a_module_in_a_folder_without_an_init_file_is_followed(call):
+    Path("models/parts").mkdir(parents=True)
+    Path("models/parts/net.py").write_text(f"{IMPORTS}def run(x):\n    return x + jnp.ones(3)")
+    Path("train.py").write_text(f"{IMPORTS}{call}(jnp.ones(2))")
+    assert main(["train.py"]) == 1
