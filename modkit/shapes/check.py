@@ -56,7 +56,9 @@ def check(
             each for each in other.collect() if each.line not in lines and each.severity == "error"
         ]
         faults += other.faults
+        m.findings.fault_notes |= other.fault_notes
         layers.merge(other.calls)
+    found += m.findings.fault_notes.values()
     return Report(
         tuple(sorted([*map(_on_one_line, found), *_broken_imports(m.modules)])),
         tuple(faults),

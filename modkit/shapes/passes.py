@@ -76,7 +76,7 @@ class Passes:
             statements.run_block(m, [statement])
         except OutOfFuel:
             text = "this takes too many steps to follow, so the rest of it is not checked"
-            m.settings.problems["<stopped>"] = Note(path, statement.lineno, text)
+            m.settings.problems[f"{path}:{statement.lineno}"] = Note(path, statement.lineno, text)
             raise
         except Failure as failure:
             kind = failure.error.kind
@@ -84,7 +84,7 @@ class Passes:
                 path, node = failure.chain[-1]
                 text = f"nothing after {quote(node)} is checked, since it raises {kind.__name__}"
                 if not m.findings.has_failures():
-                    m.settings.problems["<stopped>"] = Note(path, node.lineno, text)
+                    m.settings.problems[f"{path}:{node.lineno}"] = Note(path, node.lineno, text)
             raise
 
     def _attempt(self, run: Callable[[], object], fuel: int) -> bool:
@@ -97,7 +97,7 @@ class Passes:
         except (Failure, OutOfFuel):
             return False
         except Exception as fault:  # A fault of the checker must not stop mypy.
-            m.findings.fault(fault)
+            m.findings.fault(fault, m.chain())
             return False
         finally:
             self.left -= given - m.fuel

@@ -216,7 +216,7 @@ def invoke(
     except (Failure, OutOfFuel, RankNeeded):
         raise
     except Exception as fault:  # A fault of the checker must cost the user only this function.
-        m.findings.fault(fault)
+        m.findings.fault(fault, m.chain())
         return escape(m, function, *args, *kwargs.values())
     finally:
         m.pop()

@@ -41,6 +41,7 @@ class Findings:
         self.path, self.wants_unknown, self.wants_shapes = path, wants_unknown, wants_shapes
         self._shapes: dict[ast.expr, dict[str, tuple[bool, bool]]] = {}
         self.faults: list[str] = []
+        self.fault_notes: dict[int, Finding] = {}
         self.calls = LayerCalls()
         self.related: set[frozenset[Dim]] = set()
         """Pairs of sizes that the code compares or broadcasts, and so knows may differ."""
@@ -146,8 +147,11 @@ class Findings:
             found.append(ShapeAt(*place, tuple(best[:_MOST_SHOWN]), is_target))
         return tuple(sorted(found))
 
-    def fault(self, error: Exception) -> None:
-        """The checker itself has failed."""
+    def fault(self, error: Exception, chain: tuple[Site, ...]) -> None:
+        """Record a bug in the checker itself, with a note so that no host passes it in silence."""
+        line = next((node.lineno for path, node in reversed(chain) if path == self.path), 1)
+        text = f"some code is not checked, because the shape checker failed here: {error!r}"
+        self.fault_notes.setdefault(line, Finding(line, 0, "shape", text, "note", end_line=line))
         self.faults.append("".join(traceback.format_exception(error, limit=-6)))
 
     def collect(self) -> tuple[Finding, ...]:

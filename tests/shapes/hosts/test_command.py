@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from modkit.shapes.hosts import command
+from modkit.shapes.rules.table import RULES, find_rule
 
 PAGE = (Path(__file__).parents[3] / "docs" / "shapes.md").read_text()
 IMPORTS = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
@@ -219,3 +220,19 @@ def test_a_module_in_a_folder_without_an_init_file_is_followed(call):
     Path("models/parts/net.py").write_text(f"{IMPORTS}def run(x):\n    return x + jnp.ones(3)")
     Path("train.py").write_text(f"{IMPORTS}{call}(jnp.ones(2))")
     assert main(["train.py"]) == 1
+
+
+def test_a_fault_of_the_checker_is_a_finding_so_that_every_host_shows_it(capsys, monkeypatch):
+    assert find_rule("jax.numpy.ones")
+    monkeypatch.setitem(RULES, "jax.numpy.ones", lambda op, shape: 1 / 0)
+    Path("model.py").write_text(MISTAKE)
+    main(["--format", "json"])
+    (note,) = json.loads(capsys.readouterr().out)["findings"]
+    assert (note["line"], note["severity"]) == (2, "note")
+    assert re.search("not checked.*ZeroDivisionError", note["message"])
+
+
+def test_each_statement_that_stops_early_is_noted(capsys):
+    Path("model.py").write_text("import jax\n{}['a']\n{}['b']")
+    main([])
+    assert re.findall(r"py:(\d): note: nothing after", capsys.readouterr().out) == ["2", "3"]
