@@ -54,7 +54,7 @@ class Passes:
         definitions = list(dict.fromkeys(m.definitions))
         functions = [each for each in definitions if isinstance(each, Function) and not each.owner]
         for function in functions:
-            if not function.node.args.args and not m.coverage.has_run(function):
+            if not _has_parameters(function) and not m.coverage.has_run(function):
                 self._trial(partial(self._check_function, function, []), _CONCRETE_FUEL)
         m.coverage.is_open = False
         # Decided now, because the symbolic pass constructs classes too.
@@ -63,7 +63,7 @@ class Passes:
             for ancestor in cls.mro[1:]:
                 self.subclasses.setdefault(ancestor, []).append(cls)
         for function in functions:
-            if function.node.args.args and not m.coverage.is_complete(function):
+            if _has_parameters(function) and not m.coverage.is_complete(function):
                 self._trial(partial(self._check_function, function, []), _SYMBOLIC_FUEL)
         for cls, members in unproven.items():
             if members:
@@ -210,6 +210,11 @@ class Passes:
                 if name in part.attrs or name in part.cls.scope:
                     forget(m, part.attrs.get(name))
                     m.heap.set(part.attrs, name, UNKNOWN)
+
+
+def _has_parameters(function: Function) -> bool:
+    arguments = function.node.args
+    return bool(arguments.posonlyargs or arguments.args or arguments.kwonlyargs)
 
 
 def _only_builds(function: Function, arguments: symbolic_args.Arguments) -> bool:

@@ -306,3 +306,14 @@ def test_a_loop_takes_both_sides_of_a_random_choice_and_of_a_warm_up():
             if len(memory) >= 2:
                 net(memory[0])  # shape: takes 4 features, got 3
     """)
+
+
+@pytest.mark.parametrize("parameters", ["*, wide: bool = False", "wide: bool = False, /"])
+def test_a_branch_that_no_call_takes_is_checked_for_every_kind_of_parameter(parameters):
+    expect(f"""
+        def build({parameters}):
+            if wide:
+                jnp.ones(2) + jnp.ones(3)  # shape
+
+        build()
+    """)
