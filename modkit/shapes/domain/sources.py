@@ -120,8 +120,8 @@ class SourceProvider:
         return _parse(path, self.read(path))
 
 
-UNREADABLE = (OSError, SyntaxError, ValueError, RecursionError)
-
+UNREADABLE = (OSError, SyntaxError, ValueError, RecursionError, MemoryError)
+"""What reading a source can raise. Python's parser raises the last two for deep nesting."""
 
 _parse = lru_cache(maxsize=512)(Source)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from modkit.shapes import SizesError
+from modkit.shapes.domain.sources import UNREADABLE
 from modkit.shapes.hosts import formats, settings
 from modkit.shapes.hosts.project import Place, Project, files_in
 
@@ -61,7 +62,7 @@ def _check(options: argparse.Namespace) -> int:
             _check_file(project, file, run)
         except SizesError as error:
             return _refuse(error)
-        except (OSError, ValueError, RecursionError) as error:
+        except UNREADABLE as error:
             run.unreadable.append((Place(str(file), 1), getattr(error, "strerror", str(error))))
     for place, reason in run.unreadable:
         print(f"{place}: cannot be checked: {reason}", file=sys.stderr)
