@@ -352,6 +352,30 @@ PROGRAMS = {
         [1, 2][jnp.argmax(jnp.ones(2))]
         jnp.einsum(jnp.ones((2, 3)), [0, 1], [1])
     """,
+    "the keys of two dicts compare as sets": """
+        class Heads(mk.Module):
+            def forward(self, batch):
+                assert batch.keys() == {"a": 1, "b": 2}.keys()
+                assert {"b": 1}.keys() <= {"a": 1, "b": 2}.keys()
+
+        Heads()({"b": jnp.ones(2), "a": jnp.ones(2)})
+    """,
+    "an OrderedDict and a set that are changed in place": """
+        from collections import OrderedDict
+
+        layers = OrderedDict(last=nn.Linear(3, 2), first=nn.Linear(4, 3))
+        layers.move_to_end("last")
+        nn.Sequential(layers)(jnp.ones((1, 4)))
+        seen = alias = {1, 2}
+        alias |= {3}
+        jnp.ones(len(seen)) + jnp.ones(3)
+    """,
+    "a mapping pattern binds its rest": """
+        rest = 3
+        match {"a": 1, "b": 2}:
+            case {"a": 1, **rest}:
+                rest["b"]
+    """,
     "NumPy arrays of objects and of records": """
         ragged = np.empty(2, dtype=object)
         ragged[0] = np.ones(4)

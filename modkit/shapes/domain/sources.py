@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
@@ -15,6 +16,8 @@ _MUTATORS = frozenset(
     | {"add_module", "discard", "reset", "setdefault", "sort", "update", "eval", "train", "to"}
 )
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_PRIVATE_ATTRIBUTE = re.compile(rb"\.__\w+\b(?<!__)")
+_NAME_FIELDS = {ast.Attribute: "attr", ast.Name: "id", ast.arg: "arg"}
 
 
 class Writes(NamedTuple):
@@ -38,6 +41,8 @@ class Source:
     def __init__(self, path: str, text: bytes) -> None:
         self.path, self.text = path, text
         self.tree = ast.parse(text, path)
+        if _PRIVATE_ATTRIBUTE.search(text):
+            _mangle(self.tree, "")
         self.is_package = os.path.basename(path).startswith("__init__.")
         self.may_yield = b"yield" in text
 
@@ -49,7 +54,7 @@ class Source:
             node = pending.pop()
             if isinstance(node, ast.Import | ast.ImportFrom):
                 found.append(node)
-            for part in ("body", "orelse", "handlers", "finalbody"):
+            for part in ("body", "orelse", "handlers", "finalbody", "cases"):
                 pending += getattr(node, part, ())
         return found
 
@@ -126,6 +131,16 @@ UNREADABLE = (OSError, SyntaxError, ValueError, RecursionError, MemoryError)
 _parse = lru_cache(maxsize=512)(Source)
 
 
+def _mangle(node: ast.AST, owner: str) -> None:
+    """Rename each ``__x`` inside a class to ``_Class__x``, as Python's compiler does."""
+    field = _NAME_FIELDS.get(type(node), "name")
+    name = getattr(node, field, None) or ""
+    if owner and name.startswith("__") and not name.endswith("__"):
+        setattr(node, field, f"_{owner}{name}")
+    for child in ast.iter_child_nodes(node):
+        _mangle(child, name.lstrip("_") if isinstance(node, ast.ClassDef) else owner)
+
+
 def bound_names(node: ast.AST) -> set[str]:
     """The variables that a statement binds in its own scope."""
     match node:
@@ -141,7 +156,7 @@ def bound_names(node: ast.AST) -> set[str]:
             return bound_names(node.target) if node.value else set()
         case ast.Lambda() | ast.comprehension():
             return set()
-        case ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)):
+        case ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)) | ast.MatchMapping(rest=str(name)):
             return {name}.union(*map(bound_names, ast.iter_child_nodes(node)))
     return set().union(*map(bound_names, ast.iter_child_nodes(node)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -49,8 +50,8 @@ def attribute(value: Value, name: str) -> Value:
     kind = tuple if issubclass(kind, tuple) else kind
     if kind is list and name in _DEQUE_METHODS:  # The checker makes a deque a plain list.
         return Partial(Builtin(_DEQUE_METHODS[name]), value)
-    if not hasattr(kind, name):
-        # It may be an OrderedDict, or a tokenizer's result, whose keys are attributes too.
+    if not hasattr(OrderedDict if kind is dict else kind, name):
+        # It may be a tokenizer's result, whose keys are attributes too.
         return value.get(name, UNKNOWN) if type(value) is dict else ABSENT
     if kind in (slice, range):
         return getattr(value, name) if name in ("start", "stop", "step") else UNKNOWN

@@ -15,6 +15,7 @@ from modkit.shapes.domain.objects import (
     Iterator,
     Many,
     Maybe,
+    Members,
     Scope,
     Site,
     Text,
@@ -170,9 +171,9 @@ def _unary(m: Machine, node: ast.UnaryOp) -> Value:
 
 @_evaluates(ast.Compare)
 def _compare(m: Machine, node: ast.Compare) -> Value:
-    left, results = evaluate(m, node.left), []
+    left, results = _compared(m, node.left), []
     for operator, comparator in zip(node.ops, node.comparators, strict=True):
-        right = evaluate(m, comparator)
+        right = _compared(m, comparator)
         m.frame.node = node
         result = comparisons.compare(m, type(operator), left, right)
         if len(node.ops) == 1 or result is False:
@@ -180,6 +181,13 @@ def _compare(m: Machine, node: ast.Compare) -> Value:
         results.append(comparisons.truth(m, result))
         left = right
     return comparisons.all_of(results)
+
+
+def _compared(m: Machine, node: ast.expr) -> Value:
+    """An operand of a comparison. A dict's keys and items are tuples here, but compare as sets."""
+    value = evaluate(m, node)
+    is_view = type(node) is ast.Call and getattr(node.func, "attr", "") in ("keys", "items")
+    return Members(value) if is_view and type(value) is tuple else value
 
 
 @_evaluates(ast.BoolOp)

@@ -38,6 +38,7 @@ from modkit.shapes.eval import (
 )
 from modkit.shapes.rules import dispatch
 from modkit.shapes.state.display import is_literal
+from modkit.shapes.state.escape import escape
 from modkit.shapes.state.facts import role_of
 from modkit.shapes.state.joins import is_vague
 from modkit.shapes.state.unknowns import NamedUnknown
@@ -210,6 +211,11 @@ def in_place(m: Machine, op: type, a: Value, b: Value) -> Value:
     if (type(a) is list and op is ast.Add) or (type(a) is dict and op is ast.BitOr):
         m.call(attributes.get(m, a, "extend" if type(a) is list else "update"), b)
         return a
+    if type(a) is list and op is ast.Mult and type(repeated := binary(m, op, a, b)) is list:
+        sequences.store(m, a, slice(None), repeated)
+        return a
+    if isinstance(a, list) and op is not ast.Add and type(unboxed(b)) is not Array:
+        return escape(m, a)
     if type(a) is Array and (sign := f"{BINARY[op][0]}=") in a.library.operators:
         return external.run(m, dispatch.in_place, sign, a, b)
     method = attributes.special(m, a, f"__i{BINARY[op][1]}__")

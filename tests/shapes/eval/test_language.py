@@ -266,6 +266,43 @@ PROGRAMS = {
             outputs.append(state[0])
         mk.reveal_shape(jnp.stack(outputs, axis=1))
     """,
+    "private attributes of a class and of its base": """
+        class Base(mk.Module):
+            __width = 3
+
+            def __init__(self):
+                self.__fc = nn.Linear(4, self.__width)
+
+            def __finish(self, x):
+                return x[None]
+
+            def forward(self, x):
+                return self.__finish(self.__fc(x))
+
+        class Head(Base):
+            __width = 2
+
+            def __init__(self):
+                super().__init__()
+                self.__fc = nn.Linear(3, self.__width)
+
+            def __finish(self, x):
+                return x[0, 0]
+
+            def forward(self, x):
+                return self.__finish(self.__fc(super().forward(x)))
+
+        mk.reveal_shape(Head()(jnp.ones((5, 4))))
+    """,
+    "a list that is repeated in place, and a set that is copied": """
+        import copy
+
+        sizes = alias = [2]
+        alias *= 2
+        kept = {1, 3}
+        copy.copy(kept).add(2)
+        mk.reveal_shape(jnp.ones((*sizes, len(kept))))
+    """,
     "repeat and remat": """
         stack = nn.Repeat(lambda: nn.Remat(nn.Linear(4, 4)), 3)
         mk.reveal_shape(stack(jnp.ones((2, 4))))

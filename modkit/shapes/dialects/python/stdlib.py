@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from modkit.shapes.dialects.python import builtins as python
 from modkit.shapes.domain import dims
@@ -88,8 +88,8 @@ def _cached_property(m: Machine, function: Value) -> Value:
 
 @implements("copy", "copy")
 def _copy(m: Machine, value: Value) -> Value:
-    if type(value) in (list, dict):
-        return m.heap.new(cast(list[Value], value).copy())
+    if isinstance(value, list | dict):
+        return m.heap.new(type(value)(value))
     return trees.shallow_copy(m, value) if type(value) is Instance else value
 
 
