@@ -34,7 +34,7 @@ class Checked:
     lines: list[bytes]
     """The code that was checked. The report's columns count these bytes."""
     modules: set[str]
-    """The paths of the source files that the checker looked at."""
+    """The source files that the checker read, and the project's paths where it found none."""
     cells: Sequence[tuple[int, int]] = ()
 
     def place(self, line: int, path: str | None = None) -> Place:
@@ -74,8 +74,10 @@ class Project:
         roots, modules = [root, *self.folders, *map(Path, sys.path)], set[str]()
 
         def find_source(module: str) -> str | None:
-            found = path if module == name else _find(roots, module)
-            modules.update([os.path.abspath(found)] if found else [])
+            existing = filter(os.path.isfile, _candidates(roots, module))
+            found = path if module == name else next(existing, None)
+            watched = [found] if found else _candidates([root, *self.folders], module)
+            modules.update(map(os.path.abspath, watched))
             return found
 
         report = check_module(
@@ -120,10 +122,10 @@ def _module_name(file: Path) -> tuple[str, Path]:
     return ".".join(parts), folder
 
 
-def _find(roots: list[Path], name: str) -> str | None:
+def _candidates(roots: list[Path], name: str) -> list[str]:
+    """The paths at which Python would look for a module, in order."""
     stems = [os.path.join(root, *name.split(".")) for root in roots]
-    paths = (path for stem in stems for path in (f"{stem}{os.sep}__init__.py", f"{stem}.py"))
-    return next(filter(os.path.isfile, paths), None)
+    return [path for stem in stems for path in (f"{stem}{os.sep}__init__.py", f"{stem}.py")]
 
 
 def _is_ignored(finding: Finding, lines: list[bytes]) -> bool:
