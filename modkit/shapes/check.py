@@ -100,4 +100,6 @@ def _broken_imports(modules: Modules) -> Iterator[Finding]:
 
 def _cause(error: Exception) -> tuple[int, str]:
     """The line and the words of an error in reading a file."""
-    return getattr(error, "lineno", None) or 1, str(getattr(error, "msg", error)) or "it is too complex"
+    return getattr(error, "lineno", None) or 1, str(
+        getattr(error, "msg", error)
+    ) or "it is too complex"

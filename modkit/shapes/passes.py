@@ -160,11 +160,8 @@ class Passes:
         for name, member in members.items():
             if name not in _CONSTRUCTORS or instance is UNKNOWN:
                 kind = member.kind if type(member) is Descriptor else "method"
-                given = (
-                    []
-                    if kind == "staticmethod"
-                    else [UNKNOWN if kind == "classmethod" else instance]
-                )
+                receiver = UNKNOWN if kind == "classmethod" else instance
+                given = [] if kind == "staticmethod" else [receiver]
                 check = partial(self._check_function, cast(Function, _function_of(member)), given)
                 self._trial(check, self.left - spent_at)
 
@@ -178,6 +175,8 @@ class Passes:
             )
         initialise = cls.find("__init__")
         if type(initialise) is Function:
+            if initialise.module.is_library:
+                return UNKNOWN
             given = symbolic_args.general_arguments(
                 m, initialise, [instance], initialise.owner or cls
             )
@@ -186,8 +185,6 @@ class Passes:
             given = symbolic_args.Arguments(
                 [], symbolic_args.general_fields(m, cls, Origin("parameter", owner))
             )
-        if type(initialise) is Function and initialise.module.is_library:
-            return UNKNOWN
         bound = attributes.get(m, instance, "__init__")
         if not self._attempt(partial(calls.call, m, bound, *given), _SYMBOLIC_FUEL):
             return UNKNOWN

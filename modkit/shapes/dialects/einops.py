@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 from modkit.shapes.domain import dims, dtypes
@@ -47,7 +48,7 @@ def _measure(op: Op, array: Array, groups: _Groups, known: dict[str, Dim]) -> Sh
     for group, size in zip(axes, plain, strict=True):
         missing = [name for name in group if name not in known]
         op.require(len(missing) < 2, f"the size of all but one of {', '.join(missing)}")
-        given = dims.product(known[name] for name in group if name in known)
+        given = math.prod(known[name] for name in group if name in known)
         if missing:
             op.require(dims.equal(size % given, 0), f"a size that {given} divides", size)
             known[missing[0]] = size // given
@@ -84,7 +85,7 @@ def _rearranged(op: Op, tensor: Value, pattern: Value, lengths: dict[str, Value]
         op.require(name in known, f"the size of {name}")
     shape: list[Dim | Variadic] = []
     for group in right:
-        shape += rest if group == "..." else [dims.product(known[name] for name in group)]
+        shape += rest if group == "..." else [math.prod(known[name] for name in group)]
     split = left[-1][-2:-1] if left and isinstance(left[-1], list) else []
     heads = -3 if split and right[-3:-2] == [split] and "..." not in right[-2:] else None
     return Array(shape, array.dtype, deliberate=shape[-1:] == [1], heads=heads)
@@ -140,7 +141,7 @@ def unpack(op: Op, tensor: Value, packed_shapes: Value, pattern: Value) -> Value
     parts = [op.shape(part) for part in sequence(packed_shapes)]
     if not all(dims.less_equal(0, size) for part in parts for size in sizes(part)):
         raise GiveUp
-    op.same(dims.total(map(count, parts)), shape[at], "shapes that add up to the packed axis")
+    op.same(sum(map(count, parts)), shape[at], "shapes that add up to the packed axis")
     return [array.replace((*shape[:at], *part, *shape[at + 1 :])) for part in parts]
 
 

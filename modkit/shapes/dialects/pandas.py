@@ -94,7 +94,7 @@ class Table(Custom):
         return Table(*_unknown(m, self.columns))
 
     def _to_numpy(self, m: Machine, dtype: Value = None, **options: Value) -> Array:
-        shape = (m.facts.new_length("rows"), *map(m.facts.size, self.columns))
+        shape = (m.facts.new_length("rows"), *map(m.facts.resolve, self.columns))
         return Array(shape, read_dtype(dtype), library=NUMPY)
 
 

@@ -223,7 +223,7 @@ def _fit(m: Machine, self: Instance, X: Value, y: Value = None, **named: Value) 
 def _transform(m: Machine, self: Instance, X: Value) -> Value:
     array, fitted = _matrix(m, self, X), attributes.get(m, self, "n_features_in_")
     rows, features = sizes(m.facts.resolve(array.shape))
-    if isinstance(fitted, Dim) and m.facts.equal(m.facts.size(fitted), features) is False:
+    if isinstance(fitted, Dim) and m.facts.equal(m.facts.resolve(fitted), features) is False:
         m.fail(f"{self.cls.name} was fitted on {fitted} features, got {show(array.shape)}", X)
     options = getattr(attributes.get(m, self, "_options"), "fields", {})
     if self.cls.name == "OneHotEncoder":

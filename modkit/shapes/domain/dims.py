@@ -190,7 +190,7 @@ def substitute(size: Dim, values: Mapping[Sym, Dim]) -> Dim:
         a, b = (substitute(operand, values) for operand in atom.operands)
         return {"//": _floor, "min": minimum, "max": maximum}[atom.name](a, b)
 
-    return total(n * product(map(replace, monomial)) for monomial, n in size.terms.items())
+    return sum(n * math.prod(map(replace, monomial)) for monomial, n in size.terms.items())
 
 
 def solve(a: Dim, b: Dim, unknown: Sym) -> Dim | None:
@@ -200,22 +200,6 @@ def solve(a: Dim, b: Dim, unknown: Sym) -> Dim | None:
     if slope is None or slope == 0 or unknown in symbols(slope):
         return None
     return divide_exactly(-rest, slope)
-
-
-def total(sizes: Iterable[Dim]) -> Dim:
-    """The sum of sizes."""
-    result: Dim = 0
-    for size in sizes:
-        result = result + size
-    return result
-
-
-def product(sizes: Iterable[Dim]) -> Dim:
-    """The product of sizes."""
-    result: Dim = 1
-    for size in sizes:
-        result = result * size
-    return result
 
 
 def ceil_divide(a: Dim, b: Dim) -> Dim:

@@ -302,6 +302,16 @@ def has_run(items: Sequence[Value]) -> bool:
     return not RUNS.isdisjoint(map(type, items))
 
 
+def run_positions(items: Sequence[Value]) -> list[int]:
+    """The positions of a sequence's runs."""
+    return [position for position, item in enumerate(items) if type(item) in RUNS]
+
+
+def is_exact_index(items: Sequence[Value], index: int) -> bool:
+    """Whether an index picks a known item: no run lies between it and the end it counts from."""
+    return not has_run(items[: index + 1] if index >= 0 else items[index:])
+
+
 def is_module(value: Value) -> TypeGuard[Instance]:
     """Whether this is a layer or a model of some library."""
     return type(value) is Instance and value.cls.is_module

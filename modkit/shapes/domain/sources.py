@@ -156,7 +156,11 @@ def bound_names(node: ast.AST) -> set[str]:
             return bound_names(node.target) if node.value else set()
         case ast.Lambda() | ast.comprehension():
             return set()
-        case ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)) | ast.MatchMapping(rest=str(name)):
+        case (
+            ast.MatchAs(name=str(name))
+            | ast.MatchStar(name=str(name))
+            | ast.MatchMapping(rest=str(name))
+        ):
             return {name}.union(*map(bound_names, ast.iter_child_nodes(node)))
     return set().union(*map(bound_names, ast.iter_child_nodes(node)))
 

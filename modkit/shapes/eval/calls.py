@@ -157,17 +157,12 @@ def is_written_in(function: Value, module: Namespace) -> bool:
 
 def _call_function(m: Machine, function: Function, args: list[Value], kwargs: Keywords) -> Value:
     m.spend()
-    # The layers of a library are many, and their functions are remembered anyway.
-    if (
-        not function.module.is_library
-        and args
-        and is_module(args[0])
-        and is_entry(function, args[0])
-    ):
-        run = partial(invoke, m, function, args, kwargs)
-        return layer_memo.call(m, args[0], (function, args[1:], kwargs), run)
     if not function.module.is_library:
+        if args and is_module(args[0]) and is_entry(function, args[0]):
+            run = partial(invoke, m, function, args, kwargs)
+            return layer_memo.call(m, args[0], (function, args[1:], kwargs), run)
         return invoke(m, function, args, kwargs)
+    # A library's layers need no memo of their own, since the functions that they call have one.
     result = library_calls.call(m, function, args, kwargs)
     if function.owner is None or not args or type(args[0]) is not Instance:
         return result

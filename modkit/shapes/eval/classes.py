@@ -231,5 +231,5 @@ def blank(m: Machine, cls: Class) -> Instance:
     origin = None
     if cls.is_module:
         m.built += 1
-        origin = next(reversed(m.chain()), None)
+        origin = m.site()
     return Instance(cls, m.heap.new_store(Store()), origin)

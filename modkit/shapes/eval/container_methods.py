@@ -21,6 +21,7 @@ from modkit.shapes.domain.objects import (
     Partial,
     Text,
     has_run,
+    is_exact_index,
 )
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import attributes, comparisons, sequences, unknown_values
@@ -134,8 +135,8 @@ def entries_of(m: Machine, value: Value) -> Entries:
     return unknown_values.entries_of(value)
 
 
-@implements("builtins", "dict", spread=True)
-@implements("collections", "OrderedDict", spread=True)
+@implements("builtins", "dict", starred=True)
+@implements("collections", "OrderedDict", starred=True)
 def _dict(m: Machine, source: Value = (), /, **named: Value) -> Entries:
     return new_dict(m, [*pairs_of(m, entries_of(m, source)), *pairs_of(m, named)])
 
@@ -193,7 +194,7 @@ def _pop_entry(m: Machine, entries: Entries, key: Value, default: Value = UNKNOW
     return value
 
 
-@implements("builtins.dict", "update", spread=True)
+@implements("builtins.dict", "update", starred=True)
 def _update(m: Machine, entries: Entries, source: Value = (), /, **named: Value) -> None:
     for key, value in [*entries_of(m, source).items(), *named.items()]:
         sequences.store(m, entries, UNKNOWN if key is OPEN else key, value)
@@ -227,15 +228,10 @@ def _extend(m: Machine, items: list[Value], more: Value, /) -> None:
     _replace(m, items, [*items, *sequences.items_of(m, more)])
 
 
-def _is_position(items: list[Value], at: int) -> bool:
-    """Whether it is known which item an index picks."""
-    return not has_run(items[: at + 1] if at >= 0 else items[at:])
-
-
 @implements("builtins.list", "insert")
 def _insert(m: Machine, items: list[Value], at: Value, item: Value, /) -> None:
     sequences.check_position(m, at)
-    if type(at) is int and (at == 0 or _is_position(items, at)):
+    if type(at) is int and (at == 0 or is_exact_index(items, at)):
         _replace(m, items, [*items[:at], item, *items[at:]])
     else:
         _replace(m, items, [Many(sequences.any_item([*items, item]))])
@@ -246,7 +242,7 @@ def _pop(m: Machine, items: list[Value], at: Value = -1, /) -> Value:
     if not items and type(at) is not slice:
         raise m.failure(Error(IndexError, "pops an empty list"), m.frame.layer is not None)
     item = sequences.index(m, items, at)
-    if type(at) is int and _is_position(items, at):
+    if type(at) is int and is_exact_index(items, at):
         _replace(m, items, [*items[:at], *items[at:][1:]])
     elif items:
         _replace(m, items, [Many(sequences.any_item(items), optional=True)])

@@ -208,11 +208,8 @@ def conform(
     """
     kind, parts = declaration.kind, declaration.parts
     if kind == "optional":
-        return (
-            value
-            if isinstance(value, Unknown)
-            else conform(m, parts[0], value, names, words, strict)
-        )
+        may_be_none = isinstance(value, Unknown)
+        return value if may_be_none else conform(m, parts[0], value, names, words, strict)
     if kind == "tuple" and type(value) is tuple and len(value) == len(parts) and not has_run(value):
         pairs = zip(parts, value, strict=True)
         return tuple(conform(m, part, item, names, words, strict) for part, item in pairs)
@@ -228,11 +225,8 @@ def conform(
             m.fail(f"{words} an array of {declaration.dtype} elements, got {value}", value)
         if value.dtype is dtypes.ANY:
             value = value.replace(dtype=declaration.dtype)
-        return (
-            value
-            if (spec := declaration.spec) is None
-            else fit(m, spec, value, names, words, strict)
-        )
+        spec = declaration.spec
+        return value if spec is None else fit(m, spec, value, names, words, strict)
     except Failure as failure:
         if has_contracts(m.frame.scope.module):
             raise

@@ -265,7 +265,7 @@ def _call(m: Machine, node: ast.Call) -> Value:
         function = attributes.get(m, receiver, node.func.attr)
     else:
         function = evaluate(m, node.func)
-    args = _spread(m, node.args)
+    args = _unpacked(m, node.args)
     kwargs: dict[Any, Value] = {}
     for keyword in node.keywords:
         value = evaluate(m, keyword.value)
@@ -312,7 +312,7 @@ def _watched(m: Machine, node: ast.expr, result: Value, *operands: Value) -> Val
     return result
 
 
-def _spread(m: Machine, nodes: Sequence[ast.expr]) -> list[Value]:
+def _unpacked(m: Machine, nodes: Sequence[ast.expr]) -> list[Value]:
     items = []
     for node in nodes:
         if type(node) is ast.Starred:
@@ -324,7 +324,7 @@ def _spread(m: Machine, nodes: Sequence[ast.expr]) -> list[Value]:
 
 @_evaluates(ast.Tuple)
 def _tuple(m: Machine, node: ast.Tuple) -> Value:
-    items = _spread(m, node.elts)
+    items = _unpacked(m, node.elts)
     nested = [item for item in items if type(item) is tuple]
     for inner in nested:
         nested += [item for item in inner if type(item) is tuple]
@@ -335,12 +335,12 @@ def _tuple(m: Machine, node: ast.Tuple) -> Value:
 
 @_evaluates(ast.List)
 def _list(m: Machine, node: ast.List) -> Value:
-    return m.heap.new(_spread(m, node.elts))
+    return m.heap.new(_unpacked(m, node.elts))
 
 
 @_evaluates(ast.Set)
 def _set(m: Machine, node: ast.Set) -> Value:
-    return container_methods.new_set(m, _spread(m, node.elts))
+    return container_methods.new_set(m, _unpacked(m, node.elts))
 
 
 @_evaluates(ast.Dict)

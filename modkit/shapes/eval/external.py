@@ -26,6 +26,7 @@ from modkit.shapes.domain.objects import (
     Partial,
     has_run,
     is_sequence,
+    run_positions,
     same_kind,
     unboxed,
 )
@@ -43,15 +44,8 @@ if TYPE_CHECKING:
 
 
 _CONVERTING = frozenset({"array", "asarray", "as_tensor", "tensor", "FloatTensor", "LongTensor"})
-_JOINING = _CONVERTING | {
-    "cat",
-    "concat",
-    "concatenate",
-    "column_stack",
-    "hstack",
-    "stack",
-    "vstack",
-}
+_STACKING = frozenset({"stack", "column_stack", "hstack", "vstack"})
+_JOINING = _CONVERTING | _STACKING | {"cat", "concat", "concatenate"}
 _NESTED = Native(lambda m, items: Op(m, "array", UNSURE).converted(items))
 
 
@@ -180,7 +174,7 @@ def call_native(m: Machine, native: Native, args: list[Value], kwargs: dict[Any,
             return _guarded(m, native.function, plain, named)
         finally:
             m.open_rules -= 1
-    if not native.spread and (OPEN in kwargs or has_run(args)):
+    if not native.starred and (OPEN in kwargs or has_run(args)):
         return escape(m, *args, *kwargs.values())
     return _guarded(m, native.function, args, kwargs)
 
@@ -220,7 +214,7 @@ def _plain(m: Machine, value: Value, depth: int = 0) -> Value:
         return value
     m.spend()
     items = [_plain(m, item, depth + 1) for item in value]
-    runs = [position for position, item in enumerate(items) if type(item) in RUNS]
+    runs = run_positions(items)
     if runs and not (len(runs) == 1 and type(items[runs[0]]) is Variadic):
         if any(type(element_of(item)) not in (int, Sym) for item in items[runs[0] : runs[-1] + 1]):
             return UNKNOWN

@@ -15,14 +15,14 @@ _F = TypeVar("_F", bound=Callable[..., Value])
 class Builtin(Native):
     """A function that is given the machine, and the program's values just as they are.
 
-    Unless it takes ``spread`` arguments, a call with an unknown number of them is not followed.
+    Unless it takes ``starred`` arguments, a call with an unknown number of them is not followed.
     """
 
-    __slots__ = ("spread",)
+    __slots__ = ("starred",)
 
-    def __init__(self, function: Callable[..., Value], spread: bool = False) -> None:
+    def __init__(self, function: Callable[..., Value], starred: bool = False) -> None:
         super().__init__(function)
-        self.spread = spread
+        self.starred = starred
 
 
 class NativeClass(NamedTuple):
@@ -41,11 +41,11 @@ CLASSES: dict[str, NativeClass] = {}
 """Both are keyed by canonical dotted names, and are filled in by the dialects."""
 
 
-def implements(home: str, names: str, spread: bool = False) -> Callable[[_F], _F]:
+def implements(home: str, names: str, starred: bool = False) -> Callable[[_F], _F]:
     """Enter a function in the table: ``@implements("builtins", "min max")``."""
 
     def enter(function: _F) -> _F:
-        BUILTINS.update({f"{home}.{name}": Builtin(function, spread) for name in names.split()})
+        BUILTINS.update({f"{home}.{name}": Builtin(function, starred) for name in names.split()})
         return function
 
     return enter
@@ -53,7 +53,7 @@ def implements(home: str, names: str, spread: bool = False) -> Callable[[_F], _F
 
 def method(function: Callable[..., Value]) -> Descriptor:
     """A function as a method of an interpreted class."""
-    return Descriptor("method", Builtin(function, spread=True))
+    return Descriptor("method", Builtin(function, starred=True))
 
 
 def identity(m: object, value: Value, /, *args: Value, **kwargs: Value) -> Value:

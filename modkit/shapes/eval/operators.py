@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import operator
 from collections.abc import Callable, Sequence, Sized
 from typing import TYPE_CHECKING, Any
@@ -142,7 +143,7 @@ def _sizes(op: type, a: Dim, b: Dim) -> Value:
     if op in POLYNOMIAL:
         return APPLY[op](a + 0, b + 0)
     if op is ast.Pow and type(b) is int:
-        return Scalar(float) if b < 0 else dims.product([a] * b) if b < 8 else dims.unknown_int()
+        return Scalar(float) if b < 0 else math.prod([a] * b) if b < 8 else dims.unknown_int()
     return dims.unknown_int()
 
 

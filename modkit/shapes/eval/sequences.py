@@ -25,6 +25,8 @@ from modkit.shapes.domain.objects import (
     Members,
     Text,
     has_run,
+    is_exact_index,
+    run_positions,
 )
 from modkit.shapes.domain.values import UNKNOWN, Custom, External, Unknown, Value
 from modkit.shapes.eval import attributes, classes, external, loops, unknown_values
@@ -112,7 +114,7 @@ def _rows(m: Machine, array: Array) -> list[Value]:
 def summarised(m: Machine, items: Sequence[Value], element: Value = ABSENT) -> Many:
     """One run in place of these items, or of as many that are described by ``element``."""
     optional = all(type(item) is Many and item.optional for item in items)
-    count = dims.total(_count(m, item) for item in items)
+    count = sum(_count(m, item) for item in items)
     return Many(any_item(items) if element is ABSENT else element, optional, count)
 
 
@@ -131,7 +133,7 @@ def length(m: Machine, value: Value) -> Dim:
 def _length(m: Machine, value: Value) -> Value:
     match value:
         case tuple() | list():
-            return dims.total(_count(m, item) for item in value) if has_run(value) else len(value)
+            return sum(_count(m, item) for item in value) if has_run(value) else len(value)
         case dict() if OPEN not in value:
             return len(value)
         case str() | bytes():
@@ -162,7 +164,7 @@ def _count(m: Machine, item: Value) -> Dim:
         # Only a list of things from outside has a length that depends on the data.
         is_data = not (m.frame.is_library or type(item.element) in (Instance, Either))
         item.count = m.facts.new_length("length") if is_data else dims.unknown_size()
-    return m.facts.size(item.count)
+    return m.facts.resolve(item.count)
 
 
 def unpack(m: Machine, value: Value, names: list[str], star: int | None) -> list[Value]:
@@ -180,10 +182,10 @@ def unpack(m: Machine, value: Value, names: list[str], star: int | None) -> list
         message = f"cannot unpack {fixed} values into {wanted} names, from {shown}"
         m.fail(message, value, reportable=about_shapes and bool(items))
     if star is None:
-        return _spread(m, items, names)
+        return _one_for_each(m, items, names)
     after = len(names) - star - 1
     items = _exposed(m, items, star, after)
-    runs = [position for position, item in enumerate(items) if type(item) in RUNS]
+    runs = run_positions(items)
     if runs and (runs[0] < star or len(items) - 1 - runs[-1] < after):
         head = [index(m, items, position) for position in range(star)]
         tail = [index(m, items, position) for position in range(-after, 0)]
@@ -192,8 +194,8 @@ def unpack(m: Machine, value: Value, names: list[str], star: int | None) -> list
     return [*items[:star], m.heap.new(items[star:end]), *items[end:]]
 
 
-def _spread(m: Machine, items: list[Value], names: list[str]) -> list[Value]:
-    runs = [position for position, item in enumerate(items) if type(item) in RUNS]
+def _one_for_each(m: Machine, items: list[Value], names: list[str]) -> list[Value]:
+    runs = run_positions(items)
     if not runs:
         return items
     if len(runs) > 1:
@@ -208,7 +210,7 @@ def _spread(m: Machine, items: list[Value], names: list[str]) -> list[Value]:
 
 def _exposed(m: Machine, items: Sequence[Value], front: int, back: int) -> list[Value]:
     """Give a shape's first and last sizes names, where they can only be among its open axes."""
-    runs = [position for position, item in enumerate(items) if type(item) in RUNS]
+    runs = run_positions(items)
     if len(runs) != 1 or type(items[runs[0]]) is not Variadic:
         return list(items)
     at, axes = runs[0], items[runs[0]]
@@ -242,8 +244,7 @@ def index(m: Machine, items: Sequence[Value], key: Value) -> Value:
     ordered, distance = (items, key) if key >= 0 else (items[::-1], ~key)
     if not has_run(ordered[: distance + 1]):
         return ordered[distance]
-    first = next(position for position, item in enumerate(ordered) if type(item) in RUNS)
-    return any_item(ordered[first:])
+    return any_item(ordered[run_positions(ordered)[0] :])
 
 
 def sliced(m: Machine, items: list[Value], key: slice) -> list[Value]:
@@ -353,11 +354,7 @@ def _store_item(m: Machine, items: list[Value], key: Value, value: Value) -> Non
             items[key] = new
         else:
             items[:] = [Many(any_item([*items, *new]))]
-    elif (
-        isinstance(key, int)
-        and -len(items) <= key < len(items)
-        and not has_run(items[: key + 1] if key >= 0 else items[key:])
-    ):
+    elif isinstance(key, int) and -len(items) <= key < len(items) and is_exact_index(items, key):
         items[key] = value
     else:
         for position, item in enumerate(items):

@@ -110,7 +110,7 @@ def call(m: Machine, function: NamedUnknown, given: list[Value]) -> Value:
 def read_only(m: Machine, name: str) -> NamedUnknown:
     """The result of a library's function, whose methods leave their arguments unchanged too."""
     result = NamedUnknown(m, name)
-    result.read_only, result.site = True, next(reversed(m.chain()), None)
+    result.read_only, result.site = True, m.site()
     return result
 
 
@@ -144,4 +144,4 @@ def length(m: Machine, value: Value) -> Dim:
         return m.facts.new_length("length")
     if value.length is None:
         value.length = m.facts.new_length(f"len({value.name})")
-    return m.facts.size(value.length)
+    return m.facts.resolve(value.length)

@@ -54,14 +54,10 @@ def as_array(
     return converted(array, op.dtype(dtype, array.dtype))
 
 
-def _define_cast(name: str) -> None:
-    @rule(jnp=name)
-    def cast(op: Op, x: Value) -> Array:
-        return as_array(op, x, name)
-
-
-for _name in ("bool_", *(name for name in dtypes.NAMED if name != "bool")):
-    _define_cast(_name)
+@rule(jnp=" ".join(dtypes.NAMED).replace("bool", "bool_"))
+def scalar_type(op: Op, x: Value) -> Array:
+    """``jnp.float32(x)`` and its like, where the function's name is the dtype."""
+    return as_array(op, x, op.name)
 
 
 @rule(jnp="arange")

@@ -141,11 +141,8 @@ def index(context: Context, value: Value, key: Value) -> Value:
         return UNKNOWN
     name = value.library.operators.get("[]", "jax.Array.__getitem__")
     result = apply(name, Op(context, "indexing", value.library), value, key)
-    return (
-        UNKNOWN
-        if _may_hold_objects(value) and type(result) is Array and not result.shape
-        else result
-    )
+    is_element = type(result) is Array and not result.shape
+    return UNKNOWN if is_element and _may_hold_objects(value) else result
 
 
 def _may_hold_objects(array: Array) -> bool:
@@ -201,12 +198,10 @@ def _array_attribute(context: Context, array: Array, name: str) -> Value:
 
 def _as_lists(shape: Shape, dtype: DType) -> Value:
     """``tolist()``. The rows of a matrix are left unknown, since they would be one object here."""
+    if not shape and dtype.kind in "iu":
+        return unknown_int()
     if not shape:
-        return (
-            {"f": Scalar(float), "b": Scalar(bool)}.get(dtype.kind, UNKNOWN)
-            if dtype.kind not in "iu"
-            else unknown_int()
-        )
+        return {"f": Scalar(float), "b": Scalar(bool)}.get(dtype.kind, UNKNOWN)
     if type(shape[0]) is not int or shape[0] > 256:
         return UNKNOWN
     return [_as_lists((), dtype) if len(shape) == 1 else UNKNOWN for _ in range(shape[0])]
@@ -241,12 +236,9 @@ def apply(name: str, op: Op, /, *args: Value, **kwargs: Value) -> Value:
 def _finished(op: Op, result: Value) -> Value:
     if is_sequence(result):
         return same_kind(result, (_finished(op, item) for item in result))
-
-    return (
-        op.library.finish(result, op.operands, op.requested)
-        if isinstance(result, Array)
-        else result
-    )
+    if isinstance(result, Array):
+        return op.library.finish(result, op.operands, op.requested)
+    return result
 
 
 def _is_sequence(*values: Value) -> bool:

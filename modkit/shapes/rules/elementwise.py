@@ -123,7 +123,7 @@ _BINARY: list[tuple[str, Policy, dict[str, str]]] = [
     (ALL, boolean, {"jnp": "logical_and logical_or logical_xor"}),
 ]
 _LAX_BINARY: list[tuple[str, Policy, dict[str, str]]] = [
-    (NUMBER, same, {"lax": "add sub div"}),
+    (NUMBER, same, {"lax": "add sub mul div"}),
     ("uif", same, {"lax": "rem"}),
     (ALL, same, {"lax": "max min"}),
     (INEXACT, same, {"lax": "atan2"}),
@@ -131,7 +131,6 @@ _LAX_BINARY: list[tuple[str, Policy, dict[str, str]]] = [
     (REAL, boolean, {"lax": "lt le gt ge"}),
     (BITS, same, {"lax": "bitwise_and bitwise_or bitwise_xor"}),
     (INTEGER, same, {"lax": "shift_left shift_right_logical shift_right_arithmetic"}),
-    (NUMBER, same, {"lax": "mul"}),
 ]
 
 for _make, _rows in ((_unary, _UNARY), (_binary, _BINARY), (_lax_binary, _LAX_BINARY)):

@@ -157,7 +157,7 @@ for _axis, _name in enumerate(("vsplit", "hsplit", "dsplit")):
 def lax_split(op: Op, operand: Value, sizes: Value, axis: Value = 0) -> Value:
     array, lengths = op.array(operand), [op.size(size) for size in sequence(sizes)]
     before, size, after = op.axis(array, axis)
-    op.same(dims.total(lengths), size, "sizes that add up to the axis")
+    op.same(sum(lengths), size, "sizes that add up to the axis")
     return _pieces(array, before, lengths, after)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from modkit.shapes.domain import dims
@@ -48,7 +49,7 @@ def _fit(op: Op, old: Shape, new: Shape, source: Shape, target: Shape) -> Shape:
     vague = [size for size in plain if dims.lower_bound(size) is None]
     if vague or variadic_at(old) is not None or variadic_at(new) is not None:
         return tuple(dims.unknown_size() if n in free + vague else n for n in target)
-    have, want = count(old), dims.product(size for size in plain if size not in free)
+    have, want = count(old), math.prod(size for size in plain if size not in free)
     fits = want != 0 and dims.equal(have % want, 0) if free else have == want or None
     if not fits:
         message = f"{op.name} cannot turn {show(source)} into {show(target)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
@@ -336,7 +337,6 @@ def integer(value: Value) -> int:
 
 def integers(value: Value) -> list[int]:
     """One known integer, or a sequence of them."""
-
     return [
         integer(item) for item in (value if isinstance(value, tuple | list | range) else [value])
     ]
@@ -377,7 +377,7 @@ def least_rank(shape: Shape) -> int:
 
 def count(shape: Shape) -> Dim:
     """The number of elements."""
-    return dims.product(dims.unknown_size() if isinstance(n, Variadic) else n for n in shape)
+    return math.prod(dims.unknown_size() if isinstance(n, Variadic) else n for n in shape)
 
 
 def _unknowns(number: int) -> Shape:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
-from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array, Shape, Variadic, show
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.dtypes import DType
@@ -80,7 +80,7 @@ def split_heads(before: Shape, after: Shape) -> int | None:
     old, new = tail(before), tail(after)
     if old and len(new) >= 3 and new[-2] != 1 and new[-1] != old[-1]:
         for parts in (2, 3):
-            if _is_split(old[-1], dims.product(new[-parts:-1]), new[-1]):
+            if _is_split(old[-1], math.prod(new[-parts:-1]), new[-1]):
                 return -2
     return None
 

@@ -35,7 +35,7 @@ def _slide(op: Op, extent: _Sizes, window: _Sizes, strides: _Sizes, padding: Val
     if isinstance(padding, str) and padding.upper() == "VALID":
         padding = [(0, 0)] * len(extent)
     op.require(len(sequence(padding)) == len(extent), f"padding for {len(extent)} axes", padding)
-    added = [dims.total(_each(op, pair, 2, "padding")) for pair in sequence(padding)]
+    added = [sum(_each(op, pair, 2, "padding")) for pair in sequence(padding)]
     axes = zip(extent, added, window, strides, strict=True)
     return [dims.maximum((n + p - k) // s + 1, 0) for n, p, k, s in axes]
 

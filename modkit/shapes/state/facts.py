@@ -104,7 +104,7 @@ def _fails_for_some_batch(difference: Dim) -> bool:
         if not (is_fixed and dims.is_older(other, padded[0])):
             return False
     # Texts that are all cut to a limit do have one length.
-    long = 10**6 + 16 * dims.total(found - {padded[0]})
+    long = 10**6 + 16 * sum(found - {padded[0]})
     return dims.equal(dims.substitute(difference, {padded[0]: long}), 0) is False
 
 
@@ -182,10 +182,6 @@ class Facts:
                 changed = changed or items[-1] is not item
         return tuple(items) if changed else value
 
-    def size(self, size: Dim) -> Dim:
-        """`resolve`, for a size."""
-        return self.resolve(size)
-
     def equal(self, a: Dim, b: Dim) -> Truth:
         """Whether two resolved sizes are equal."""
         if a == b:
@@ -257,7 +253,7 @@ class Facts:
         sizes = self.resolve(sizes)
         if axes in self._ranks and axes not in self.store and axes not in sizes:
             self.heap.set(self.store, axes, sizes)
-            count = dims.total(self.rank_of(s) if type(s) is Variadic else 1 for s in sizes)
+            count = sum(self.rank_of(s) if type(s) is Variadic else 1 for s in sizes)
             self.heap.set(self.store, self._ranks[axes], count)
 
     def _learn_size(self, a: Dim, b: Dim) -> None:

@@ -5,12 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Final
 
-from modkit.shapes.domain.objects import (
-    Function,
-    Instance,
-    Marker,
-    Scope,
-)
+from modkit.shapes.domain.objects import Function, Instance, Marker, Scope
 from modkit.shapes.domain.values import Value
 from modkit.shapes.state.heap import State
 

@@ -104,6 +104,10 @@ class Machine:
                 break
         return tuple(reversed(sites))
 
+    def site(self) -> Site | None:
+        """The innermost line of the user's code that is running."""
+        return next(reversed(self.chain()), None)
+
     def fail(self, message: str, *operands: Value, reportable: bool = True) -> NoReturn:
         """The present operation fails, with an exception of some ordinary kind."""
         failure = Failure(self, Error(None, message), reportable)
@@ -335,7 +339,7 @@ class Machine:
 
     def require_equal(self, a: Dim, b: Dim, message: str) -> Dim:
         """The operation needs ``a == b``. Fails, or learns that they are; gives the size."""
-        a, b = self.facts.size(a), self.facts.size(b)
+        a, b = self.facts.resolve(a), self.facts.resolve(b)
         equal = self.facts.equal(a, b)
         if equal is False:
             raise Mismatch(message)
@@ -343,11 +347,11 @@ class Machine:
             self._note_meeting(a, b, message)
             self.assumes(a, b, message)
             self.facts.learn(a, b)
-        return self.facts.size(b if is_vague(a) or isinstance(b, int) else a)
+        return self.facts.resolve(b if is_vague(a) or isinstance(b, int) else a)
 
     def broadcast(self, a: Dim, b: Dim, message: str) -> Dim:
         """The operation needs ``a == b`` or either to be 1. Gives the broadcast size."""
-        a, b = self.facts.size(a), self.facts.size(b)
+        a, b = self.facts.resolve(a), self.facts.resolve(b)
         equal = self.facts.equal(a, b)
         if equal is True:
             return a

@@ -65,7 +65,7 @@ class NamedUnknown(Unknown):
             else:
                 name = self.path if self.path[0] != "[" else self.parent.name + self.path
                 self.size = dims.symbol(name, Origin(self.role), _least(name))
-        return self.m.facts.size(self.size)
+        return self.m.facts.resolve(self.size)
 
     def as_array(self) -> Array:
         if self.array is None:
@@ -129,7 +129,7 @@ def new_config(m: Machine, name: str, has_values: bool = False) -> NamedUnknown:
     """A config whose contents are not known. ``has_values``: they have defaults somewhere."""
     config = NamedUnknown(m, name, "field" if has_values else "setting")
     config.is_config = config.read_only = True
-    config.varies, config.site = False, next(reversed(m.chain()), None)
+    config.varies, config.site = False, m.site()
     return config
 
 
@@ -145,7 +145,7 @@ def named(m: Machine, name: str, value: Value) -> Value:
     """A value as a variable holds it. Its unknown parts get an identity, to be learnt about."""
     if value is UNKNOWN:
         unknown = NamedUnknown(m, name)
-        unknown.site = next(reversed(m.chain()), None)
+        unknown.site = m.site()
         return unknown
     return _pinned(m, value, {}) if type(value) in (Array, tuple) else value
 
@@ -167,11 +167,7 @@ def _pinned(m: Machine, value: Value, fresh: dict[Dim | Variadic, Dim | Variadic
     lost = [
         size
         for size in value.shape
-        if (
-            is_vague(size)
-            if type(size) is Sym
-            else type(size) is Variadic and not m.facts.is_open(size)
-        )
+        if (not m.facts.is_open(size) if type(size) is Variadic else is_vague(size))
     ]
     for size in lost:
         if size in fresh:
@@ -180,5 +176,5 @@ def _pinned(m: Machine, value: Value, fresh: dict[Dim | Variadic, Dim | Variadic
             fresh[size] = m.facts.new_axes(size.name, size.most)
         else:
             (fresh[size],) = m.facts.new_sizes("?")
-        m.findings.calls.sources[fresh[size]] = next(reversed(m.chain()), None)
+        m.findings.calls.sources[fresh[size]] = m.site()
     return value.replace(fresh.get(size, size) for size in value.shape) if lost else value

@@ -90,7 +90,9 @@ def test_it_ends_in_seconds(text):
     assert time.process_time() - start < 20
 
 
-@pytest.mark.parametrize("text", ["def broken(:", "import jax\n\0", "-" * 10_000 + "1"], ids=range(3))
+@pytest.mark.parametrize(
+    "text", ["def broken(:", "import jax\n\0", "-" * 10_000 + "1"], ids=range(3)
+)
 def test_a_file_that_is_not_a_program_does_not_pass(text):
     (finding,) = check(text)
     assert finding.message.startswith("shapes cannot be checked: ")

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 core = partial(implements, "modkit")
 
 
-core("check seed save load update", spread=True)(ignore)
+core("check seed save load update", starred=True)(ignore)
 core("next_key")(lambda m: Array((), dtypes.KEY))
 core("host_generator")(lambda m: Receiver("numpy.random.Generator"))
 core("remat shard on_device")(identity)
@@ -77,7 +77,7 @@ def _take_rows(m: Machine, table: Value, ids: Value) -> Value:
     return external.call_external(m, "jax.numpy.take", [as_array(m, table), ids], {"axis": 0})
 
 
-@implements("modkit.kernels.dispatching.run", "dispatch", spread=True)
+@implements("modkit.kernels.dispatching.run", "dispatch", starred=True)
 def _dispatch(m: Machine, op: Value, /, *operands: Value) -> Value:
     shape, dtype = attributes.get(m, op, "out_shape"), attributes.get(m, op, "out_dtype")
 
@@ -95,7 +95,7 @@ def _dispatch(m: Machine, op: Value, /, *operands: Value) -> Value:
     return result(shape, dtype)
 
 
-@core("scan_layers", spread=True)
+@core("scan_layers", starred=True)
 def _scan_layers(m: Machine, layers: Value, x: Value, /, *args: Value, **kwargs: Value) -> Value:
     def step(x: Value, layer: Value) -> Value:
         return m.call(layer, x, *args, **kwargs)
@@ -162,7 +162,7 @@ for _home, _names in {
     ".parametrizations": "weight_norm spectral_norm orthogonal",
     ".parametrize": "remove_parametrizations",
 }.items():
-    implements(f"modkit.nn.utils{_home}", _names, spread=True)(identity)
+    implements(f"modkit.nn.utils{_home}", _names, starred=True)(identity)
 
 
 @implements("modkit.nn.utils.parametrize", "register_parametrization")

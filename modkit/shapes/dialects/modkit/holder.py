@@ -50,7 +50,7 @@ def _holder_attribute(m: Machine, self: Instance, name: str) -> Value:
         result = calls.call(m, found, list(args), kwargs)
         return self if result is module else result
 
-    return Builtin(forwarded, spread=True)
+    return Builtin(forwarded, starred=True)
 
 
 def _holder_special(
@@ -69,7 +69,7 @@ _HOLDER: dict[str, Callable[..., Value]] = {
     "reset": _reset,
     "clone": lambda m, self: trees.copy(m, self),
     "compiled": lambda m, self, function, **options: Partial(
-        Builtin(call_compiled, spread=True), function, unwrapped(self)
+        Builtin(call_compiled, starred=True), function, unwrapped(self)
     ),
     "__call__": lambda m, self, /, *args, **kwargs: call_compiled(
         m, unwrapped(self), *args, **kwargs

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from modkit.shapes.dialects.jax import CONSTANTS
 from modkit.shapes.dialects.jax.random import population
 from modkit.shapes.dialects.numpy import files
@@ -49,7 +51,7 @@ def product(op: Op, a: Value, *args: Value, **named: Value) -> Value:
     # Code uses this to multiply the sizes of a shape.
     is_shape = isinstance(a, tuple | list) and a and all(isinstance(size, Dim) for size in a)
     if is_shape and not args and named.keys() <= {"dtype"}:
-        return dims.product(map(op.size, sequence(a)))
+        return math.prod(map(op.size, sequence(a)))
     return RULES["jax.numpy.prod"](op, a, *args, **named)
 
 

@@ -100,7 +100,7 @@ def _save_table(m: Machine, file: Value, X: Value, *args: Value, **options: Valu
     _remember(m, file, "", _stored(X))
 
 
-@implements("numpy", "savez savez_compressed", spread=True)
+@implements("numpy", "savez savez_compressed", starred=True)
 def _save_archive(m: Machine, file: Value, *args: Value, **named: Value) -> None:
     _remember(m, file, ".npz", {name: _stored(array) for name, array in named.items()})
 

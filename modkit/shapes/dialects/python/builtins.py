@@ -57,7 +57,7 @@ if TYPE_CHECKING:
 
 builtin = partial(implements, "builtins")
 
-builtin("print object.__init__", spread=True)(ignore)
+builtin("print object.__init__", starred=True)(ignore)
 builtin("len")(lambda m, value, /: sequences.length(m, value))
 builtin("bool")(lambda m, value=False, /: comparisons.truth(m, value))
 builtin("tuple")(lambda m, source=(), /: tuple(sequences.items_of(m, source)))
@@ -125,7 +125,7 @@ def folded(
     return state["value"]
 
 
-@builtin("exec eval globals locals", spread=True)
+@builtin("exec eval globals locals", starred=True)
 def _reflect(m: Machine, *args: Value) -> Value:
     scope = m.frame.scope
     forget(m, *args)
@@ -254,8 +254,8 @@ def _is_length(value: Value) -> bool:
     return type(value) is Sym and may_vary(value)
 
 
-builtin("min", spread=True)(partial(_extreme, "min"))
-builtin("max", spread=True)(partial(_extreme, "max"))
+builtin("min", starred=True)(partial(_extreme, "min"))
+builtin("max", starred=True)(partial(_extreme, "max"))
 
 
 @builtin("sum")
@@ -345,7 +345,7 @@ def _enumerate(m: Machine, source: Value, start: Value = 0) -> Value:
     return iterator(m, pairs)
 
 
-@builtin("zip", spread=True)
+@builtin("zip", starred=True)
 def zipped(m: Machine, *sources: Value, strict: Value = False) -> Iterator:
     """``zip``."""
     if has_run(sources) and isinstance(row := sequences.any_item(sources), tuple | list):

@@ -189,7 +189,7 @@ class Command(Custom):
         )
 
     def as_function(self, m: Machine) -> Value:
-        return Builtin(self._run, spread=True)
+        return Builtin(self._run, starred=True)
 
     def _run(self, m: Machine, /, *args: Value, **options: Value) -> None:
         if self.function is not None:

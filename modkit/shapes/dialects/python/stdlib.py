@@ -78,7 +78,7 @@ def _remembered(m: Machine, function: Value, /, *args: Value, **kwargs: Value) -
 def _cached(m: Machine, function: Value = None, /, **options: Value) -> Value:
     if type(function) is not Function:
         return Builtin(_cached)
-    return Descriptor("method", Partial(Builtin(_remembered, spread=True), function))
+    return Descriptor("method", Partial(Builtin(_remembered, starred=True), function))
 
 
 @implements("functools", "cached_property")

@@ -65,7 +65,7 @@ def _of_long_data(size: Dim | Variadic) -> Dim | Variadic:
     if type(size) is not Sym:
         return size
     lost = {symbol for symbol in dims.symbols(size) if is_vague(symbol) or _is_whole(symbol)}
-    long = 10**6 + 16 * dims.total(dims.symbols(size) - lost)
+    long = 10**6 + 16 * sum(dims.symbols(size) - lost)
     first, second = (dims.substitute(size, dict.fromkeys(lost, n)) for n in (long, 2 * long))
     return first if first == second and len(lost) == 1 else size
 

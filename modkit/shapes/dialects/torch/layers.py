@@ -92,7 +92,7 @@ def _function(m: Machine, name: str) -> Value:
         return Partial(_function(m, "interpolate"), mode=name.partition("_")[2])
     function = _ours(m, "modkit.nn.functional", "interpolate" if name == "upsample" else name)
     known = type(function) is Function
-    return Builtin(partial(_answer, name, function, ()), spread=True) if known else ABSENT
+    return Builtin(partial(_answer, name, function, ()), starred=True) if known else ABSENT
 
 
 def _answer(

@@ -175,11 +175,11 @@ def _run_function(m: Machine, cls: Class, /, *args: Value, **kwargs: Value) -> V
 
 
 CLASSES["torch.autograd.Function"] = NativeClass(
-    {}, attributes={"apply": Descriptor("classmethod", Builtin(_run_function, spread=True))}
+    {}, attributes={"apply": Descriptor("classmethod", Builtin(_run_function, starred=True))}
 )
 
 
-@implements("torch.utils.checkpoint", "checkpoint", spread=True)
+@implements("torch.utils.checkpoint", "checkpoint", starred=True)
 def _checkpoint(m: Machine, function: Value, /, *args: Value, **named: Value) -> Value:
     own = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug")
     return m.call(function, *args, **{k: v for k, v in named.items() if k not in own})
@@ -202,7 +202,7 @@ implements(
     """compile no_grad enable_grad inference_mode jit.script jit.ignore jit.unused jit.export
     compiler.disable fx.wrap amp.custom_fwd amp.custom_bwd""",
 )(transparent)
-implements("torch", "autocast amp.autocast cuda.amp.autocast", spread=True)(
+implements("torch", "autocast amp.autocast cuda.amp.autocast", starred=True)(
     lambda m, *args, **options: Builtin(identity)
 )
 implements("torch", "jit.is_scripting jit.is_tracing onnx.is_in_onnx_export")(lambda m: False)

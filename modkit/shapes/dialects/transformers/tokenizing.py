@@ -87,7 +87,7 @@ CLASSES["transformers.PreTrainedTokenizer"] = NativeClass(
         **dict.fromkeys(("add_tokens", "add_special_tokens"), grow),
     },
     attributes={
-        "from_pretrained": Descriptor("classmethod", Builtin(loaded, spread=True)),
+        "from_pretrained": Descriptor("classmethod", Builtin(loaded, starred=True)),
         "vocab_size": Descriptor("property", Builtin(vocabulary_size)),
     },
 )
