@@ -48,17 +48,18 @@ _Terms: TypeAlias = dict[_Monomial, int]
 class Sym:
     """An integer that depends on symbols. Build one from `symbol` with Python's operators."""
 
-    __slots__ = ("__weakref__", "symbols", "terms")
+    __slots__ = ("__weakref__", "symbols", "terms", "text")
 
     terms: _Terms
     symbols: frozenset[Sym] | None
+    text: str
 
     def __new__(cls, terms: _Terms) -> Sym:
         key = frozenset(terms.items())
         size = _SIZES.get(key)
         if size is None:
             size = _SIZES[key] = super().__new__(cls)
-            size.terms, size.symbols = terms, None
+            size.terms, size.symbols, size.text = terms, None, ""
         return size
 
     def __add__(self, other: Dim) -> Dim:
@@ -104,13 +105,15 @@ class Sym:
         return other - self * (other // self)
 
     def __repr__(self) -> str:
-        text = ""
+        if text := self.text:
+            return text
         for monomial, factor in sorted(self.terms.items(), key=lambda t: (t[1] < 0, not t[0], t)):
             alone = len(monomial) == 1 and (factor == 1 or (factor == -1 and text))
             parts = [f"({a})" if a.name == "//" and not alone else str(a) for a in monomial]
             if abs(factor) != 1 or not parts:
                 parts.insert(0, str(abs(factor)))
             text += ("-" if factor < 0 else "+" if text else "") + "*".join(parts)
+        self.text = text
         return text
 
 

@@ -61,7 +61,7 @@ def evaluate(m: Machine, node: ast.expr) -> Value:
         value = _EVALUATORS.get(type(node), _unknown)(m, node)
     if type(value) in RESOLVABLE and m.facts.store:
         value = m.facts.resolve(value)
-    if m.findings.wants_shapes:
+    if m.findings.wants_shapes and not m.frame.is_library:
         note_shape(m, node, value)
     return value
 

@@ -166,8 +166,11 @@ class Facts:
         if type(value) is not tuple:
             return self.resolve(self.store[value]) if value in self.store else value
         assert isinstance(value, tuple)
-        for item in value:
-            if type(item) is not int:
+        is_unlearnt = self.store.keys().isdisjoint
+        for item in value:  # Most tuples are shapes with nothing to fill in.
+            if type(item) is not int and not (
+                type(item) is Sym and is_unlearnt(item.symbols or dims.symbols(item))
+            ):
                 break
         else:
             return value

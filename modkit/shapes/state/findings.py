@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from modkit.shapes.domain import dims
-from modkit.shapes.domain.arrays import Array, Variadic, show
+from modkit.shapes.domain.arrays import Array, Shape, Variadic, show
 from modkit.shapes.domain.dims import Dim, Sym
+from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.objects import Class, Either, Instance, Site
 from modkit.shapes.domain.report import FAILS_AT, Finding, Note, ShapeAt
 from modkit.shapes.domain.values import Unknown, Value
@@ -40,6 +41,7 @@ class Findings:
     def __init__(self, path: str, wants_unknown: bool, wants_shapes: bool) -> None:
         self.path, self.wants_unknown, self.wants_shapes = path, wants_unknown, wants_shapes
         self._shapes: dict[ast.expr, dict[str, tuple[bool, bool]]] = {}
+        self._described: set[tuple[ast.expr, Shape, DType]] = set()
         self.faults: list[str] = []
         self.fault_notes: dict[int, Finding] = {}
         self.calls = LayerCalls()
@@ -131,6 +133,12 @@ class Findings:
 
     def saw(self, node: ast.expr, value: Value) -> None:
         """Record the value of an expression, for an editor."""
+        if type(value) is Array:
+            if (key := (node, value.shape, value.dtype)) in self._described:
+                return
+            self._described.add(key)
+        elif not isinstance(value, tuple | list):
+            return
         arrays = [leaf for leaf in _leaves([value]) if type(leaf) is Array]
         if 0 < len(arrays) <= _MOST_SHOWN and len(seen := self._shapes.setdefault(node, {})) < 16:
             is_concrete = all(type(size) is int for array in arrays for size in array.shape)
