@@ -370,6 +370,11 @@ PROGRAMS = {
         alias |= {3}
         jnp.ones(len(seen)) + jnp.ones(3)
     """,
+    "a positional option that is named only by its dest": """
+        import argparse
+
+        argparse.ArgumentParser().add_argument(dest="width", type=int)
+    """,
     "a mapping pattern binds its rest": """
         rest = 3
         match {"a": 1, "b": 2}:

@@ -92,7 +92,8 @@ def _add_argument(m: Machine, self: Instance, /, *flags: Value, **options: Value
     name, action = options.get("dest") or _destination(flags), options.get("action")
     if type(name) is not str or OPEN in options:
         return UNKNOWN
-    is_positional = not str(flags[0]).startswith("-") and options.get("nargs") not in ("?", "*")
+    has_dash = any(str(flag).startswith("-") for flag in flags)
+    is_positional = not has_dash and options.get("nargs") not in ("?", "*")
     default = options.get("default", _ACTION_DEFAULTS.get(action) if type(action) is str else None)
     if is_positional or options.get("required", False) is not False or type(default) is External:
         default = ABSENT
