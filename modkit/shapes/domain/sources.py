@@ -131,6 +131,12 @@ UNREADABLE = (OSError, SyntaxError, ValueError, RecursionError, MemoryError)
 _parse = lru_cache(maxsize=512)(Source)
 
 
+def module_paths(roots: Sequence[str | os.PathLike[str]], name: str) -> list[str]:
+    """The paths at which Python would look for a module under these folders, in order."""
+    stems = [os.path.join(root, *name.split(".")) for root in roots]
+    return [path for stem in stems for path in (f"{stem}{os.sep}__init__.py", f"{stem}.py")]
+
+
 def _mangle(node: ast.AST, owner: str) -> None:
     """Rename each ``__x`` inside a class to ``_Class__x``, as Python's compiler does."""
     field = _NAME_FIELDS.get(type(node), "name")

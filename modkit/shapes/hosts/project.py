@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from modkit.shapes import Finding, Report, check_module
+from modkit.shapes.domain.sources import module_paths
 from modkit.shapes.hosts import notebooks
 
 _IGNORE = re.compile(rb"#\s*type:\s*ignore(?:\[([^\]]*)\])?")
@@ -74,9 +75,9 @@ class Project:
         roots, modules = [root, *self.folders, *map(Path, sys.path)], set[str]()
 
         def find_source(module: str) -> str | None:
-            existing = filter(os.path.isfile, _candidates(roots, module))
+            existing = filter(os.path.isfile, module_paths(roots, module))
             found = path if module == name else next(existing, None)
-            watched = [found] if found else _candidates([root, *self.folders], module)
+            watched = [found] if found else module_paths([root, *self.folders], module)
             modules.update(map(os.path.abspath, watched))
             return found
 
@@ -120,12 +121,6 @@ def _module_name(file: Path) -> tuple[str, Path]:
         parts.insert(0, folder.name)
         folder = folder.parent
     return ".".join(parts), folder
-
-
-def _candidates(roots: list[Path], name: str) -> list[str]:
-    """The paths at which Python would look for a module, in order."""
-    stems = [os.path.join(root, *name.split(".")) for root in roots]
-    return [path for stem in stems for path in (f"{stem}{os.sep}__init__.py", f"{stem}.py")]
 
 
 def _is_ignored(finding: Finding, lines: list[bytes]) -> bool:

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-from modkit.shapes.domain import dtypes
-from modkit.shapes.domain.arrays import unknown_array
-from modkit.shapes.domain.context import Context
-from modkit.shapes.domain.values import UNKNOWN, External, Native, Value
-from modkit.shapes.eval.native import implements
+from functools import partial
 
-_HOME = "jax.nn.initializers"
-
-
-@implements(_HOME, "ones zeros")
-def _initialise(
-    m: Context, key: Value, shape: Value, dtype: Value = None, out_sharding: Value = None
-) -> Value:
-    array = m.call(External("jax.numpy.zeros"), shape, dtypes.FLOAT32 if dtype is None else dtype)
-    return unknown_array() if array is UNKNOWN else array
+from modkit.shapes.domain.arrays import Array
+from modkit.shapes.domain.dtypes import FLOAT32, DType
+from modkit.shapes.domain.values import UNKNOWN, External, Native, Unknown, Value
+from modkit.shapes.rules.dispatch import run
+from modkit.shapes.rules.op import Op
+from modkit.shapes.rules.table import rule
 
 
-@implements(_HOME, "constant delta_orthogonal normal orthogonal truncated_normal uniform")
-@implements(_HOME, "glorot_normal glorot_uniform he_normal he_uniform kaiming_normal")
-@implements(_HOME, "kaiming_uniform lecun_normal lecun_uniform variance_scaling")
-@implements(_HOME, "xavier_normal xavier_uniform")
-def _initializer(m: Context, /, *settings: Value, dtype: Value = None, **named: Value) -> Native:
-    # A dtype may also be among the settings, at a position that differs between the functions.
-    default = dtype if all(type(each) in (int, float, str) for each in settings) else UNKNOWN
-    return Native(lambda m, key, shape, dtype=default, **_: _initialise(m, key, shape, dtype))
+@rule(nn="initializers.zeros initializers.ones")
+def initial(
+    op: Op, key: Value, shape: Value, dtype: Value = None, *, default: Value = None, **named: Value
+) -> Array:
+    return Array(op.new_shape(shape), op.dtype(default if dtype is None else dtype, FLOAT32))
+
+
+_INITIALIZERS = """
+    constant uniform normal truncated_normal orthogonal variance_scaling glorot_uniform
+    glorot_normal xavier_uniform xavier_normal he_uniform he_normal kaiming_uniform kaiming_normal
+    lecun_uniform lecun_normal delta_orthogonal
+"""
+
+
+@rule(nn=" ".join(f"initializers.{name}" for name in _INITIALIZERS.split()))
+def initializer(op: Op, *options: Value, **named: Value) -> Value:
+    # A dtype may stand anywhere among the positional options.
+    typed = any(isinstance(option, External | DType | Unknown) for option in options)
+    default = named.get("dtype", UNKNOWN if typed else None)
+    return Native(partial(run, "jax.nn.initializers.zeros", default=default))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from modkit.shapes.domain.objects import ABSENT, is_module
 from modkit.shapes.domain.report import Note
+from modkit.shapes.domain.sources import module_paths
 from modkit.shapes.domain.values import Value
 from modkit.shapes.state.submodules import named_modules
 
@@ -18,9 +19,7 @@ if TYPE_CHECKING:
 
 def installed(name: str) -> str | None:
     """The source that this interpreter would import for a module. Nothing is imported."""
-    stems = (os.path.join(root, *name.split(".")) for root in sys.path)
-    paths = (path for stem in stems for path in (f"{stem}{os.sep}__init__.py", f"{stem}.py"))
-    return next(filter(os.path.isfile, paths), None)
+    return next(filter(os.path.isfile, module_paths(sys.path, name)), None)
 
 
 def note_missing_source(package: str, m: Machine, name: str) -> Value:

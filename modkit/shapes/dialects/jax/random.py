@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array, Shape, Variadic, unknown_array
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.dtypes import BOOL, FLOAT32, INT32, KEY, UINT32, DType
-from modkit.shapes.domain.values import UNKNOWN, External, Native, Unknown, Value
-from modkit.shapes.rules.dispatch import run
+from modkit.shapes.domain.values import Value
 from modkit.shapes.rules.layout import joined
 from modkit.shapes.rules.op import GiveUp, Op, count
 from modkit.shapes.rules.table import Rule, rule
@@ -164,25 +161,3 @@ def multivariate_normal(op: Op, key: Value, mean: Value, cov: Value, shape: Valu
     op.same_shape(square, (n, n), "a covariance that fits the mean")
     dtype = FLOAT32 if centre.dtype is spread.dtype is FLOAT32 else dtypes.ANY_FLOAT
     return Array((*_batch(op, op.broadcast(batch, others), shape), n), dtype)
-
-
-@rule(nn="initializers.zeros initializers.ones")
-def initial(
-    op: Op, key: Value, shape: Value, dtype: Value = None, *, default: Value = None
-) -> Array:
-    return Array(op.new_shape(shape), op.dtype(default if dtype is None else dtype, FLOAT32))
-
-
-_INITIALIZERS = """
-    constant uniform normal truncated_normal orthogonal variance_scaling glorot_uniform
-    glorot_normal xavier_uniform xavier_normal he_uniform he_normal kaiming_uniform kaiming_normal
-    lecun_uniform lecun_normal
-"""
-
-
-@rule(nn=" ".join(f"initializers.{name}" for name in _INITIALIZERS.split()))
-def initializer(op: Op, *options: Value, **named: Value) -> Value:
-    # A dtype may stand anywhere among the positional options.
-    typed = any(isinstance(option, External | DType | Unknown) for option in options)
-    default = named.get("dtype", UNKNOWN if typed else None)
-    return Native(partial(run, "jax.nn.initializers.zeros", default=default))

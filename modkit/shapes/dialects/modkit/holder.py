@@ -76,13 +76,7 @@ _HOLDER: dict[str, Callable[..., Value]] = {
     ),
     **{
         name: partial(_holder_special, name)
-        for name in (
-            "__contains__",
-            "__getitem__",
-            "__iter__",
-            "__len__",
-            "__setitem__",
-        )
+        for name in ("__contains__", "__getitem__", "__iter__", "__len__", "__setitem__")
     },
 }
 

@@ -181,13 +181,7 @@ class Command(Custom):
 
         if name in ("command", "group", "callback"):
             return Builtin(lambda m, *args, **options: Builtin(add))
-        return (
-            Builtin(add)
-            if name == "add_command"
-            else self.as_function(m)
-            if name == "main"
-            else UNKNOWN
-        )
+        return {"add_command": Builtin(add), "main": self.as_function(m)}.get(name, UNKNOWN)
 
     def as_function(self, m: Machine) -> Value:
         return Builtin(self._run, starred=True)

@@ -144,12 +144,9 @@ def _like(first: Array | None, result: Value) -> Value:
     """A result with the width of the first input's dtype, which JAX may have narrowed."""
     if type(result) is tuple:
         return (*(_like(first, item) for item in result[:1]), *result[1:])
-    same_kind = first and type(result) is Array and result.dtype.kind in (first.dtype.kind, "?")
-    return (
-        result.replace(dtype=first.dtype)
-        if first and same_kind and type(result) is Array
-        else result
-    )
+    if first and type(result) is Array and result.dtype.kind in (first.dtype.kind, "?"):
+        return result.replace(dtype=first.dtype)
+    return result
 
 
 def _our_method(m: Machine, name: str, method: str) -> Value:

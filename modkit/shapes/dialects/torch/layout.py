@@ -188,7 +188,7 @@ def _cat(op: Op, tensors: Value, axis: Value = 0) -> Array:
     return joining.concatenate(op, parts, axis).replace(dtype=dtype)
 
 
-for _name in ("vstack", "hstack", "dstack", "column_stack"):
+for _name in ("dstack", "column_stack"):
     rule(torch=_name)(RULES[f"jax.numpy.{_name}"])
 
 
