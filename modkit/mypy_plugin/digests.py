@@ -29,7 +29,7 @@ data_files: dict[str, str | None] = {}
 
 
 def changed_data_files() -> list[str]:
-    """Those of ``data_files`` that have changed since."""
+    """The paths in ``data_files`` that have changed since the checker read them."""
     return [path for path, digest in data_files.items() if file_digest(path) != digest]
 
 

@@ -3,7 +3,7 @@
 MODULE = "modkit.core.module.base.Module"
 HOLDER = "modkit.core.holder.ModuleHolder"
 HOLDER_METHODS = ("compiled", "empty", "is_empty", "reset")
-"""Those that raise if the module has something of the same name."""
+"""The holder's own methods, which raise if the module has a member of the same name."""
 SEQUENTIAL = "modkit.nn.containers.Sequential"
 TYPED = "modkit.core.module.call_types"
 STANDS_FOR = f"{TYPED}.StandsFor"

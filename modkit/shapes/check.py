@@ -76,14 +76,14 @@ def _is_mistake(finding: Finding) -> bool:
 
 
 def _with_sources(finding: Finding, settings: Settings) -> Finding:
-    """A finding, with notes that say whose values were tried."""
+    """Add notes to an error that say where the sizes came from, such as a config file."""
     if not _is_mistake(finding):
         return finding
     return finding._replace(notes=(*finding.notes, *[*settings.sources.values()][:_MOST_SOURCES]))
 
 
 def _on_one_line(finding: Finding) -> Finding:
-    """Tools read one finding a line, but a library's own message may run to paragraphs."""
+    """Cut a message to its first paragraph, on one line, since tools read one finding a line."""
     return finding._replace(message=" ".join(finding.message.partition("\n\n")[0].split()))
 
 
@@ -99,7 +99,7 @@ def _broken_imports(modules: Modules) -> Iterator[Finding]:
 
 
 def _cause(error: Exception) -> tuple[int, str]:
-    """The line and the words of an error in reading a file."""
+    """The line and the message of an error in reading a file."""
     return getattr(error, "lineno", None) or 1, str(
         getattr(error, "msg", error)
     ) or "it is too complex"

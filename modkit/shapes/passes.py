@@ -24,7 +24,7 @@ from modkit.shapes.state.submodules import named_modules
 
 _CONCRETE_FUEL, _SYMBOLIC_FUEL = 1_000_000, 100_000
 _FILE_FUEL, _LEAST_FUEL = 2_000_000, 3_000
-"""Once a file has used up its share, each further entry point gets only a little."""
+"""The steps for a whole file, and the steps that each entry point still gets after that."""
 
 _NOT_BUILT_BY_INIT = {"typing.NamedTuple", "typing.TypedDict", "enum.Enum", "enum.IntEnum"}
 _CONSTRUCTORS = ("__init__", "__post_init__")
@@ -88,7 +88,7 @@ class Passes:
             raise
 
     def _attempt(self, run: Callable[[], object], fuel: int) -> bool:
-        """Run with a limit, and say whether it got to the end."""
+        """Run for at most ``fuel`` steps, and return whether the run finished."""
         m = self.m
         outer, given = m.fuel, max(min(fuel, self.left), _LEAST_FUEL)
         m.fuel, m.recursions = given, 0
@@ -109,14 +109,14 @@ class Passes:
         return True
 
     def _trial(self, run: Callable[[], object], fuel: int) -> None:
-        """Run an entry point, and leave no trace of it but its findings."""
+        """Run an entry point, then undo its writes. Only its findings stay."""
         mark = self.m.heap.branch()
         self.m.findings.makers.clear()
         self._attempt(run, fuel)
         self.m.heap.rewind(mark)
 
     def _forget_changing_globals(self) -> None:
-        """A function may be called at any time, so it cannot count on a global that changes."""
+        """Forget the globals that can change, since a function may be called at any time."""
         m, source = self.m, self.m.subject.source
         counts = Counter(name for node in source.tree.body for name in _assigned(node))
         writes = source.writes
@@ -139,7 +139,7 @@ class Passes:
             self.m.findings.assumed(pair, otherwise)
 
     def _unproven(self, cls: Class) -> dict[str, Value]:
-        """The members of a class that the concrete pass has left something to find in."""
+        """The methods of a class that the concrete pass has not run completely."""
         m = self.m
         members: dict[str, Value] = {}
         for owner in reversed([cls] if cls.opaque else cls.mro):
@@ -166,7 +166,7 @@ class Passes:
                 self._trial(check, self.left - spent_at)
 
     def _specimen(self, cls: Class) -> Value:
-        """An instance that stands for any of its class, at any time after its construction."""
+        """Build an instance from symbolic arguments, to stand for every instance of its class."""
         m = self.m
         instance = m.specimen = classes.blank(m, cls)
         for other in self.subclasses.get(cls, ()):
@@ -215,7 +215,10 @@ def _has_parameters(function: Function) -> bool:
 
 
 def _only_builds(function: Function, arguments: symbolic_args.Arguments) -> bool:
-    """Whether it is like ``resnet50(**kwargs)``: slow to follow, with any size open to change."""
+    """Whether a function only passes ``**kwargs`` on, as ``resnet50(**kwargs)`` does.
+
+    Such a function is slow to follow and shows little, since its caller can change any size.
+    """
     passes_on = function.node.args.kwarg and any(
         isinstance(node, ast.keyword) and node.arg is None for node in own_nodes(function.node)
     )
@@ -235,5 +238,5 @@ def _assigned(statement: ast.stmt) -> set[str]:
 
 
 def _is_overridable(cls: Class, name: str) -> bool:
-    """Whether this is a class attribute or a helper, for which the class may have a placeholder."""
+    """Whether a subclass's member of this name makes the base class's value unreliable."""
     return not name.startswith("__") and not (cls.protocol and name == cls.protocol.entry)

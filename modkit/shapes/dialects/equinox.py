@@ -60,7 +60,7 @@ def _field(
 
 
 def _on_subclass(m: Machine, cls: Class) -> None:
-    """A module is a dataclass, but one that inherits a hand-written ``__init__``."""
+    """Make a module class a dataclass, keeping an ``__init__`` that it defines or inherits."""
     classes.make_dataclass(m, cls, {"init": type(cls.find("__init__")) is not Function})
     if cls.scope.module.is_library and "_padding_transpose" in cls.scope:
         m.heap.set(cls.scope, "_padding_transpose", method(_transposed_padding))
@@ -154,7 +154,7 @@ def _filter_vmap(
     out_axes: Value = 0,
     **options: Value,
 ) -> Value:
-    """``jax.vmap``, past which go the arguments and the result that are no arrays."""
+    """``jax.vmap``, except that arguments and results that are not arrays pass through."""
     if fun is ABSENT:
         return Partial(Builtin(_filter_vmap), in_axes=in_axes, out_axes=out_axes, **options)
 

@@ -11,9 +11,9 @@ from modkit.shapes.domain.libraries import JAX, ArrayLibrary
 
 
 class Variadic:
-    """Any number of axes, perhaps none. Two are the same axes only if they are one object.
+    """An unknown number of axes, perhaps none, and at most ``most``.
 
-    ``most`` is an upper limit on their number.
+    Two instances stand for the same axes only if they are the same object.
     """
 
     __slots__ = ("most", "name")
@@ -83,7 +83,7 @@ class Array:
         library: ArrayLibrary | None = None,
         meaning: str | None = None,
     ) -> Array:
-        """A copy with some fields changed, which keeps its provenance."""
+        """A copy with some fields changed. It keeps ``deliberate`` and ``heads``."""
         return Array(
             self.shape if shape is None else shape,
             dtype or self.dtype,

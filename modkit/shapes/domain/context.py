@@ -16,25 +16,25 @@ class Mismatch(Exception):
 
 
 class Context(Protocol):
-    """The interpreter, at the call of a rule."""
+    """The part of the interpreter that a shape rule may use."""
 
     def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Value:
-        """Call any function value. Let its exceptions pass: they are the program's."""
+        """Call any function value. Do not catch its exceptions, which are the checked program's."""
 
     def require_equal(self, a: Dim, b: Dim, message: str) -> Dim:
-        """The operation needs ``a == b``. Fails, or learns that they are; gives the size."""
+        """Require ``a == b``: raise `Mismatch` or record the equality, and return the size."""
 
     def broadcast(self, a: Dim, b: Dim, message: str) -> Dim:
-        """The operation needs ``a == b`` or either to be 1. Gives the broadcast size."""
+        """Require ``a == b`` or that either is 1, and return the broadcast size."""
 
     def is_never_one(self, size: Dim) -> bool:
         """Whether a working program cannot count on broadcasting along an axis of this size."""
 
     def name_axes(self, axes: Value, count: int) -> tuple[Dim, ...]:
-        """Learn that a run of unknown axes has this many, and give their sizes."""
+        """Record that some unknown axes are exactly ``count``, and return symbols for them."""
 
     def expose_axes(self, axes: Variadic, before: int, after: int) -> Shape:
-        """Unknown axes that are at least so many, with sizes for the first and the last."""
+        """Split unknown axes into ``before`` sizes, an unknown middle, and ``after`` sizes."""
 
     def suspect(self, message: str) -> None:
         """Report an operation that runs, and is almost surely wrong."""

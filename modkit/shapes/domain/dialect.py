@@ -45,7 +45,7 @@ class Dialect(NamedTuple):
     """What the interpreter needs to know of one package. Each tuple lists prefixes of names."""
 
     arrays: ArrayLibrary | None = None
-    """The library that runs its rules. With None, that of a rule's first array argument."""
+    """The library that runs its rules. If None, the library of the array arguments does."""
     array_types: Mapping[str, ArrayLibrary] = {}
     """Its array classes, for annotations and ``isinstance``."""
     box_types: frozenset[str] = frozenset()
@@ -60,22 +60,22 @@ class Dialect(NamedTuple):
     constants: Mapping[str, Value] = {}
     """Values by dotted name, such as ``numpy.pi``."""
     canonical: Callable[[str], str] = str
-    """Gives the one name for something that can be imported from several places."""
+    """Maps each name under which something can be imported to one canonical name."""
     lookup: Callable[..., Value] | None = None
     """``(machine, dotted name)``: the value of a name that no table has, or ``ABSENT``."""
     source: tuple[str, ...] = ()
     """Modules whose source is interpreted as the rule. Their lines are never blamed."""
     locate: Callable[[str], str | None] | None = None
-    """Gives the path of such a module. By default it is found like a user's module."""
+    """Gives the path of a module in ``source``. By default it is found like a user's module."""
     is_never_read: bool = False
     """Whether its source is left unread even when one of its own files is checked."""
     is_guard: Callable[[type[BaseException]], bool] | None = None
-    """Whether an exception of this class from that source is a mistake in shapes.
+    """Whether an exception of this class, raised in ``source``, is a mistake in shapes.
 
     By default it is one if the condition before it compared sizes or dtypes.
     """
     watchers: Mapping[str, Callable[[dict[str, Value]], str]] = {}
-    """For a function of that source: reads its arguments, and gives a suspicion or nothing."""
+    """Checks by name of a function in ``source``: each maps its arguments to a warning, or ''."""
     errors: ModuleType | None = None
     """The module that has its exception classes, if the checker can import it."""
     read_only: tuple[str, ...] = ()

@@ -131,12 +131,12 @@ def symbol(name: str, origin: object = None, low: int | None = 1) -> Sym:
 
 
 def now() -> str:
-    """A moment, to compare with the making of symbols in `is_newer`."""
+    """A timestamp for `is_newer`. Every symbol gets one when it is made."""
     return f"{next(_serials):09}"
 
 
 def is_newer(size: Dim, moment: str) -> bool:
-    """Whether a size depends on a symbol that was made after this moment."""
+    """Whether a size depends on a symbol that was made after this timestamp from `now`."""
     return any(atom.key > moment for bare in symbols(size) for (atom,) in bare.terms)
 
 
@@ -300,7 +300,10 @@ def lower_bound(size: Dim) -> int | None:
 
 
 def _bound_by_factors(size: Sym) -> int | None:
-    """Write each factor as its least value plus an excess: no product of excesses may subtract."""
+    """A lower bound, from writing each factor as its minimum plus a non-negative excess.
+
+    The constant term is a bound if no product of excesses has a negative coefficient.
+    """
     shifted: _Terms = {}
     for monomial, factor in size.terms.items():
         expansion: list[tuple[_Monomial, int]] = [((), factor)]
@@ -316,7 +319,7 @@ def _bound_by_factors(size: Sym) -> int | None:
 
 
 def _bounds_by_relaxing(size: Sym) -> Iterable[int | None]:
-    """Replace one operation with something simpler that cannot make the whole larger."""
+    """Lower bounds, from replacing one ``//``, ``min`` or ``max`` by a term that is no larger."""
     for monomial, factor in size.terms.items():
         if len(monomial) != 1 or not monomial[0].operands:
             continue

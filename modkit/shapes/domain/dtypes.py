@@ -61,7 +61,7 @@ _HEIGHT = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
 def loosen(dtype: DType) -> DType:
-    """Any type of the same kind."""
+    """The dtype of unknown width that has the same kind, such as ``ANY_FLOAT``."""
     return _OF_KIND.get(dtype.kind, ANY)
 
 
@@ -80,7 +80,7 @@ def same(a: DType, b: DType) -> bool | None:
 
 
 def same_in_any_mode(a: DType, b: DType) -> bool | None:
-    """`same`, for a program that may have turned on 64 bits, which are otherwise narrowed."""
+    """Like `same`, but None if the answer depends on whether JAX's 64-bit mode is on."""
     return None if a.strong is not b.strong and same(a.canonical, b.canonical) else same(a, b)
 
 
@@ -120,7 +120,7 @@ def inexact(dtype: DType) -> DType:
 
 
 def numeric(dtype: DType) -> DType:
-    """The type in which booleans are counted."""
+    """The type for arithmetic: int32 for a boolean, and otherwise the type itself."""
     return INT32 if dtype is BOOL else dtype
 
 

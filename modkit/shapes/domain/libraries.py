@@ -38,7 +38,7 @@ class ArrayLibrary:
     holds_objects = False
     """Whether an element may be any Python object."""
     has_scalars = False
-    """Whether a result with no axes may be a number of Python's or the library's own."""
+    """Whether a result of rank 0 may be a scalar and not an array, as in NumPy."""
     priority = 2
     """An operator between arrays of two libraries runs in the one with the higher priority."""
 

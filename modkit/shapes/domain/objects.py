@@ -15,7 +15,7 @@ from modkit.shapes.domain.values import Custom, Scalar, Value
 
 
 class Marker:
-    """A value with no counterpart in the program."""
+    """A sentinel of the checker's own, such as ``ABSENT``."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -32,14 +32,14 @@ OPEN: Final = "<unknown keys>"
 CONSTANTS: Final = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
 SIZES: Final = frozenset({int, bool, Sym})
 PLAIN_NUMBERS: Final = frozenset({int, float})
-"""Certainly numbers. A symbol is not: it may be only a guess at an unannotated parameter."""
+"""Types that are surely numbers. A `Sym` may be only a guess at an unannotated parameter."""
 
 Fact: TypeAlias = tuple[Value, Value, bool]
 """Two values, and whether they are equal."""
 
 
 class Maybe(Scalar):
-    """An undecided boolean, with what each outcome would show."""
+    """A boolean that cannot be decided, with the facts that hold if it is true and if false."""
 
     __slots__ = ("if_false", "if_true")
 
@@ -62,10 +62,10 @@ class Text(Scalar):
 
 
 class Many:
-    """Any number of items of a list or a tuple, all described by ``element``.
+    """A run: any number of items of a list or a tuple, each described by ``element``.
 
-    ``optional`` means that they come from a branch that may not have been taken. ``count`` is
-    their number, or None until someone asks for it and it gets a symbol.
+    ``optional`` means that the items come from a branch that may not have been taken. ``count`` is
+    their number. If it is None, it becomes a symbol when the length is first needed.
     """
 
     __slots__ = ("count", "element", "optional")
@@ -104,7 +104,10 @@ def row(cls: Class, items: list[Value]) -> Row:
 
 
 class Iterator:
-    """An iterator: the items that it has yet to give, and any failure on reading them all."""
+    """An iterator, with the items that it has yet to give.
+
+    ``failure`` is raised if it is read to its end, or with ``before_first``, on the first read.
+    """
 
     __slots__ = ("before_first", "failure", "items")
 
@@ -115,7 +118,10 @@ class Iterator:
 
 
 class Store(dict[Any, Value]):
-    """Named slots, whose writes the heap can undo."""
+    """A dict of variables or attributes, whose writes the heap can undo.
+
+    ``birth`` is the heap's clock when the store was made, or -1 if its writes are always logged.
+    """
 
     __slots__ = ("birth",)
     birth: int
@@ -244,7 +250,7 @@ class Instance:
 
 
 class Super:
-    """``super()``, in a method of ``cls``."""
+    """The result of ``super()`` in a method of ``cls``."""
 
     def __init__(self, cls: Class, receiver: Value) -> None:
         self.cls, self.receiver = cls, receiver
@@ -267,12 +273,12 @@ class Box(Custom):
         return name == self.kind if self.kind else Maybe()
 
     def holding(self, array: Array) -> Box:
-        """A box of the same kind with another array."""
+        """A copy of this parameter or buffer that holds another array."""
         return type(self)(array, self.kind)
 
 
 class Error:
-    """An exception, of the nearest class that is Python's or modkit's."""
+    """An exception of the program. ``kind`` is its nearest base class in Python or modkit."""
 
     def __init__(self, kind: type[BaseException] | None, message: str = "", op: str = "") -> None:
         self.kind, self.message, self.op = kind, message, op
@@ -298,7 +304,7 @@ def same_kind(model: Value, items: Iterable[Value]) -> Sequence[Value]:
 
 
 def has_run(items: Sequence[Value]) -> bool:
-    """Whether a sequence has a part of unknown length."""
+    """Whether a sequence has a run, and so an unknown length."""
     return not RUNS.isdisjoint(map(type, items))
 
 
@@ -318,7 +324,7 @@ def is_module(value: Value) -> TypeGuard[Instance]:
 
 
 def is_entry(function: Function, receiver: Value) -> bool:
-    """Whether this method is the one that calling the layer ``receiver`` runs."""
+    """Whether this is the method that runs when the layer ``receiver`` is called."""
     protocol = receiver.cls.protocol if is_module(receiver) else None
     return protocol is not None and function.name == protocol.entry
 

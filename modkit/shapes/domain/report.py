@@ -55,7 +55,7 @@ class Report(NamedTuple):
     faults: tuple[str, ...] = ()
     """The checker's own errors, as tracebacks. Each made one function unknown."""
     shapes: tuple[ShapeAt, ...] = ()
-    """Empty unless they were asked for."""
+    """The shape of each expression. Empty unless ``check_module`` is given ``shapes=True``."""
     parsed: bool = True
     """False if the file could not be read as Python. The one finding then says why."""
     files: tuple[str, ...] = ()
@@ -63,9 +63,9 @@ class Report(NamedTuple):
     layer_calls: frozenset[tuple[str, int, int]] = frozenset()
     """The path, line and column of each call of a layer that was reached, in any user's file."""
     known_layer_calls: frozenset[tuple[str, int, int]] = frozenset()
-    """Those of them whose input had a known shape at least once."""
+    """The ``layer_calls`` whose input had a known shape at least once."""
     lost: tuple[Note, ...] = ()
-    """For each model, its first layer call with an unknown input, with the cause and the cure."""
+    """For each model, its first layer call with an unknown input, with the cause and a fix."""
     notes: tuple[Note, ...] = ()
     """Remarks that are not mistakes, such as a config file that could not be parsed."""
 

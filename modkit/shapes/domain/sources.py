@@ -172,7 +172,7 @@ def bound_names(node: ast.AST) -> set[str]:
 
 
 def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    """The nodes below this one, but for those of nested functions and classes."""
+    """The nodes below this one. Nested functions and classes are listed, but not entered."""
     pending = list(ast.iter_child_nodes(node))
     while pending:
         child = pending.pop()
@@ -218,7 +218,7 @@ def _may_edit(statement: ast.stmt, name: str, editors: set[str]) -> bool:
 
 
 def _after_construction(node: ast.ClassDef) -> list[ast.stmt]:
-    """A class's members, but for its constructors."""
+    """A class's members, except its constructors."""
     return [s for s in node.body if getattr(s, "name", "") not in ("__init__", "__post_init__")]
 
 
@@ -239,7 +239,7 @@ def _note_edit(writes: Writes, node: ast.expr, named: bool = True) -> None:
 
 
 def _unconditional(body: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """The statements of a module, with the imports that only a type checker runs."""
+    """A module's statements, with ``TYPE_CHECKING`` imports and without the ``__main__`` block."""
     for statement in body:
         if isinstance(statement, ast.If) and is_type_checking(statement.test):
             # A lazy package lists all its modules with stars, and reading them would take minutes.

@@ -41,7 +41,7 @@ class Custom:
         """The end of a ``with`` block that the value manages."""
 
     def as_operand(self, m: Any) -> Value:
-        """What an array function takes the value for."""
+        """The value to pass to a shape rule in place of this one."""
         return self
 
     def as_function(self, m: Any) -> Value:

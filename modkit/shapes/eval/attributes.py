@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 
 def get(m: Machine, value: Value, name: str) -> Value:
-    """``value.name``. One that seems to be missing is unknown: mypy knows better."""
+    """``value.name``. An attribute that seems to be missing is unknown, and is left to mypy."""
     found = find(m, value, name)
     if found is ABSENT:
         if isinstance(value, tuple | list) and _is_for_arrays(m, name):
@@ -66,7 +66,7 @@ def _is_for_arrays(m: Machine, name: str) -> bool:
 
 
 def find(m: Machine, value: Value, name: str) -> Value:
-    """``value.name``, which is or may be ``ABSENT`` where that would raise AttributeError."""
+    """``value.name``, with ``ABSENT`` on each path where that would raise AttributeError."""
     match value:
         case Instance():
             found = _of_instance(m, value, name)
@@ -104,7 +104,7 @@ def find(m: Machine, value: Value, name: str) -> Value:
 
 
 def exposed(m: Machine, layer: Instance, value: Value) -> Value:
-    """What a layer's library source keeps or returns, as users of that layer see it."""
+    """Convert a value from a layer's library source to what the layer's users see."""
     protocol = layer.cls.protocol
     return protocol.expose(m, value) if protocol and protocol.expose else value
 
@@ -157,7 +157,7 @@ def variables_of(m: Machine, value: Value) -> Value:
 
 
 def _bound(m: Machine, found: Value, receiver: Value, cls: Class) -> Value:
-    """A class attribute as ``receiver`` sees it; None stands for the class itself."""
+    """Bind a class attribute to ``receiver``, which is None for an access on the class."""
     kind = found.kind if type(found) is Descriptor else "method" if type(found) is Function else ""
     function = found.function if type(found) is Descriptor else found
     if kind == "classmethod":

@@ -107,7 +107,7 @@ def signature_of(node: Definition, may_yield: bool) -> Signature:
 
 
 def call(m: Machine, function: Value, args: list[Value], kwargs: Keywords) -> Value:
-    """Call any value. Among ``args`` there may be runs."""
+    """Call any value. ``args`` may contain runs, from ``*args`` of unknown length."""
     match function:
         case Function():
             return _call_function(m, function, args, kwargs)
@@ -176,7 +176,7 @@ def _call_function(m: Machine, function: Function, args: list[Value], kwargs: Ke
 def invoke(
     m: Machine, function: Function, args: list[Value], kwargs: Keywords, splits: bool = False
 ) -> Value:
-    """Run a function. With ``splits``, the caller is ready to try each rank in turn."""
+    """Run a function's body. With ``splits``, it may raise `RankNeeded` to the caller."""
     signature = signature_of(function.node, function.module.source.may_yield)
     if signature.is_stub:
         return UNKNOWN
@@ -218,7 +218,7 @@ def invoke(
 
 
 def _too_deep(m: Machine, function: Function) -> bool:
-    """Recursion is followed while each step is decided; under doubt it would branch without end."""
+    """Whether to stop following a recursion. Under an undecided condition it would never end."""
     starts = [i for i, frame in enumerate(m.stack) if frame.function is function]
     m.recursions += len(starts) > 3 and not function.module.is_library
     if len(m.stack) > _DEEPEST or (len(starts) > 3 and m.recursions > _MOST_RECURSIONS):
@@ -272,7 +272,7 @@ def _bind(
 
 
 def _for_many(value: Value) -> Value:
-    """A constructor's argument, where one object stands for those of all the rounds of a loop."""
+    """Drop the identity of a constructor's argument that differs between a loop's rounds."""
     if type(value) is Sym and "varying" in map(role_of, dims.symbols(value)):
         return dims.unknown_int()
     varies = type(value) is NamedUnknown and value.varies
@@ -300,7 +300,10 @@ def _run(m: Machine, function: Function) -> Value:
 
 
 def _run_generator(m: Machine, function: Function) -> Value:
-    """A generator runs to its end at once. It may be left early, so only its start can fail."""
+    """Run a generator to its end at once, and return an iterator over what it yields.
+
+    Its reader may stop early, so a failure counts only if it comes before the first item.
+    """
     yielded: list[Value] = m.heap.new([])
     m.frame.scope[expressions.YIELDED] = yielded
     try:

@@ -56,7 +56,7 @@ _MEASURES = frozenset({int, Sym, tuple, DType})
 
 
 class RankNeeded(Exception):
-    """A library's function asks for the number of these axes: try it with each in turn."""
+    """Raised when library code needs the number of ``axes``. The caller then tries each rank."""
 
     def __init__(self, axes: Variadic) -> None:
         self.axes = axes
@@ -121,7 +121,7 @@ def any_of(tests: Iterable[Truth]) -> Truth:
 
 
 def for_options(value: Either, test: Callable[[Value], Truth]) -> Truth:
-    """A test of whichever value this is, whose outcome narrows the options."""
+    """Apply a test to each option of an `Either`. Assuming the outcome narrows the options."""
     outcomes = [(option, test(option)) for option in value.options]
     passing = [option for option, outcome in outcomes if outcome is not False]
     failing = [option for option, outcome in outcomes if outcome is not True]
@@ -155,7 +155,7 @@ def compare(m: Machine, op: type, a: Value, b: Value) -> Value:
 
 
 def _compare_unknown(m: Machine, op: type, a: Value, b: Value) -> Value:
-    """Two settings compare as sizes do. Any other unknown value may be an array."""
+    """Compare with an unknown value. Two settings compare as sizes; others may be arrays."""
     a, b = (x.as_size() if type(x) is NamedUnknown and x.is_config else x for x in (a, b))
     if op not in (ast.Eq, ast.NotEq) or not (isinstance(a, Dim) and isinstance(b, Dim)):
         return UNKNOWN
@@ -211,7 +211,7 @@ def equal(m: Machine, a: Value, b: Value) -> Truth:
 
 
 def _family(value: Value) -> str | None:
-    """Values of different families are never equal."""
+    """A value's family, such as ``number``, or None. Values of two families are never equal."""
     kind = value.kind if isinstance(value, Scalar) else type(value)
     if kind in (int, bool, float, Sym):
         return "number"
@@ -255,7 +255,7 @@ def _ordered(m: Machine, op: type, a: Dim, b: Dim) -> Truth:
 
 
 def _may_be_small(m: Machine, a: Dim, b: Dim) -> bool:
-    """An integer from outside is taken for a size, but may be an axis, an offset or zero."""
+    """Whether a symbol here is only guessed to be a size, and so may be zero or negative."""
     roles = ("argument",) if m.frame.is_library else ("argument", "field", "length", "setting")
     return any(role_of(symbol) in roles for symbol in dims.symbols(a) ^ dims.symbols(b))
 

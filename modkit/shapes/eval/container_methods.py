@@ -37,7 +37,7 @@ Entries = dict[Any, Value]
 
 
 def compute(function: Callable[..., Value], *args: Value, **kwargs: Value) -> Value:
-    """Let Python compute with known values. What it refuses is left to mypy."""
+    """Call a real function on known values. If it raises, the result is unknown."""
     try:
         result = function(*args, **kwargs)
     except (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError):
@@ -85,7 +85,7 @@ def new_set(m: Machine, items: Sequence[Value]) -> Members:
 
 
 def new_dict(m: Machine, pairs: list[Value], distinct: bool = False) -> Entries:
-    """A dict of these pairs, among which there may be runs. Their keys may be ``distinct``."""
+    """A dict of these pairs, which may include runs. With ``distinct``, no key repeats."""
     entries: Entries = {}
     for item in pairs:
         pair = item.element if type(item) is Many and _is_any_item(item) else element_of(item)

@@ -128,7 +128,7 @@ def _named(function: Function) -> list[ast.arg]:
 
 
 def check_arguments(m: Machine, function: Function) -> None:
-    """Hold a call's arguments to their annotations, which also describe those that are unknown."""
+    """Check a call's arguments against their annotations, and refine the unknown ones."""
     frame, scope = m.frame, m.frame.scope
     if frame.is_library:
         for arg in _named(function) if any(isinstance(v, Unknown) for v in scope.values()) else ():
@@ -145,7 +145,7 @@ def check_arguments(m: Machine, function: Function) -> None:
 
 
 def check_result(m: Machine, value: Value) -> Value:
-    """Hold a returned value to its annotation."""
+    """Check a returned value against the function's annotation, and return it refined."""
     frame, function = m.frame, m.frame.function
     if function is None or (frame.is_library and not isinstance(value, Unknown)):
         return value
@@ -154,7 +154,7 @@ def check_result(m: Machine, value: Value) -> Value:
 
 
 def check_variable(m: Machine, node: ast.AnnAssign, value: Value) -> Value:
-    """Hold an assigned value to the variable's annotation."""
+    """Check an assigned value against the variable's annotation, and return it refined."""
     if m.frame.is_library or m.frame.scope.owner is not None:
         return value
     declaration = declared(m, node.annotation, m.frame.scope)
@@ -237,7 +237,7 @@ def conform(
 def fit(
     m: Machine, spec: str, array: Array, names: dict[str, Value], words: str, strict: bool = False
 ) -> Array:
-    """Fail if an array's shape differs from a specification, whose new names it binds."""
+    """Check an array against a specification, and add the sizes that it binds to ``names``."""
     axes = specs.parse(spec) or ()
     array = array.replace(m.facts.resolve(array.shape))
 

@@ -79,7 +79,7 @@ def _values(m: Machine, node: ast.Assert) -> str:
 
 
 def _is_rule(m: Machine, error: Error, node: ast.stmt) -> bool:
-    """Whether a guard that has fired is about shapes, and was not simply meant to."""
+    """Whether a ``raise`` or a failed ``assert`` is a shape error, and not intended behaviour."""
     frame, kind = m.frame, error.kind or Exception
     about_sizes = frame.measured and issubclass(kind, _REPORTED)
     about_sizes &= not issubclass(kind, NotImplementedError)
@@ -201,7 +201,7 @@ def execute_with(m: Machine, node: ast.With) -> Marker | None:
 
 
 def _may_swallow(m: Machine, node: ast.expr, manager: Value) -> bool:
-    """Judge a user's context manager by its code, and any other by its name."""
+    """Whether a context manager may swallow an exception, judged by its code or else its name."""
     if type(manager) is GeneratorContext:
         return any(isinstance(part, ast.ExceptHandler) for part in own_nodes(manager.node))
     if type(manager) is Instance and type(leave := manager.cls.find("__exit__")) is Function:

@@ -50,7 +50,7 @@ _EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {}
 
 
 def evaluate(m: Machine, node: ast.expr) -> Value:
-    """The value of an expression, with all that the present path knows of it."""
+    """The value of an expression, with the current path's facts substituted."""
     m.fuel -= 1
     if type(node) is ast.Name:  # Half of all expressions.
         scope = m.frame.scope

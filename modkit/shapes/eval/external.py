@@ -129,7 +129,7 @@ def _has_many(value: Value, depth: int = 0) -> bool:
 
 
 def _join_many(m: Machine, rule: Native, args: list[Value], kwargs: dict[Any, Value]) -> Value:
-    """Stack or concatenate any number of items: the result for one and for two gives the rest."""
+    """Stack or concatenate an unknown number of items, by extrapolating from one and two."""
     items = sequences.items_of(m, args[0])
     runs = [item for item in items if type(item) in RUNS]
     if len(runs) > 1 or (len(items) > 1 and any(getattr(run, "optional", False) for run in runs)):
@@ -147,7 +147,7 @@ def _join_many(m: Machine, rule: Native, args: list[Value], kwargs: dict[Any, Va
 
 
 def extrapolated(first: Value, second: Value, steps: Dim) -> Value:
-    """The array that is so many steps on from the first, where the second is one step on."""
+    """Extend each size linearly: ``first + (second - first) * steps``."""
     result = join_all((first, second))
     if not (type(first) is Array and type(second) is Array and type(result) is Array):
         return result
@@ -195,11 +195,11 @@ def _guarded(
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
-        return escape(m, *args, *kwargs.values())  # They do not fit its parameters.
+        return escape(m, *args, *kwargs.values())  # The arguments do not fit its parameters.
 
 
 def _plain(m: Machine, value: Value, depth: int = 0) -> Value:
-    """A value as rules understand it: a sequence has a known length, but for one run of sizes."""
+    """Simplify a value for a rule. Runs of sizes become a `Variadic`; other runs, unknown."""
     value = unboxed(value)
     kind = type(value)
     if kind is Array or kind is Sym:

@@ -50,7 +50,7 @@ def member(m: Machine, module: Namespace, name: str) -> Value:
 
 
 def global_or_builtin(m: Machine, module: Namespace, name: str) -> Value:
-    """A variable that no scope has yet."""
+    """Look up a name that is in no scope yet: a global that is not loaded, or a built-in."""
     if name == "__name__":
         return "__main__" if module is m.subject else module.name
     if name == "__file__":
@@ -103,7 +103,7 @@ def _from_unread(m: Machine, home: str, name: str) -> Value:
 
 
 def _load(m: Machine, module: Namespace, name: str) -> None:
-    """Run the statements that make a global. That is outside any path, so is never undone."""
+    """Run the statements that define a global. This is outside any path, so is never undone."""
     candidates, scope = module.source.bindings[name], module.scope
     statement = candidates[-1]
     saved = (m.heap.trail, m.stack, m.frame)
@@ -133,7 +133,7 @@ def _load(m: Machine, module: Namespace, name: str) -> None:
 
 
 def _allow_for_edits(m: Machine, module: Namespace, name: str) -> None:
-    """A function may have changed a global: another module can call it as it is imported."""
+    """Forget what the module's functions could change in a global, since any may have run."""
     value, writes = module.scope[name], module.source.function_writes.only(name)
     if type(value) is dict and m.coverage.is_open:
         value.update({OPEN: UNKNOWN} if writes.changed else {})

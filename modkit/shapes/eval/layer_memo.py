@@ -27,9 +27,9 @@ _MOST_PARTS = 20_000
 
 
 def call(m: Machine, layer: Instance, given: Value, run: Callable[[], Value]) -> Value:
-    """Run a layer's method, unless it has been run with all that it can see in the same state.
+    """Run a layer's method, or reuse the result of an earlier call in the same state.
 
-    That is the layer, the arguments, and the variables of outer scopes that it read last time.
+    The state is the layer, the arguments, and the outer variables that the earlier call read.
     """
     state = snapshot(m, [layer, given])
     if state is None:

@@ -65,7 +65,7 @@ def _construct(m: Machine, function: Function, args: list[Value], kwargs: calls.
 
 
 def _memo_key(function: Function, args: list[Value], kwargs: calls.Keywords) -> Value:
-    """A library's plain functions give equal results for equal arguments that cannot change."""
+    """The memo key for a call of a plain function on immutable arguments, or else None."""
     if function.owner is not None or function.scope.parent is not None:
         return None
     key = _frozen((*args, *kwargs, *kwargs.values()))
@@ -89,7 +89,7 @@ def _frozen(value: Value) -> Value:
 
 
 def _with_arrays(function: Function, args: list[Value]) -> list[Value]:
-    """The arguments, where an unknown one that must be an array is taken to be one."""
+    """Turn each unknown argument whose parameter is annotated as an array into an array."""
     if not any(isinstance(arg, Unknown) for arg in args) or has_run(args):
         return args
     declared = [_first_option(arg.annotation) for arg in function.node.args.args]

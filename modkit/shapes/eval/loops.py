@@ -23,9 +23,9 @@ COMPREHENSION = "<comprehension>"
 
 _MOST_ROUNDS = 12
 _STEPS_TO_REPEAT = 3_000
-"""What a loop may take whose rounds change no shape, such as a training loop."""
+"""The most steps to spend unrolling a loop that changes no shape, such as a training loop."""
 _STEPS_TO_UNROLL = 80_000
-"""What any other may take that neither builds nor visits layers."""
+"""The most steps to spend unrolling any other loop, unless it builds or visits layers."""
 
 _DRAWS = frozenset({"random", "rand", "uniform"})
 _PROGRESS = frozenset({"epoch", "step", "done", "terminated", "truncated", "improved", "is_best"})
@@ -112,7 +112,10 @@ def _makes_progress(m: Machine, mark: int) -> bool:
 
 
 def _over_run(m: Machine, loop: Loop, body: Callable[[Value], Marker | None], run: Value) -> None:
-    """Any number of rounds. A list that gains as many items in each round keeps a known length."""
+    """Run a loop's body for an unknown number of rounds.
+
+    A list that grows by the same amount in every round keeps a known length.
+    """
     optional = type(run) is Many and run.optional
     grown: dict[int, tuple[list[Value], Dim, set[Dim | None]]] = {}
 
@@ -185,7 +188,7 @@ def _round(m: Machine, loop: Loop, body: Body) -> Marker | None:
 
 
 def _arrive(m: Machine, landing: Landing, run: Body) -> Marker | None:
-    """Run up to a landing, and go on from there together with the paths that jumped to it."""
+    """Run a body, then merge its path with those that jumped to the landing."""
     try:
         ending = run()
     except Failure:
@@ -216,7 +219,7 @@ def _fixed_point(m: Machine, loop: Loop, body: Body, optional: bool) -> None:
 def _perhaps(
     m: Machine, run: Callable[[], Value], optional: bool, joiner: Joiner | None = None
 ) -> None:
-    """Run something that may not run at all. Unless it is ``optional``, it is meant to."""
+    """Run code that may run zero times. Its failure is raised unless it is ``optional``."""
     failures: list[Failure] = []
     assumed: dict[Value, Value] = {}
 

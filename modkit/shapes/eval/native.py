@@ -13,9 +13,10 @@ _F = TypeVar("_F", bound=Callable[..., Value])
 
 
 class Builtin(Native):
-    """A function that is given the machine, and the program's values just as they are.
+    """A native function that gets the machine, and the program's values unconverted.
 
-    Unless it takes ``starred`` arguments, a call with an unknown number of them is not followed.
+    Unless ``starred`` is set, a call with ``*args`` or ``**kwargs`` of unknown length is not
+    followed.
     """
 
     __slots__ = ("starred",)
@@ -38,7 +39,7 @@ class NativeClass(NamedTuple):
 
 BUILTINS: dict[str, Builtin] = {}
 CLASSES: dict[str, NativeClass] = {}
-"""Both are keyed by canonical dotted names, and are filled in by the dialects."""
+"""``BUILTINS`` and ``CLASSES`` are keyed by canonical dotted names, and filled by dialects."""
 
 
 def implements(home: str, names: str, starred: bool = False) -> Callable[[_F], _F]:

@@ -103,8 +103,8 @@ def binary(m: Machine, op: type, a: Value, b: Value) -> Value:
         return unknown_values.binary(m, op, a, b)
     if isinstance(a, Dim) and isinstance(b, Dim):
         if op in (ast.Add, ast.Sub) and not m.frame.is_library:
-            return APPLY[op](a + 0, b + 0)  # Even a lost size is a known distance from itself.
-        # What a layer computes from axes that nobody has named could settle nothing later.
+            return APPLY[op](a + 0, b + 0)  # Kept exact, so that (i + n) - i is n.
+        # Arithmetic on unnamed axes inside a layer could decide nothing later, so is skipped.
         unnamed = m.frame.is_library and "?" in (_bare_name(a), _bare_name(b))
         return dims.unknown_int() if unnamed and op is not ast.Div else _sizes(op, a, b)
     if (left_kind := _number_kind(a)) and (right_kind := _number_kind(b)):

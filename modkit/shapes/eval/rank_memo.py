@@ -23,7 +23,7 @@ _Unknown = Sym | Variadic
 
 
 def call(m: Machine, given: Value, run: Callable[[], Value]) -> Value:
-    """Run a call, or repeat what a call like it gave and showed about its symbols."""
+    """Run a call, or reuse the result and the facts of one that differs only in its symbols."""
     parts = layer_memo.snapshot(m, [given])
     if parts is None:
         return run()
@@ -67,7 +67,7 @@ def _numbered(m: Machine, part: object, unknowns: dict[_Unknown, int]) -> object
 
 
 def _renamed(m: Machine, value: Value, renamed: dict[_Unknown, _Unknown]) -> Value:
-    """A value in another call's symbols. Those that the call itself made are made anew."""
+    """Rewrite a remembered value in this call's symbols. Symbols that the call made are new."""
     match value:
         case Array():
             return value.replace(cast(Shape, _renamed(m, value.shape, renamed)))

@@ -92,7 +92,7 @@ def items_of(m: Machine, value: Value) -> list[Value]:
 
 
 def _stepped(m: Machine, source: Instance, name: str, *args: Value) -> list[Value]:
-    """The items of an object that gives one for each call of a special method."""
+    """The items of an object that is iterated by ``__next__`` or ``__getitem__``."""
     method, seen = attributes.special(m, source, name), list[Value]()
     if method is ABSENT:
         return [Many(UNKNOWN)]
@@ -112,7 +112,7 @@ def _rows(m: Machine, array: Array) -> list[Value]:
 
 
 def summarised(m: Machine, items: Sequence[Value], element: Value = ABSENT) -> Many:
-    """One run in place of these items, or of as many that are described by ``element``."""
+    """One run that replaces these items. ``element`` overrides its description of an item."""
     optional = all(type(item) is Many and item.optional for item in items)
     count = sum(_count(m, item) for item in items)
     return Many(any_item(items) if element is ABSENT else element, optional, count)
@@ -209,7 +209,7 @@ def _one_for_each(m: Machine, items: list[Value], names: list[str]) -> list[Valu
 
 
 def _exposed(m: Machine, items: Sequence[Value], front: int, back: int) -> list[Value]:
-    """Give a shape's first and last sizes names, where they can only be among its open axes."""
+    """Split a shape's unknown axes, so that ``front`` first and ``back`` last sizes are symbols."""
     runs = run_positions(items)
     if len(runs) != 1 or type(items[runs[0]]) is not Variadic:
         return list(items)

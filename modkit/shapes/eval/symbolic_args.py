@@ -33,9 +33,9 @@ class Arguments(NamedTuple):
 def general_arguments(
     m: Machine, function: Function, given: Sequence[Value], constructs: Class | None = None
 ) -> Arguments:
-    """Values for the parameters after those ``given``, which stand for any that may be passed.
+    """Symbolic values for the parameters after those ``given``, covering any that may be passed.
 
-    The integers that a constructor takes are the parameters of the class that it ``constructs``.
+    If the function ``constructs`` a class, its integers count as that class's parameters.
     """
     origin = Origin("parameter", constructs) if constructs else Origin("argument")
     names = contracts.names_for(given[0], function.owner) if given else {}
@@ -65,7 +65,7 @@ def general_arguments(
 
 
 def general_fields(m: Machine, cls: Class, origin: Origin, depth: int = 0) -> dict[str, Value]:
-    """Likewise for the fields of a dataclass or a named tuple."""
+    """Symbolic values for the fields of a dataclass or a named tuple."""
     values: dict[str, Value] = {}
     names: dict[str, Value] = {}
     for name, field in (classes.fields_of(cls) or {}).items():
@@ -120,7 +120,7 @@ def _general(
 
 
 def _general_layer(m: Machine, cls: Class, name: str, origin: Origin) -> Value:
-    """A library's layer that is defined by its sizes alone, such as a ``Linear`` to be wrapped."""
+    """Build a library's layer from symbols, if its sizes alone define it, as for ``Linear``."""
     build = _source_constructor(cls)
     if build is None:
         return UNKNOWN
@@ -170,7 +170,7 @@ def _is_contradicted(function: Function, name: str, declaration: Declared) -> bo
 
 
 def _kinds_by_use(m: Machine, function: Function, library: ArrayLibrary) -> dict[str, str]:
-    """Which parameters with no annotation are used as only an array, or only a size, can be."""
+    """Guess ``array`` or ``int`` for unannotated parameters, from how the body uses them."""
     arguments = function.node.args
     bare = {arg.arg for arg in (*arguments.args, *arguments.kwonlyargs) if arg.annotation is None}
     kinds: dict[str, str] = {}

@@ -32,7 +32,7 @@ class AnyItem(Unknown):
 
 
 def under(value: Value, key: Value) -> Value:
-    """What a dict's entry for its unknown keys says about one key."""
+    """The value of one key, given ``value``, the dict's entry for all of its unknown keys."""
     return value.mapping.field(key) if type(value) is AnyItem and type(key) is str else UNKNOWN
 
 
@@ -60,7 +60,7 @@ def attribute(m: Machine, value: Unknown, name: str) -> Value:
 
 
 def is_array_index(value: NamedUnknown, key: Value) -> bool:
-    """Whether only an array can be indexed so. A table's ``loc`` and ``iloc`` give tables."""
+    """Whether this key shows that the value is an array. pandas' ``loc`` and ``iloc`` do not."""
     if value.is_config or value.name in ("loc", "iloc", "at"):
         return False
     if type(key) is Array:
@@ -115,7 +115,7 @@ def read_only(m: Machine, name: str) -> NamedUnknown:
 
 
 def binary(m: Machine, op: type, a: Value, b: Value) -> Value:
-    """Arithmetic that is exact if it later turns out to be on integers."""
+    """Arithmetic on an unknown value. The result keeps an exact size, in case it is an integer."""
     unknown = a if type(a) is NamedUnknown else b
     assert type(unknown) is NamedUnknown
     other = b if unknown is a else a

@@ -18,7 +18,7 @@ Span = TypeVar("Span", Finding, ShapeAt)
 
 @dataclass
 class Document:
-    """An open file. While its text does not parse, the last result follows its unedited lines."""
+    """An open file. While it does not parse, its last result is kept for the unedited lines."""
 
     lines: list[bytes] = field(default_factory=list)
     code: str = ""

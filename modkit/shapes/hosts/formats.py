@@ -94,7 +94,7 @@ def _count(number: int | str, noun: str) -> str:
 
 
 def as_text(run: Run) -> Iterator[str]:
-    """As mypy prints its messages."""
+    """The findings and the verdict, in mypy's format."""
     for file, finding in run.findings:
         code = f"  [{finding.code}]" if finding.severity == "error" else ""
         yield f"{file.place(finding.line)}: {finding.severity}: {finding.message}{code}"

@@ -42,7 +42,7 @@ _UNARY = {"-": "negative", "+": "positive", "~": "invert", "abs": "abs"}
 
 
 class At(Custom):
-    """``x.at``, and with a key, ``x.at[key]``."""
+    """The value of ``x.at``, or with a key, of ``x.at[key]``."""
 
     def __init__(self, array: Array, *key: Value) -> None:
         self.array, self.key = array, key

@@ -33,12 +33,12 @@ def boolean(dtype: DType) -> DType:
 
 
 def unsure_if_weak(policy: Policy) -> Policy:
-    """For functions that keep a weak type in one version of JAX and lose it in another."""
+    """Wrap a policy to loosen weak types, which some versions of JAX keep and others do not."""
     return lambda dtype: dtypes.loosen(policy(dtype)) if dtype.weak else policy(dtype)
 
 
 def activated(dtype: DType) -> DType:
-    """A float stays as it is. Anything else meets Python constants, and may come out weak."""
+    """An activation's dtype: a strong float is kept, and any other gives an unknown float type."""
     return dtype if dtype.kind in "fc?" and not dtype.weak else dtypes.loosen(inexact(dtype))
 
 

@@ -18,7 +18,7 @@ _MOST_PARTS = 4096
 
 
 def _rows(op: Op, arrays: Value) -> list[Array]:
-    """A sequence of arrays, for which the rows of one array also serve."""
+    """The arrays to join: the items of a sequence, or the rows of one array."""
     if not isinstance(arrays, Array):
         return op.arrays(arrays)
     return list(unstack(op, arrays))
@@ -76,7 +76,10 @@ def stack(op: Op, arrays: Value, axis: Value = 0, *, dtype: Value = None) -> Arr
 
 
 def _stacker(axis: int, *forms: tuple[int | None, ...]) -> Rule:
-    """``forms`` says what each low rank is raised to; None stands for the sizes that it had."""
+    """The rule for ``hstack`` or its like, which joins along ``axis``.
+
+    An array of rank ``r`` is first reshaped to ``forms[r]``, where None stands for its own sizes.
+    """
 
     def raised(array: Array) -> Array:
         shape = sizes(array.shape)

@@ -33,7 +33,7 @@ def reshape(op: Op, a: Value, shape: Value, order: Value = "C") -> Array:
 
 
 def _check_order(op: Op, order: Value) -> None:
-    """Catches a size or an axis that is passed as PyTorch would take it."""
+    """Refuse an integer as ``order``, which is what ``reshape(x, 2, 3)`` or ``flatten(1)`` pass."""
     op.require(not isinstance(order, Dim), "an order such as 'C' in this place", order)
 
 

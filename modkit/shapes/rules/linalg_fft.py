@@ -117,7 +117,7 @@ def solve(op: Op, a: Value, b: Value) -> Array:
 
 
 def _transformed(op: Op, a: Value, lengths: Value, axes: Value) -> Array:
-    """The name of the operation says if its input or its output is real, and so halved."""
+    """The result of an FFT. ``rfft`` halves the last transformed axis; ``irfft`` doubles it."""
     from_real, to_real = op.name.startswith("r"), op.name.startswith("ir")
     array = op.array(a, "buif" if from_real else "")
     if axes is None:

@@ -1,4 +1,4 @@
-"""One call of a rule: it reads the arguments, states what they must satisfy, and words errors."""
+"""`Op`, through which a rule reads its arguments, states its requirements and reports errors."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Op:
         return f"{self.name} needs {need}, got {found}" if found else f"{self.name} needs {need}"
 
     def fail(self, need: str, got: object = None) -> NoReturn:
-        """The operation fails whenever it runs."""
+        """Raise `Mismatch`, saying what the operation needs and what it got."""
         raise Mismatch(self.message(need, got))
 
     def require(self, condition: bool | None, need: str, got: object = None) -> None:
@@ -70,13 +70,13 @@ class Op:
             self.fail(need, got)
 
     def same(self, a: Dim, b: Dim, need: str) -> Dim:
-        """The size that both must be."""
+        """Require two sizes to be equal, and return the size."""
         if a == b:
             return a
         return self.context.require_equal(a, b, self.message(need, f"{a} and {b}"))
 
     def same_shape(self, a: Shape, b: Shape, need: str = "equal shapes") -> Shape:
-        """The shape that both must be."""
+        """Require two shapes to be equal, and return the shape."""
         if a == b:
             return a
         if variadic_at(a) is not None and variadic_at(b) is not None:
@@ -202,7 +202,7 @@ class Op:
         return shape[:start], sizes(shape[start:])
 
     def exposed(self, array: Array, front: int, back: int) -> Shape:
-        """An array's shape, with at least so many plain sizes before and after a variadic part."""
+        """An array's shape, whose first ``front`` and last ``back`` axes are plain sizes."""
         shape = array.shape
         at = variadic_at(shape)
         if at is None:
@@ -327,7 +327,7 @@ def describe(value: Value) -> str:
 
 
 def integer(value: Value) -> int:
-    """An argument that must be a known integer for the rule to go on."""
+    """Return an argument that is a known integer, or raise `GiveUp`."""
     if isinstance(value, Array) and least_rank(value.shape) > may_be(value.dtype, "ui"):
         raise NotAnInteger(describe(value))
     if not isinstance(value, int):
@@ -343,21 +343,21 @@ def integers(value: Value) -> list[int]:
 
 
 def flag(value: Value) -> bool:
-    """An argument whose truth must be known for the rule to go on."""
+    """Return an argument's truth if that is known, or raise `GiveUp`."""
     if not isinstance(value, int | None):
         raise GiveUp
     return bool(value)
 
 
 def sequence(value: Value) -> Sequence[Value]:
-    """An argument that must be a sequence of known length for the rule to go on."""
+    """Return an argument that is a sequence of known length, or raise `GiveUp`."""
     if not isinstance(value, tuple | list | range) or any(isinstance(v, Variadic) for v in value):
         raise GiveUp
     return value
 
 
 def sizes(shape: Shape) -> tuple[Dim, ...]:
-    """A shape whose rank must be known for the rule to go on."""
+    """Return a shape's sizes if its rank is known, or raise `GiveUp`."""
     plain = tuple(size for size in shape if not isinstance(size, Variadic))
     if len(plain) != len(shape):
         raise GiveUp

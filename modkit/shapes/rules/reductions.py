@@ -36,7 +36,7 @@ def _spread(dtype: DType) -> DType:
 
 
 def _reduction(policy: Policy, kinds: str, *positional: str) -> Rule:
-    """``positional`` names the parameters that follow ``axis``, in their order."""
+    """The rule for a reduction. ``positional`` names its parameters after ``axis``, in order."""
 
     def reduction(op: Op, a: Value, axis: Value = None, *rest: Value, **named: Value) -> Array:
         options = dict(zip(positional, rest, strict=False), **named)

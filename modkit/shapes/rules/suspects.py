@@ -1,4 +1,4 @@
-"""Operations that run and are almost surely wrong, and the provenance that reveals them."""
+"""Checks for ``[shape-suspect]``, and the fields of `Array` that they rely on."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def converted(source: Array, dtype: DType) -> Array:
 
 
 def softmax_meaning(shape: Shape, positions: Sequence[int], is_log: bool) -> str:
-    """What a softmax over these axes gives. Over a square matrix, either axis may be meant."""
+    """The ``meaning`` of a softmax over these axes. In a square matrix, either may be right."""
     if list(positions) == [0] and len(shape) == 2 and shape[0] != shape[1] and tail(shape) == shape:
         return LOG_ACROSS_BATCH if is_log else ACROSS_BATCH
     return "" if is_log else PROBABILITIES

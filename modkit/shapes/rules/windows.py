@@ -41,7 +41,10 @@ def _slide(op: Op, extent: _Sizes, window: _Sizes, strides: _Sizes, padding: Val
 
 
 def _layouts(op: Op, numbers: Value, rank: int | None) -> list[list[int]]:
-    """For input, kernel and output: the positions of two leading roles, then of each space axis."""
+    """The axis order of the input, the kernel and the output, from ``dimension_numbers``.
+
+    Each lists the positions of its batch and channel axes (out and in for a kernel), then space.
+    """
     if numbers is None:
         if rank is None:
             raise GiveUp

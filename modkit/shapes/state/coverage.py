@@ -1,4 +1,4 @@
-"""Which functions the concrete pass has run so fully that a symbolic one would find no more."""
+"""Tracks what the concrete pass has run, so that the symbolic pass can skip it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from modkit.shapes.domain.values import Unknown, Value
 
 
 class Coverage:
-    """What has run to its end without a failure."""
+    """The calls that returned and the branches that were taken, while ``is_open`` was true."""
 
     def __init__(self) -> None:
         self.is_open = True
@@ -20,12 +20,12 @@ class Coverage:
         self._receivers: dict[Function, set[Instance | None]] = {}
 
     def decided(self, node: ast.If | ast.IfExp, test: Truth) -> None:
-        """A condition has come out this way."""
+        """Record which side of a condition was taken, if it was decided."""
         if self.is_open and isinstance(test, bool):
             self._outcomes.add((node, test))
 
     def ran(self, function: Function, receiver: Value, args: list[Value]) -> None:
-        """A call has returned."""
+        """Record a call that returned, if its arguments were known."""
         if self.is_open and all(map(_is_definite, args)):
             instance = receiver if type(receiver) is Instance else None
             self._receivers.setdefault(function, set()).add(instance)
@@ -35,7 +35,7 @@ class Coverage:
         return function in self._receivers
 
     def is_complete(self, function: Function, instances: int = 1) -> bool:
-        """Whether every line of a function has run, and it has for so many instances."""
+        """Whether every branch of a function has run, and on at least ``instances`` receivers."""
         return len(self._receivers.get(function, ())) >= max(instances, 1) and all(
             (node, outcome) in self._outcomes
             for node in own_nodes(function.node)
@@ -46,7 +46,7 @@ class Coverage:
 
 
 def _is_definite(value: Value) -> bool:
-    """Whether an argument is known, but perhaps for its batch size."""
+    """Whether an argument is fully known, except perhaps for its batch size."""
     if type(value) is Array:
         return value.rank is not None and all(type(size) is int for size in value.shape[1:])
     if type(value) is tuple:

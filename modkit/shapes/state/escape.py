@@ -1,4 +1,4 @@
-"""Values that reach code that is not followed. All that it could change is forgotten."""
+"""Forgets whatever could be changed by code that the checker does not follow."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ if TYPE_CHECKING:
 
 
 def escape(m: Machine, *values: Value) -> Value:
-    """The result of code that is not followed, which was given these values."""
+    """Stand in for a call that is not followed: `forget` its arguments, and return unknown."""
     forget(m, *values)
     return UNKNOWN
 
 
 def forget(m: Machine, *roots: Value) -> None:
-    """These values reach code that is not followed: give up all that it could change."""
+    """Make unknown every mutable thing that can be reached from these values."""
     pending, seen = list(roots), set()
     while pending:
         value = pending.pop()
@@ -74,7 +74,7 @@ def forget(m: Machine, *roots: Value) -> None:
 
 
 def _reached_by_partial(value: Partial) -> list[Value]:
-    """Handing over a bound method gives away its object only if the method edits it."""
+    """What a bound method or a partial exposes: its arguments, only if the function edits any."""
     function = value.function
     if type(function) is Function and not writes_of(function.node).changed:
         return [function]

@@ -1,4 +1,4 @@
-"""What the present path has shown about symbolic sizes, ranks and undecided values."""
+"""What the current path has shown about symbolic sizes, ranks and undecided values."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ def may_vary(size: Dim) -> bool:
 
 
 def _fails_for_some_batch(difference: Dim) -> bool:
-    """Whether two sizes differ by a padded length, and nothing else in them can follow it."""
+    """Whether a difference depends on a batch's padded length, and so cannot always be zero."""
     found = dims.symbols(difference)
     padded = [symbol for symbol in found if role_of(symbol) == "padded"]
     if len(padded) != 1:
@@ -109,30 +109,33 @@ def _fails_for_some_batch(difference: Dim) -> bool:
 
 
 class Facts:
-    """The facts are slots of the heap, so that a merge keeps those that every path has."""
+    """What is known on the current path: sizes, ranks and the outcomes of conditions.
+
+    The facts are stored in the heap, so a merge of paths keeps only those that hold on all.
+    """
 
     def __init__(self, heap: Heap, on_equal: Callable[[Dim, Dim], None]) -> None:
         self.heap, self.on_equal = heap, on_equal
         self.store = Store()
         self.store.birth = -1
         self.lessons = 0
-        """How often something has been learnt about sizes."""
+        """A count of the facts learnt about sizes, by which a memo sees if a call added any."""
         self.summarising = 0
         """How many loops of unknown length are open."""
         self._ranks: dict[Variadic, Sym] = {}
 
     def new_axes(self, name: str = "", most: int | None = None) -> Variadic:
-        """Axes of an input, about which a path can learn more."""
+        """New unknown axes, whose number and sizes can be learnt from their uses."""
         axes = Variadic(name, most)
         self._ranks[axes] = dims.symbol("rank", Origin("rank", axes), low=0)
         return axes
 
     def is_open(self, item: Value) -> bool:
-        """Whether these are axes from `new_axes`."""
+        """Whether these axes came from `new_axes`, so that facts about them can be recorded."""
         return type(item) is Variadic and item in self._ranks
 
     def rank_of(self, axes: Variadic) -> Dim:
-        """How many axes these are."""
+        """The number of these axes, as a symbol."""
         return self._ranks.get(axes) or dims.unknown_size()
 
     def counted_by(self, size: Dim) -> Variadic | None:
@@ -151,7 +154,7 @@ class Facts:
     def resolve(self, value: Value) -> Value: ...
 
     def resolve(self, value: Value) -> Value:
-        """A value, with all that is known of it filled in."""
+        """Substitute the known facts into a value."""
         if type(value) not in RESOLVABLE or not self.store:
             return value
         if type(value) is Sym:
@@ -200,13 +203,13 @@ class Facts:
         return Maybe(((a, b, True),), ((a, b, False),))
 
     def assume(self, condition: Maybe, outcome: bool) -> None:
-        """Go on along the path on which an undecided condition came out this way."""
+        """Record the outcome of an undecided condition, and the facts that follow from it."""
         self.heap.set(self.store, condition, outcome)
         for fact in condition.if_true if outcome else condition.if_false:
             self.learn(*fact)
 
     def learn(self, a: Value, b: Value, equal: bool = True) -> None:
-        """Record that two sizes are equal or not, or what some axes or options came out as."""
+        """Record that ``a`` is ``b``, or for two sizes without ``equal``, that they differ."""
         self.lessons += type(a) not in (Either, Maybe)
         if type(a) is Variadic:
             self._learn_axes(a, cast(Shape, b))
@@ -234,7 +237,7 @@ class Facts:
         return tuple((key, self.store[key], True) for key in kept if key in self.store)
 
     def new_sizes(self, names: Sequence[str]) -> tuple[Sym, ...]:
-        """Sizes for axes of an input that come to light."""
+        """New symbols, with these names, for axes of an input whose rank was unknown."""
         return tuple(
             dims.symbol(name, Origin("axis", varies=self.summarising > 0)) for name in names
         )

@@ -1,4 +1,4 @@
-"""A failure of the interpreted program, and the words for it."""
+"""An exception that the checked program raises, with its message and the line to blame."""
 
 from __future__ import annotations
 
@@ -49,13 +49,13 @@ class Failure(Exception):
         return position
 
     def callee(self) -> Value:
-        """The function that the first line of the chain called, and its layer."""
+        """The function that the chain's first line called, and the layer that it was called on."""
         users = [frame for frame in self._frames if not frame.is_library and frame.node is not None]
         called = users[len(users) - len(self.chain) + 1 :]
         return (called[0].function, called[0].layer) if called else None
 
     def message(self) -> str:
-        """The words of the error that running the program would give."""
+        """The message that running the program would give."""
         error = ModkitError(self.error.message, op=self.error.op or None)
         error.place = self.place()
         return str(error)
@@ -68,7 +68,7 @@ class Failure(Exception):
         return Place(self._path(layer), layer.cls.name, layer.cls.scope.module.is_library)
 
     def notes(self, makers: dict[Value, Instance]) -> list[Note]:
-        """Point at the lines that fixed the sizes. ``makers`` has the layer behind each shape."""
+        """Notes at the lines that built the layers. ``makers`` maps a shape to its layer."""
         layers = [layer for layer in self.layers[-1:] if layer.cls.scope.module.is_library]
         notes = [self._built(layer, "is built") for layer in layers]
         for operand in self.operands:

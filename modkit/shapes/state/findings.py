@@ -31,7 +31,7 @@ class _Mistake(NamedTuple):
     callee: Value
 
     def explains(self, other: _Mistake) -> bool:
-        """Whether the other is this mistake again, reached from further out."""
+        """Whether ``other`` is the same mistake, reached through more callers."""
         return other.chain[-len(self.chain) :] == self.chain
 
 
@@ -49,7 +49,7 @@ class Findings:
         """Pairs of sizes that the code compares or broadcasts, and so knows may differ."""
         self.compared: set[frozenset[Dim]] = set()
         self.worked: set[Value] = set()
-        """Each function, with its layer, that some call has got through."""
+        """The ``(function, layer)`` pairs of which some call has returned without failing."""
         self.unused: set[ast.expr] = set()
         self.makers: dict[Value, Instance] = {}
         """For each shape, the first of modkit's layers to have produced it."""
@@ -62,7 +62,7 @@ class Findings:
         self._lost: dict[ast.expr, bool] = {}
 
     def failed(self, failure: Failure) -> None:
-        """A line fails whenever it runs."""
+        """Record a line that fails whenever it runs."""
         self._failures += self._mistake(failure)
 
     def has_failures(self) -> bool:
@@ -70,7 +70,7 @@ class Findings:
         return bool(self._failures)
 
     def assumed(self, pair: tuple[Dim, Dim], otherwise: Failure) -> None:
-        """A line works only if two constructor parameters are equal."""
+        """Record a line that works only if the two sizes in ``pair`` are equal."""
         if dims.symbols(pair[0] - pair[1]) not in self.compared:
             self._assumptions += [(pair, mistake) for mistake in self._mistake(otherwise)]
 
@@ -95,7 +95,7 @@ class Findings:
         return _at(chain[blamed].node, code, message, tuple(notes))
 
     def constructed(self, cls: Class, facts: Facts, sizes: dict[str, Dim]) -> None:
-        """A class is constructed with these sizes."""
+        """Record the sizes with which a class is constructed."""
         resolved = {name: facts.resolve(size) for name, size in sizes.items()}
         self._constructions.setdefault(cls, []).append(resolved)
 
@@ -104,7 +104,7 @@ class Findings:
         return len(self._constructions.get(cls, ()))
 
     def suspect(self, chain: tuple[Site, ...], message: str) -> None:
-        """An operation runs, and is almost surely wrong."""
+        """Record an operation that runs, but is almost surely wrong."""
         own = [position for position, site in enumerate(chain) if site.path == self.path]
         if own:
             self._suspects.setdefault(
@@ -112,16 +112,22 @@ class Findings:
             )
 
     def reveal(self, node: ast.expr | ast.stmt, value: Value) -> None:
-        """``reveal_shape`` is given this value."""
+        """Record a value that is passed to ``reveal_shape``."""
         self._revealed.setdefault(node, []).append((_is_known(value), _described(value)))
 
     def asserted(self, node: ast.expr | ast.stmt, doubt: str) -> None:
-        """``assert_shape`` is reached. It is in doubt only if every visit leaves it so."""
+        """Record a visit to ``assert_shape``, with the reason why it cannot be verified, or ''.
+
+        It is reported only if no visit verifies it.
+        """
         if self._doubts.get(node) != "":
             self._doubts[node] = doubt
 
     def watch(self, node: ast.expr, result: Value, operands: Iterable[Value]) -> None:
-        """An operation gives a result. It loses a shape if it never keeps one that it was given."""
+        """Record an operation's result, for ``[shape-unknown]``.
+
+        The operation is reported if known operands never give it a known result.
+        """
         given = list(_leaves(operands))
         if any(type(value) is Array for value in given) and all(map(_is_known, given)):
             arrays = [
@@ -204,7 +210,7 @@ class Findings:
                 yield self._finding(assumption, "shape-assumes", text, blamed)
 
     def _always_equal(self, a: Dim, b: Dim) -> bool:
-        """Whether the file constructs the class, and never with these two known to differ."""
+        """Whether the file constructs these sizes' class, and never with the two different."""
         origin = dims.origin_of(min(dims.symbols(a - b), key=str))
         assert isinstance(origin, Origin)
         constructions = (

@@ -13,11 +13,11 @@ RETURN: Final = Marker("return")
 BREAK: Final = Marker("break")
 CONTINUE: Final = Marker("continue")
 GONE: Final = Marker("gone")
-"""Every path has jumped, and waits at its `Landing`."""
+"""The ending of a block whose paths have all jumped, and now wait at a `Landing`."""
 
 
 def as_jump(ending: Value) -> Marker | None:
-    """The jump, if any, that every path of a fork over statements has made."""
+    """The jump among the results of `Machine.fork` over statements, or None if there is none."""
     return ending if type(ending) is Marker else None
 
 
@@ -33,7 +33,7 @@ class Landing:
 
 
 class Loop:
-    """A loop that is running. ``doubt`` and ``routine`` are its frame's when it began."""
+    """A running loop. ``doubt`` and ``routine`` are its frame's counts when the loop began."""
 
     def __init__(self, mark: int, doubt: int, routine: int) -> None:
         self.serious_doubt = doubt - routine
@@ -64,20 +64,20 @@ class Frame:
         self.doubt = 0
         """How many undecided branches are open in this frame."""
         self.routine = 0
-        """How many of those are taken sooner or later, such as ``if step % 100 == 0``."""
+        """How many open branches a loop takes in some round, such as ``if step % 100 == 0``."""
         self.has_forked = False
-        """Whether there has been such a branch."""
+        """Whether the frame has had a branch that counts as ``routine``."""
         self.unsure = False
         """Whether a path has returned from a branch that is not routine."""
         self.summarising = 0
-        """How many loops of unknown length are open in it."""
+        """How many loops of unknown length are open in this frame."""
         self.catching = 0
         self.measured = False
         """Whether the last condition compared sizes or dtypes."""
         self.guarded = False
-        """Whether there has been a condition at all."""
+        """Whether any ``if`` or ``assert`` has run in this frame."""
         self.splits = False
-        """Whether a caller is ready to try each rank in turn."""
+        """Whether this frame may raise ``RankNeeded``, for a caller that then tries each rank."""
 
     def can_report(self) -> bool:
         """Whether a failure that has reached this frame happens whenever its line runs."""

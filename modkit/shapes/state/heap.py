@@ -17,7 +17,7 @@ _S = TypeVar("_S", bound=Store)
 
 
 class State(NamedTuple):
-    """What one path has done since a mark."""
+    """The writes that one path has made since a mark, and the objects that it has made."""
 
     slots: dict[tuple[int, Value], tuple[Value, Value]]
     """By the object's id and the slot: the object, and the slot's value."""
@@ -25,7 +25,10 @@ class State(NamedTuple):
 
 
 class Heap:
-    """The program's mutable objects are real ones. Every change to them goes through here."""
+    """An undo log for the program's lists, dicts and stores, which are real Python objects.
+
+    Every change to one must go through `set` or follow `edit`.
+    """
 
     def __init__(self) -> None:
         self.trail: list[tuple[Any, Value, Value]] = []
@@ -33,7 +36,7 @@ class Heap:
         self.clock = 0
 
     def branch(self) -> int:
-        """A mark to which everything that now exists can be rewound."""
+        """Return a mark for `rewind`. Writes to every existing store are logged from now on."""
         self.clock += 1
         return len(self.trail)
 
@@ -57,7 +60,7 @@ class Heap:
             store[key] = value
 
     def edit(self, container: list[Value] | dict[Value, Value]) -> None:
-        """Announce a change to a list or a dict."""
+        """Log a list's or a dict's contents. Call this before changing it."""
         self.trail.append((container, WHOLE, container.copy()))
 
     def capture(self, mark: int) -> State:
@@ -71,7 +74,7 @@ class Heap:
         return state
 
     def edited_lists(self, mark: int) -> dict[int, tuple[list[Value], list[Value]]]:
-        """By id, each list from before ``mark`` that has been edited, and its contents then."""
+        """The lists older than ``mark`` that were edited since, by id, with their old contents."""
         born, edited = set[int](), dict[int, tuple[list[Value], list[Value]]]()
         for target, key, old in self.trail[mark:]:
             if key is _BORN:

@@ -1,4 +1,4 @@
-"""What is known of a value that is one thing on one path and another on the other."""
+"""Joins: one abstract value that covers a variable's values on several paths."""
 
 from __future__ import annotations
 
@@ -35,18 +35,19 @@ _MUTABLE = frozenset({list, dict, Instance, Partial})
 
 
 class Joiner:
-    """Joins values. Each join gives back its first operand if that covers the second.
+    """Joins values. A join returns its first operand if that already covers the second.
 
-    ``changed`` records that something which was known of a first operand has been given up.
+    ``changed`` becomes true once a result is less precise than its first operand. A loop has
+    reached its fixed point when it stays false.
     """
 
     def __init__(self) -> None:
         self.changed = False
         self.since = "~"
-        """Symbols made after this moment belong to one round of a loop, so nothing is given up."""
+        """A `dims.now` timestamp. Losing a newer symbol, made inside the loop, is no change."""
         self._sizes: dict[tuple[Dim, Dim], Dim] = {}
         self.born: set[int] | None = None
-        """If given, the only mutable objects that no other name can refer to."""
+        """The ids of the objects made on the joined paths. If set, older ones are never merged."""
 
     def join(self, a: Value, b: Value, depth: int = 0) -> Value:
         """A value that covers both."""
@@ -85,7 +86,7 @@ class Joiner:
         return joined
 
     def _summary(self, values: Iterable[Value], depth: int) -> Value:
-        """One description of many items, in which like objects are not told apart."""
+        """Join the items of a run. Mutable objects that are alike are merged, however old."""
         born, self.born = self.born, None
         summary = reduce(lambda x, y: self.join(x, y, depth), values)
         self.born = born
@@ -99,7 +100,7 @@ class Joiner:
         if isinstance(a, Dim) and isinstance(b, Dim) and bool not in (kind, type(b)):
             return self._size(a, b)
         if (scalar := _scalar_kind(a, b)) is not None:
-            # A flag that remembers its comparison is not covered by another one.
+            # A `Maybe` carries its own comparison's facts, so two of them need a new one.
             fresh = Maybe() if scalar is bool else _text(a, b) if scalar is str else Scalar(scalar)
             return fresh if isinstance(a, Scalar) else self._wider(fresh)
         if kind is not type(b) or (kind in _MUTABLE and self._may_be_aliased(a, b)):
@@ -127,7 +128,7 @@ class Joiner:
         return a if alike(a, b) else ABSENT
 
     def _may_be_aliased(self, *objects: Value) -> bool:
-        """Whether a write to one description of these objects would miss their other names."""
+        """Whether these objects may have aliases, which a write to a merged copy would miss."""
         ids = [id(each.attrs if type(each) is Instance else each) for each in objects]
         return self.born is not None and self.born.isdisjoint(ids)
 
@@ -217,7 +218,7 @@ def element_of(item: Value) -> Value:
 
 @lru_cache(maxsize=4096)
 def is_vague(size: Dim) -> bool:
-    """Whether a size depends on one that was lost, so that nothing can be concluded from it."""
+    """Whether a size depends on a symbol with no origin, so that nothing follows from it."""
     return type(size) is Sym and any(dims.origin_of(s) is None for s in dims.symbols(size))
 
 
@@ -274,7 +275,7 @@ def _parts(value: Value) -> Sequence[Value] | None:
 
 
 def _renewed(value: Value, fresh: dict[Sym, Dim]) -> Value:
-    """Two items of a run share a description, and must not seem to share their unknown sizes."""
+    """A copy of a run's element with new symbols, so that two items do not seem equal in size."""
     kind = type(value)
     if type(value) is Sym:
         for symbol in dims.symbols(value):
@@ -303,7 +304,7 @@ def _is_run(item: Value) -> bool:
 
 
 def _text(a: Value, b: Value) -> Text:
-    """One of two strings. A message leaves out what only some paths add to it, such as a cure."""
+    """Join two strings. If one is empty, the other is an optional hint, and is left out."""
     return Text("") if "" in (display(a), display(b)) else Text()
 
 

@@ -32,7 +32,7 @@ class LayerCalls:
         self.sources: dict[Value, Site | None] = {}
         """For each unknown size or run of axes, the line at which it first appeared."""
         self.outside: set[Site | None] = set()
-        """Those lines that gave a value from code that is not followed."""
+        """The lines whose value came from code that is not followed."""
         self._losses: dict[Position, _Loss] = {}
 
     def reached(
@@ -58,7 +58,7 @@ class LayerCalls:
         self._losses = other._losses | self._losses
 
     def positions(self) -> frozenset[Position]:
-        """Every call."""
+        """The position of every call that was reached, with a known input or not."""
         return frozenset(self.known | self._losses.keys())
 
     def lost_sources(self) -> list[Site]:
@@ -92,7 +92,7 @@ def _why(loss: _Loss) -> str:
 
 
 def _is_known(value: Value) -> bool:
-    """Whether the rank is known, and every size but the batch's and perhaps one length."""
+    """Whether an input counts as known: its rank, and all sizes but the batch and one length."""
     if is_sequence(value):
         return all(map(_is_known, value[:8]))
     if type(value) is not Array:

@@ -39,7 +39,7 @@ from modkit.shapes.state.settings import Settings
 
 
 class OutOfFuel(Exception):
-    """An entry point has taken all the steps that it may."""
+    """Raised when an entry point has used up its budget of steps."""
 
 
 class Machine:
@@ -70,9 +70,9 @@ class Machine:
         """Each variable of an outer scope that the user's code has read, in order."""
         self.declarations: dict[ast.expr, Any] = {}
         self.orders: dict[int, tuple[Value, list[Value]]] = {}
-        """For a dict of modkit's own whose keys are not known, its items in order."""
+        """By id, each library dict whose keys are unknown, with its items in order."""
         self.meetings: dict[frozenset[Dim], Failure] | None = None
-        """If set, each number and symbol that had to be equal, with the failure if they differ."""
+        """If set, collects the sizes that had to equal a number, with the failure otherwise."""
         self.unsplit: set[Value] = set()
         self.specimen: Instance | None = None
         """The instance that is being checked with symbolic arguments."""
@@ -85,13 +85,13 @@ class Machine:
         return self.facts.summarising
 
     def spend(self) -> None:
-        """Take a step, if there is fuel for one."""
+        """Use one step of the budget. Raises `OutOfFuel` if none is left."""
         self.fuel -= 1
         if self.fuel < 0:
             raise OutOfFuel
 
     def failure(self, error: Error, reportable: bool = True) -> Failure:
-        """The program's raising of an error at the present place."""
+        """A `Failure` for an error that the program raises at the current line."""
         return Failure(self, error, reportable)
 
     def chain(self) -> tuple[Site, ...]:
@@ -109,13 +109,13 @@ class Machine:
         return next(reversed(self.chain()), None)
 
     def fail(self, message: str, *operands: Value, reportable: bool = True) -> NoReturn:
-        """The present operation fails, with an exception of some ordinary kind."""
+        """Raise a `Failure` at the current line, of no particular exception class."""
         failure = Failure(self, Error(None, message), reportable)
         failure.operands = operands
         raise failure
 
     def is_routine(self) -> bool:
-        """Whether some round of a script's loops is sure to get here, with nothing to catch it."""
+        """Whether a script's loop is sure to get here in some round, outside any ``try``."""
         in_loop = False
         for frame in reversed(self.stack):
             in_loop = in_loop or bool(frame.loops)
@@ -131,7 +131,7 @@ class Machine:
         return False
 
     def defer(self, failure: Failure) -> None:
-        """Keep a failure on one path for reporting, if some round of a loop takes that path."""
+        """Keep a failure for reporting later, if some round of a loop is sure to take its path."""
         frame = self.frame
         if failure.reportable and (frame.loops or frame.has_forked) and self.is_routine():
             self.deferred.append(failure)
@@ -142,7 +142,7 @@ class Machine:
 
     @contextmanager
     def routinely(self, active: bool) -> Iterator[None]:
-        """Open a fork whose paths are all taken in some round of a loop."""
+        """If ``active``, mark the fork inside as one whose paths are all taken in some round."""
         frame = self.frame
         frame.routine += active
         frame.has_forked |= active
@@ -153,7 +153,7 @@ class Machine:
 
     @contextmanager
     def summary(self) -> Iterator[None]:
-        """Run code once, in place of any number of rounds."""
+        """Mark the code inside as running once in place of any number of a loop's rounds."""
         frame = self.frame
         frame.summarising += 1
         self.facts.summarising += 1
@@ -185,7 +185,7 @@ class Machine:
 
     @contextmanager
     def catching(self, active: bool) -> Iterator[None]:
-        """Run code whose failures the program may handle."""
+        """If ``active``, mark the code inside as code whose exceptions the program may catch."""
         frame = self.frame
         frame.catching += active
         try:
@@ -195,7 +195,7 @@ class Machine:
 
     @contextmanager
     def meant(self, active: bool) -> Iterator[None]:
-        """Run the path of a fork that the program is meant to take, as if it were in no doubt."""
+        """If ``active``, treat this path of a fork as certain, so that its failures count."""
         frame = self.frame
         frame.doubt -= active
         try:
@@ -215,16 +215,16 @@ class Machine:
         return self.fork([partial(side, True, then), partial(side, False, other)])
 
     def each_option(self, value: Either, run: Callable[[Value], Value]) -> Value:
-        """Apply an operation to whichever value this is. None would fail, so it is left out."""
+        """Run an operation on each option of an `Either`, except None, and join the results."""
         options = [option for option in value.options if option is not None]
         if len(options) == 1:
             return run(options[0])
         return self.fork([partial(run, option) for option in options])
 
     def fork(self, paths: Sequence[Callable[[], Value]], joiner: Joiner | None = None) -> Value:
-        """Follow each path from the present state, and go on from all that get through.
+        """Run each path from the current state, and merge the states of those that do not fail.
 
-        A path gives a value or a jump. The fork fails only if every path fails.
+        A path returns a value or a jump. The fork fails only if every path fails.
         """
         frame, heap = self.frame, self.heap
         mark = heap.branch()
@@ -261,7 +261,7 @@ class Machine:
         return self._merge(mark, states, values, joiner or Joiner())
 
     def jump(self, signal: Marker) -> None:
-        """Leave the present path waiting where its jump lands."""
+        """Suspend the current path at the `Landing` that its jump leads to."""
         frame = self.frame
         if signal is RETURN:
             frame.unsure |= frame.doubt > frame.routine
@@ -281,7 +281,7 @@ class Machine:
         self.fuel -= (len(self.heap.trail) - landing.mark) // 4
 
     def land(self, landing: Landing) -> Value:
-        """Go on from all the paths that wait at a landing."""
+        """Merge the paths that wait at a landing, and return the join of their values."""
         states, values = landing.states, landing.values
         landing.states, landing.values = [], []
         return self._merge(landing.mark, states, values, Joiner())
@@ -325,7 +325,10 @@ class Machine:
             self.meetings.setdefault(frozenset((a, b)), otherwise)
 
     def assumes(self, a: Dim, b: Dim, otherwise: Failure | str) -> None:
-        """The code works only if ``a == b``. That counts if no other path does without it."""
+        """Record that this path works only if ``a == b``, for ``[shape-assumes]``.
+
+        A merge keeps the assumption only if every path makes it.
+        """
         pair = parameter_pair(a, b) or ((a, b) if self.settings.refutes(a, b) else None)
         if pair is not None and ("assumed", pair) not in self.facts.store:
             self.facts.lessons += 1
@@ -338,7 +341,7 @@ class Machine:
         return self._call(self, function, list(args), kwargs)
 
     def require_equal(self, a: Dim, b: Dim, message: str) -> Dim:
-        """The operation needs ``a == b``. Fails, or learns that they are; gives the size."""
+        """Require ``a == b``: raise `Mismatch` or record the equality, and return the size."""
         a, b = self.facts.resolve(a), self.facts.resolve(b)
         equal = self.facts.equal(a, b)
         if equal is False:
@@ -350,7 +353,7 @@ class Machine:
         return self.facts.resolve(b if is_vague(a) or isinstance(b, int) else a)
 
     def broadcast(self, a: Dim, b: Dim, message: str) -> Dim:
-        """The operation needs ``a == b`` or either to be 1. Gives the broadcast size."""
+        """Require ``a == b`` or that either is 1, and return the broadcast size."""
         a, b = self.facts.resolve(a), self.facts.resolve(b)
         equal = self.facts.equal(a, b)
         if equal is True:
@@ -370,13 +373,13 @@ class Machine:
         return self.facts.equal(size, 1) is False or depends_on_data(size)
 
     def name_axes(self, axes: Value, count: int) -> tuple[Dim, ...]:
-        """Learn that a run of unknown axes has this many, and give their sizes."""
+        """Record that some unknown axes are exactly ``count``, and return symbols for them."""
         sizes = self.facts.new_sizes("?" * count)
         self.facts.learn(axes, sizes)
         return sizes
 
     def expose_axes(self, axes: Variadic, before: int, after: int) -> Shape:
-        """Unknown axes that are at least so many, with sizes for the first and the last."""
+        """Split unknown axes into ``before`` sizes, an unknown middle, and ``after`` sizes."""
         if not self.facts.is_open(axes):
             sizes: Shape = tuple(dims.unknown_size() for _ in range(before + after))
             return (*sizes[:before], Variadic(), *sizes[before:])

@@ -12,13 +12,16 @@ from modkit.shapes.domain.values import Value
 
 
 class Settings:
-    """With ``decides_switches``, flags and choices take their defaults. Without, any value."""
+    """The options and config values that one run has read, and the notes about them.
+
+    With ``decides_switches``, flags and choices take their defaults. Otherwise they are unknown.
+    """
 
     def __init__(self, sizes: dict[str, Any], sizes_path: str, decides_switches: bool) -> None:
         self.sizes, self.sizes_path, self.decides_switches = sizes, sizes_path, decides_switches
         self.files: dict[str, None] = {}
         self.problems: dict[str, Note] = {}
-        """Why a config file or a library could not be followed, by its name."""
+        """Why a config file, a library or a statement could not be followed, by name or place."""
         self.if_absent: dict[str, Note] = {}
         """By path, the problem to report if a file is read as a config and is not there."""
         self.sources: dict[str, Note] = {}

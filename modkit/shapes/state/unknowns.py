@@ -107,7 +107,7 @@ class NamedUnknown(Unknown):
         self.store(m, name, value)
 
     def forget(self) -> None:
-        """Drop what has been read from it, because code that is not followed may change it."""
+        """Forget its fields and length, because code that is not followed may change them."""
         self.length = None
         if not self.is_config:
             self._fields = {}
@@ -126,7 +126,7 @@ def _frozen(value: Value) -> Value:
 
 
 def new_config(m: Machine, name: str, has_values: bool = False) -> NamedUnknown:
-    """A config whose contents are not known. ``has_values``: they have defaults somewhere."""
+    """A new config with unknown contents. ``has_values`` means that its keys have defaults."""
     config = NamedUnknown(m, name, "field" if has_values else "setting")
     config.is_config = config.read_only = True
     config.varies, config.site = False, m.site()
@@ -142,7 +142,7 @@ def shared_config(m: Machine, source: str, name: str, has_values: bool = False) 
 
 
 def named(m: Machine, name: str, value: Value) -> Value:
-    """A value as a variable holds it. Its unknown parts get an identity, to be learnt about."""
+    """Prepare a value for a variable: its unknown parts get an identity that facts can use."""
     if value is UNKNOWN:
         unknown = NamedUnknown(m, name)
         unknown.site = m.site()
@@ -151,7 +151,7 @@ def named(m: Machine, name: str, value: Value) -> Value:
 
 
 def kept(m: Machine, name: str, value: Value) -> Value:
-    """A value as an object keeps it, outside any loop. An integer that was lost gets a symbol."""
+    """Like `named`, for an attribute set outside any loop. A lost integer also gets a symbol."""
     if type(value) is Sym and is_vague(value):
         return dims.symbol(name, Origin("field"), _least(name))
     return named(m, name, value)

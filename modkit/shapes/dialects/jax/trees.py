@@ -43,7 +43,10 @@ def traced(op: Op, tree: Value) -> Value:
 
 
 def alike(op: Op, a: Value, b: Value, what: str, yielding: bool = False) -> Value:
-    """What both of two traced trees must be. If ``yielding``, a weak type in ``a`` gives way."""
+    """Require two traced trees to match, and return the common tree.
+
+    With ``yielding``, a weak dtype in ``a`` may change to that of ``b``.
+    """
     if isinstance(a, Array) and isinstance(b, Array):
         op.operands[:] = [a, b]
         shape = op.same_shape(a.shape, b.shape, f"{what} of one shape")

@@ -81,7 +81,7 @@ def _loss(m: Machine, self: Instance, /, *batch: Value, **named: Value) -> Value
 
 
 def _pinned_by_batch(m: Machine, self: Instance, batch: list[Value]) -> tuple[Sym, int] | None:
-    """A size of the model's weights that is not known, and has had to equal the batch's size."""
+    """An unknown size of the model's weights that had to equal the batch size, and that number."""
     for value in batch:
         batch += value.values() if type(value) is dict else ()
     counts = {x.shape[0] for x in batch if type(x) is Array and x.rank}

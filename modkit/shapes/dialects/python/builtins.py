@@ -88,7 +88,7 @@ def iterator(m: Machine, items: list[Value]) -> Iterator:
 
 
 def mapped(m: Machine, items: list[Value], function: Callable[[Value], Value]) -> list[Value]:
-    """A function of each item; that of a run is a run."""
+    """Map a function over items. A run gives a run of the function's results."""
     results: list[Value] = []
     for item in items:
         m.spend()

@@ -38,7 +38,7 @@ DATASET = f"{_HOME}.Dataset"
 
 
 def _mapped(m: Machine, leaf: Callable[..., Value], tree: Any, *rest: Any) -> Value:
-    """A function of the leaves of like samples. It is given the parts that differ whole."""
+    """Map a function over several samples' leaves. A part whose structures differ is a leaf."""
     kind, trees = type(tree), (tree, *rest)
     if kind not in (tuple, list, dict, Row) or any(type(each) is not kind for each in rest):
         return leaf(*trees)

@@ -94,7 +94,7 @@ def _register(
 
 
 def _cast(m: Machine, self: Value, *args: Value, **named: Value) -> Value:
-    """``half`` and its like. Of the new dtype it is only kept that it is floating."""
+    """``half`` and its like. Each floating weight gets a floating dtype of unknown width."""
     for _, module in named_modules(self) if is_module(self) else ():
         for name, value in list(module.attrs.items()):
             array = value.array if type(value) is Cell else value
