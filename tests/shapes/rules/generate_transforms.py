@@ -170,6 +170,7 @@ generate(
     lambda g: call(KEY, g.shape(), *g.one((), ["float16"])),
     nn="initializers.zeros initializers.ones",
 )
+generate(lambda g: call().returning(KEY, (3, 2, g.one(2, 4))), nn="initializers.delta_orthogonal")
 generate(initializer(0.5), nn="initializers.constant")
 generate(initializer(1.0, "fan_in", "normal"), nn="initializers.variance_scaling")
 for name in ("uniform", "normal", "truncated_normal", "orthogonal"):
