@@ -56,7 +56,9 @@ def check(
             each for each in other.collect() if each.line not in lines and each.severity == "error"
         ]
         faults += other.faults
+        m.findings.fault_notes |= other.fault_notes
         layers.merge(other.calls)
+    found += m.findings.fault_notes.values()
     return Report(
         tuple(sorted([*map(_on_one_line, found), *_broken_imports(m.modules)])),
         tuple(faults),
@@ -74,14 +76,14 @@ def _is_mistake(finding: Finding) -> bool:
 
 
 def _with_sources(finding: Finding, settings: Settings) -> Finding:
-    """A finding, with notes that say whose values were tried."""
+    """Add notes to an error that say where the sizes came from, such as a config file."""
     if not _is_mistake(finding):
         return finding
     return finding._replace(notes=(*finding.notes, *[*settings.sources.values()][:_MOST_SOURCES]))
 
 
 def _on_one_line(finding: Finding) -> Finding:
-    """Tools read one finding a line, but a library's own message may run to paragraphs."""
+    """Cut a message to its first paragraph, on one line, since tools read one finding a line."""
     return finding._replace(message=" ".join(finding.message.partition("\n\n")[0].split()))
 
 
@@ -97,5 +99,7 @@ def _broken_imports(modules: Modules) -> Iterator[Finding]:
 
 
 def _cause(error: Exception) -> tuple[int, str]:
-    """The line and the words of an error in reading a file."""
-    return getattr(error, "lineno", None) or 1, str(getattr(error, "msg", error))
+    """The line and the message of an error in reading a file."""
+    return getattr(error, "lineno", None) or 1, str(
+        getattr(error, "msg", error)
+    ) or "it is too complex"

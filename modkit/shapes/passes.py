@@ -24,7 +24,7 @@ from modkit.shapes.state.submodules import named_modules
 
 _CONCRETE_FUEL, _SYMBOLIC_FUEL = 1_000_000, 100_000
 _FILE_FUEL, _LEAST_FUEL = 2_000_000, 3_000
-"""Once a file has used up its share, each further entry point gets only a little."""
+"""The steps for a whole file, and the steps that each entry point still gets after that."""
 
 _NOT_BUILT_BY_INIT = {"typing.NamedTuple", "typing.TypedDict", "enum.Enum", "enum.IntEnum"}
 _CONSTRUCTORS = ("__init__", "__post_init__")
@@ -54,7 +54,7 @@ class Passes:
         definitions = list(dict.fromkeys(m.definitions))
         functions = [each for each in definitions if isinstance(each, Function) and not each.owner]
         for function in functions:
-            if not function.node.args.args and not m.coverage.has_run(function):
+            if not _has_parameters(function) and not m.coverage.has_run(function):
                 self._trial(partial(self._check_function, function, []), _CONCRETE_FUEL)
         m.coverage.is_open = False
         # Decided now, because the symbolic pass constructs classes too.
@@ -63,7 +63,7 @@ class Passes:
             for ancestor in cls.mro[1:]:
                 self.subclasses.setdefault(ancestor, []).append(cls)
         for function in functions:
-            if function.node.args.args and not m.coverage.is_complete(function):
+            if _has_parameters(function) and not m.coverage.is_complete(function):
                 self._trial(partial(self._check_function, function, []), _SYMBOLIC_FUEL)
         for cls, members in unproven.items():
             if members:
@@ -76,7 +76,7 @@ class Passes:
             statements.run_block(m, [statement])
         except OutOfFuel:
             text = "this takes too many steps to follow, so the rest of it is not checked"
-            m.settings.problems["<stopped>"] = Note(path, statement.lineno, text)
+            m.settings.problems[f"{path}:{statement.lineno}"] = Note(path, statement.lineno, text)
             raise
         except Failure as failure:
             kind = failure.error.kind
@@ -84,11 +84,11 @@ class Passes:
                 path, node = failure.chain[-1]
                 text = f"nothing after {quote(node)} is checked, since it raises {kind.__name__}"
                 if not m.findings.has_failures():
-                    m.settings.problems["<stopped>"] = Note(path, node.lineno, text)
+                    m.settings.problems[f"{path}:{node.lineno}"] = Note(path, node.lineno, text)
             raise
 
     def _attempt(self, run: Callable[[], object], fuel: int) -> bool:
-        """Run with a limit, and say whether it got to the end."""
+        """Run for at most ``fuel`` steps, and return whether the run finished."""
         m = self.m
         outer, given = m.fuel, max(min(fuel, self.left), _LEAST_FUEL)
         m.fuel, m.recursions = given, 0
@@ -97,7 +97,7 @@ class Passes:
         except (Failure, OutOfFuel):
             return False
         except Exception as fault:  # A fault of the checker must not stop mypy.
-            m.findings.fault(fault)
+            m.findings.fault(fault, m.chain())
             return False
         finally:
             self.left -= given - m.fuel
@@ -109,14 +109,14 @@ class Passes:
         return True
 
     def _trial(self, run: Callable[[], object], fuel: int) -> None:
-        """Run an entry point, and leave no trace of it but its findings."""
+        """Run an entry point, then undo its writes. Only its findings stay."""
         mark = self.m.heap.branch()
         self.m.findings.makers.clear()
         self._attempt(run, fuel)
         self.m.heap.rewind(mark)
 
     def _forget_changing_globals(self) -> None:
-        """A function may be called at any time, so it cannot count on a global that changes."""
+        """Forget the globals that can change, since a function may be called at any time."""
         m, source = self.m, self.m.subject.source
         counts = Counter(name for node in source.tree.body for name in _assigned(node))
         writes = source.writes
@@ -139,7 +139,7 @@ class Passes:
             self.m.findings.assumed(pair, otherwise)
 
     def _unproven(self, cls: Class) -> dict[str, Value]:
-        """The members of a class that the concrete pass has left something to find in."""
+        """The methods of a class that the concrete pass has not run completely."""
         m = self.m
         members: dict[str, Value] = {}
         for owner in reversed([cls] if cls.opaque else cls.mro):
@@ -160,16 +160,13 @@ class Passes:
         for name, member in members.items():
             if name not in _CONSTRUCTORS or instance is UNKNOWN:
                 kind = member.kind if type(member) is Descriptor else "method"
-                given = (
-                    []
-                    if kind == "staticmethod"
-                    else [UNKNOWN if kind == "classmethod" else instance]
-                )
+                receiver = UNKNOWN if kind == "classmethod" else instance
+                given = [] if kind == "staticmethod" else [receiver]
                 check = partial(self._check_function, cast(Function, _function_of(member)), given)
                 self._trial(check, self.left - spent_at)
 
     def _specimen(self, cls: Class) -> Value:
-        """An instance that stands for any of its class, at any time after its construction."""
+        """Build an instance from symbolic arguments, to stand for every instance of its class."""
         m = self.m
         instance = m.specimen = classes.blank(m, cls)
         for other in self.subclasses.get(cls, ()):
@@ -178,6 +175,8 @@ class Passes:
             )
         initialise = cls.find("__init__")
         if type(initialise) is Function:
+            if initialise.module.is_library:
+                return UNKNOWN
             given = symbolic_args.general_arguments(
                 m, initialise, [instance], initialise.owner or cls
             )
@@ -186,8 +185,6 @@ class Passes:
             given = symbolic_args.Arguments(
                 [], symbolic_args.general_fields(m, cls, Origin("parameter", owner))
             )
-        if type(initialise) is Function and initialise.module.is_library:
-            return UNKNOWN
         bound = attributes.get(m, instance, "__init__")
         if not self._attempt(partial(calls.call, m, bound, *given), _SYMBOLIC_FUEL):
             return UNKNOWN
@@ -212,8 +209,16 @@ class Passes:
                     m.heap.set(part.attrs, name, UNKNOWN)
 
 
+def _has_parameters(function: Function) -> bool:
+    arguments = function.node.args
+    return bool(arguments.posonlyargs or arguments.args or arguments.kwonlyargs)
+
+
 def _only_builds(function: Function, arguments: symbolic_args.Arguments) -> bool:
-    """Whether it is like ``resnet50(**kwargs)``: slow to follow, with any size open to change."""
+    """Whether a function only passes ``**kwargs`` on, as ``resnet50(**kwargs)`` does.
+
+    Such a function is slow to follow and shows little, since its caller can change any size.
+    """
     passes_on = function.node.args.kwarg and any(
         isinstance(node, ast.keyword) and node.arg is None for node in own_nodes(function.node)
     )
@@ -233,5 +238,5 @@ def _assigned(statement: ast.stmt) -> set[str]:
 
 
 def _is_overridable(cls: Class, name: str) -> bool:
-    """Whether this is a class attribute or a helper, for which the class may have a placeholder."""
+    """Whether a subclass's member of this name makes the base class's value unreliable."""
     return not name.startswith("__") and not (cls.protocol and name == cls.protocol.entry)

@@ -48,17 +48,18 @@ _Terms: TypeAlias = dict[_Monomial, int]
 class Sym:
     """An integer that depends on symbols. Build one from `symbol` with Python's operators."""
 
-    __slots__ = ("__weakref__", "symbols", "terms")
+    __slots__ = ("__weakref__", "symbols", "terms", "text")
 
     terms: _Terms
     symbols: frozenset[Sym] | None
+    text: str
 
     def __new__(cls, terms: _Terms) -> Sym:
         key = frozenset(terms.items())
         size = _SIZES.get(key)
         if size is None:
             size = _SIZES[key] = super().__new__(cls)
-            size.terms, size.symbols = terms, None
+            size.terms, size.symbols, size.text = terms, None, ""
         return size
 
     def __add__(self, other: Dim) -> Dim:
@@ -104,13 +105,15 @@ class Sym:
         return other - self * (other // self)
 
     def __repr__(self) -> str:
-        text = ""
+        if text := self.text:
+            return text
         for monomial, factor in sorted(self.terms.items(), key=lambda t: (t[1] < 0, not t[0], t)):
             alone = len(monomial) == 1 and (factor == 1 or (factor == -1 and text))
             parts = [f"({a})" if a.name == "//" and not alone else str(a) for a in monomial]
             if abs(factor) != 1 or not parts:
                 parts.insert(0, str(abs(factor)))
             text += ("-" if factor < 0 else "+" if text else "") + "*".join(parts)
+        self.text = text
         return text
 
 
@@ -128,12 +131,12 @@ def symbol(name: str, origin: object = None, low: int | None = 1) -> Sym:
 
 
 def now() -> str:
-    """A moment, to compare with the making of symbols in `is_newer`."""
+    """A timestamp for `is_newer`. Every symbol gets one when it is made."""
     return f"{next(_serials):09}"
 
 
 def is_newer(size: Dim, moment: str) -> bool:
-    """Whether a size depends on a symbol that was made after this moment."""
+    """Whether a size depends on a symbol that was made after this timestamp from `now`."""
     return any(atom.key > moment for bare in symbols(size) for (atom,) in bare.terms)
 
 
@@ -190,7 +193,7 @@ def substitute(size: Dim, values: Mapping[Sym, Dim]) -> Dim:
         a, b = (substitute(operand, values) for operand in atom.operands)
         return {"//": _floor, "min": minimum, "max": maximum}[atom.name](a, b)
 
-    return total(n * product(map(replace, monomial)) for monomial, n in size.terms.items())
+    return sum(n * math.prod(map(replace, monomial)) for monomial, n in size.terms.items())
 
 
 def solve(a: Dim, b: Dim, unknown: Sym) -> Dim | None:
@@ -200,22 +203,6 @@ def solve(a: Dim, b: Dim, unknown: Sym) -> Dim | None:
     if slope is None or slope == 0 or unknown in symbols(slope):
         return None
     return divide_exactly(-rest, slope)
-
-
-def total(sizes: Iterable[Dim]) -> Dim:
-    """The sum of sizes."""
-    result: Dim = 0
-    for size in sizes:
-        result = result + size
-    return result
-
-
-def product(sizes: Iterable[Dim]) -> Dim:
-    """The product of sizes."""
-    result: Dim = 1
-    for size in sizes:
-        result = result * size
-    return result
 
 
 def ceil_divide(a: Dim, b: Dim) -> Dim:
@@ -313,7 +300,10 @@ def lower_bound(size: Dim) -> int | None:
 
 
 def _bound_by_factors(size: Sym) -> int | None:
-    """Write each factor as its least value plus an excess: no product of excesses may subtract."""
+    """A lower bound, from writing each factor as its minimum plus a non-negative excess.
+
+    The constant term is a bound if no product of excesses has a negative coefficient.
+    """
     shifted: _Terms = {}
     for monomial, factor in size.terms.items():
         expansion: list[tuple[_Monomial, int]] = [((), factor)]
@@ -329,7 +319,7 @@ def _bound_by_factors(size: Sym) -> int | None:
 
 
 def _bounds_by_relaxing(size: Sym) -> Iterable[int | None]:
-    """Replace one operation with something simpler that cannot make the whole larger."""
+    """Lower bounds, from replacing one ``//``, ``min`` or ``max`` by a term that is no larger."""
     for monomial, factor in size.terms.items():
         if len(monomial) != 1 or not monomial[0].operands:
             continue

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
@@ -15,6 +16,8 @@ _MUTATORS = frozenset(
     | {"add_module", "discard", "reset", "setdefault", "sort", "update", "eval", "train", "to"}
 )
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_PRIVATE_ATTRIBUTE = re.compile(rb"\.__\w+\b(?<!__)")
+_NAME_FIELDS = {ast.Attribute: "attr", ast.Name: "id", ast.arg: "arg"}
 
 
 class Writes(NamedTuple):
@@ -38,6 +41,8 @@ class Source:
     def __init__(self, path: str, text: bytes) -> None:
         self.path, self.text = path, text
         self.tree = ast.parse(text, path)
+        if _PRIVATE_ATTRIBUTE.search(text):
+            _mangle(self.tree, "")
         self.is_package = os.path.basename(path).startswith("__init__.")
         self.may_yield = b"yield" in text
 
@@ -49,7 +54,7 @@ class Source:
             node = pending.pop()
             if isinstance(node, ast.Import | ast.ImportFrom):
                 found.append(node)
-            for part in ("body", "orelse", "handlers", "finalbody"):
+            for part in ("body", "orelse", "handlers", "finalbody", "cases"):
                 pending += getattr(node, part, ())
         return found
 
@@ -120,10 +125,26 @@ class SourceProvider:
         return _parse(path, self.read(path))
 
 
-UNREADABLE = (OSError, SyntaxError, ValueError, RecursionError)
-
+UNREADABLE = (OSError, SyntaxError, ValueError, RecursionError, MemoryError)
+"""What reading a source can raise. Python's parser raises the last two for deep nesting."""
 
 _parse = lru_cache(maxsize=512)(Source)
+
+
+def module_paths(roots: Sequence[str | os.PathLike[str]], name: str) -> list[str]:
+    """The paths at which Python would look for a module under these folders, in order."""
+    stems = [os.path.join(root, *name.split(".")) for root in roots]
+    return [path for stem in stems for path in (f"{stem}{os.sep}__init__.py", f"{stem}.py")]
+
+
+def _mangle(node: ast.AST, owner: str) -> None:
+    """Rename each ``__x`` inside a class to ``_Class__x``, as Python's compiler does."""
+    field = _NAME_FIELDS.get(type(node), "name")
+    name = getattr(node, field, None) or ""
+    if owner and name.startswith("__") and not name.endswith("__"):
+        setattr(node, field, f"_{owner}{name}")
+    for child in ast.iter_child_nodes(node):
+        _mangle(child, name.lstrip("_") if isinstance(node, ast.ClassDef) else owner)
 
 
 def bound_names(node: ast.AST) -> set[str]:
@@ -141,13 +162,17 @@ def bound_names(node: ast.AST) -> set[str]:
             return bound_names(node.target) if node.value else set()
         case ast.Lambda() | ast.comprehension():
             return set()
-        case ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)):
+        case (
+            ast.MatchAs(name=str(name))
+            | ast.MatchStar(name=str(name))
+            | ast.MatchMapping(rest=str(name))
+        ):
             return {name}.union(*map(bound_names, ast.iter_child_nodes(node)))
     return set().union(*map(bound_names, ast.iter_child_nodes(node)))
 
 
 def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    """The nodes below this one, but for those of nested functions and classes."""
+    """The nodes below this one. Nested functions and classes are listed, but not entered."""
     pending = list(ast.iter_child_nodes(node))
     while pending:
         child = pending.pop()
@@ -193,7 +218,7 @@ def _may_edit(statement: ast.stmt, name: str, editors: set[str]) -> bool:
 
 
 def _after_construction(node: ast.ClassDef) -> list[ast.stmt]:
-    """A class's members, but for its constructors."""
+    """A class's members, except its constructors."""
     return [s for s in node.body if getattr(s, "name", "") not in ("__init__", "__post_init__")]
 
 
@@ -214,7 +239,7 @@ def _note_edit(writes: Writes, node: ast.expr, named: bool = True) -> None:
 
 
 def _unconditional(body: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """The statements of a module, with the imports that only a type checker runs."""
+    """A module's statements, with ``TYPE_CHECKING`` imports and without the ``__main__`` block."""
     for statement in body:
         if isinstance(statement, ast.If) and is_type_checking(statement.test):
             # A lazy package lists all its modules with stars, and reading them would take minutes.

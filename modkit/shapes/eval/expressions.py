@@ -15,6 +15,7 @@ from modkit.shapes.domain.objects import (
     Iterator,
     Many,
     Maybe,
+    Members,
     Scope,
     Site,
     Text,
@@ -49,7 +50,7 @@ _EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {}
 
 
 def evaluate(m: Machine, node: ast.expr) -> Value:
-    """The value of an expression, with all that the present path knows of it."""
+    """The value of an expression, with the current path's facts substituted."""
     m.fuel -= 1
     if type(node) is ast.Name:  # Half of all expressions.
         scope = m.frame.scope
@@ -60,7 +61,7 @@ def evaluate(m: Machine, node: ast.expr) -> Value:
         value = _EVALUATORS.get(type(node), _unknown)(m, node)
     if type(value) in RESOLVABLE and m.facts.store:
         value = m.facts.resolve(value)
-    if m.findings.wants_shapes:
+    if m.findings.wants_shapes and not m.frame.is_library:
         note_shape(m, node, value)
     return value
 
@@ -170,9 +171,9 @@ def _unary(m: Machine, node: ast.UnaryOp) -> Value:
 
 @_evaluates(ast.Compare)
 def _compare(m: Machine, node: ast.Compare) -> Value:
-    left, results = evaluate(m, node.left), []
+    left, results = _compared(m, node.left), []
     for operator, comparator in zip(node.ops, node.comparators, strict=True):
-        right = evaluate(m, comparator)
+        right = _compared(m, comparator)
         m.frame.node = node
         result = comparisons.compare(m, type(operator), left, right)
         if len(node.ops) == 1 or result is False:
@@ -180,6 +181,13 @@ def _compare(m: Machine, node: ast.Compare) -> Value:
         results.append(comparisons.truth(m, result))
         left = right
     return comparisons.all_of(results)
+
+
+def _compared(m: Machine, node: ast.expr) -> Value:
+    """An operand of a comparison. A dict's keys and items are tuples here, but compare as sets."""
+    value = evaluate(m, node)
+    is_view = type(node) is ast.Call and getattr(node.func, "attr", "") in ("keys", "items")
+    return Members(value) if is_view and type(value) is tuple else value
 
 
 @_evaluates(ast.BoolOp)
@@ -257,7 +265,7 @@ def _call(m: Machine, node: ast.Call) -> Value:
         function = attributes.get(m, receiver, node.func.attr)
     else:
         function = evaluate(m, node.func)
-    args = _spread(m, node.args)
+    args = _unpacked(m, node.args)
     kwargs: dict[Any, Value] = {}
     for keyword in node.keywords:
         value = evaluate(m, keyword.value)
@@ -304,7 +312,7 @@ def _watched(m: Machine, node: ast.expr, result: Value, *operands: Value) -> Val
     return result
 
 
-def _spread(m: Machine, nodes: Sequence[ast.expr]) -> list[Value]:
+def _unpacked(m: Machine, nodes: Sequence[ast.expr]) -> list[Value]:
     items = []
     for node in nodes:
         if type(node) is ast.Starred:
@@ -316,7 +324,7 @@ def _spread(m: Machine, nodes: Sequence[ast.expr]) -> list[Value]:
 
 @_evaluates(ast.Tuple)
 def _tuple(m: Machine, node: ast.Tuple) -> Value:
-    items = _spread(m, node.elts)
+    items = _unpacked(m, node.elts)
     nested = [item for item in items if type(item) is tuple]
     for inner in nested:
         nested += [item for item in inner if type(item) is tuple]
@@ -327,12 +335,12 @@ def _tuple(m: Machine, node: ast.Tuple) -> Value:
 
 @_evaluates(ast.List)
 def _list(m: Machine, node: ast.List) -> Value:
-    return m.heap.new(_spread(m, node.elts))
+    return m.heap.new(_unpacked(m, node.elts))
 
 
 @_evaluates(ast.Set)
 def _set(m: Machine, node: ast.Set) -> Value:
-    return container_methods.new_set(m, _spread(m, node.elts))
+    return container_methods.new_set(m, _unpacked(m, node.elts))
 
 
 @_evaluates(ast.Dict)

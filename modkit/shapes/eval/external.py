@@ -9,7 +9,7 @@ from modkit.shapes import rules
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array, Variadic
 from modkit.shapes.domain.context import Mismatch
-from modkit.shapes.domain.dialect import dialect_of
+from modkit.shapes.domain.dialect import dialect_of, has_dialect
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.libraries import UNSURE
 from modkit.shapes.domain.objects import (
@@ -26,6 +26,7 @@ from modkit.shapes.domain.objects import (
     Partial,
     has_run,
     is_sequence,
+    run_positions,
     same_kind,
     unboxed,
 )
@@ -43,15 +44,8 @@ if TYPE_CHECKING:
 
 
 _CONVERTING = frozenset({"array", "asarray", "as_tensor", "tensor", "FloatTensor", "LongTensor"})
-_JOINING = _CONVERTING | {
-    "cat",
-    "concat",
-    "concatenate",
-    "column_stack",
-    "hstack",
-    "stack",
-    "vstack",
-}
+_STACKING = frozenset({"stack", "column_stack", "hstack", "vstack"})
+_JOINING = _CONVERTING | _STACKING | {"cat", "concat", "concatenate"}
 _NESTED = Native(lambda m, items: Op(m, "array", UNSURE).converted(items))
 
 
@@ -59,7 +53,9 @@ def attribute(m: Machine, owner: External, name: str) -> Value:
     """``owner.name``."""
     dotted = f"{owner.name}.{name}"
     dialect = dialect_of(dotted)
-    if f"{dotted}.".startswith(dialect.source) and (module := m.modules.read(dotted)):
+    # A user's folder with no __init__.py has no source itself, but its modules do.
+    may_have_source = f"{dotted}.".startswith(dialect.source) or not has_dialect(dotted)
+    if may_have_source and (module := m.modules.read(dotted)):
         return module
     dotted = dialect.canonical(dotted)
     if dotted in CLASSES:
@@ -133,7 +129,7 @@ def _has_many(value: Value, depth: int = 0) -> bool:
 
 
 def _join_many(m: Machine, rule: Native, args: list[Value], kwargs: dict[Any, Value]) -> Value:
-    """Stack or concatenate any number of items: the result for one and for two gives the rest."""
+    """Stack or concatenate an unknown number of items, by extrapolating from one and two."""
     items = sequences.items_of(m, args[0])
     runs = [item for item in items if type(item) in RUNS]
     if len(runs) > 1 or (len(items) > 1 and any(getattr(run, "optional", False) for run in runs)):
@@ -151,7 +147,7 @@ def _join_many(m: Machine, rule: Native, args: list[Value], kwargs: dict[Any, Va
 
 
 def extrapolated(first: Value, second: Value, steps: Dim) -> Value:
-    """The array that is so many steps on from the first, where the second is one step on."""
+    """Extend each size linearly: ``first + (second - first) * steps``."""
     result = join_all((first, second))
     if not (type(first) is Array and type(second) is Array and type(result) is Array):
         return result
@@ -178,7 +174,7 @@ def call_native(m: Machine, native: Native, args: list[Value], kwargs: dict[Any,
             return _guarded(m, native.function, plain, named)
         finally:
             m.open_rules -= 1
-    if not native.spread and (OPEN in kwargs or has_run(args)):
+    if not native.starred and (OPEN in kwargs or has_run(args)):
         return escape(m, *args, *kwargs.values())
     return _guarded(m, native.function, args, kwargs)
 
@@ -199,11 +195,11 @@ def _guarded(
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
-        return escape(m, *args, *kwargs.values())  # They do not fit its parameters.
+        return escape(m, *args, *kwargs.values())  # The arguments do not fit its parameters.
 
 
 def _plain(m: Machine, value: Value, depth: int = 0) -> Value:
-    """A value as rules understand it: a sequence has a known length, but for one run of sizes."""
+    """Simplify a value for a rule. Runs of sizes become a `Variadic`; other runs, unknown."""
     value = unboxed(value)
     kind = type(value)
     if kind is Array or kind is Sym:
@@ -218,7 +214,7 @@ def _plain(m: Machine, value: Value, depth: int = 0) -> Value:
         return value
     m.spend()
     items = [_plain(m, item, depth + 1) for item in value]
-    runs = [position for position, item in enumerate(items) if type(item) in RUNS]
+    runs = run_positions(items)
     if runs and not (len(runs) == 1 and type(items[runs[0]]) is Variadic):
         if any(type(element_of(item)) not in (int, Sym) for item in items[runs[0] : runs[-1] + 1]):
             return UNKNOWN

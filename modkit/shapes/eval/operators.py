@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import operator
 from collections.abc import Callable, Sequence, Sized
 from typing import TYPE_CHECKING, Any
@@ -38,6 +39,7 @@ from modkit.shapes.eval import (
 )
 from modkit.shapes.rules import dispatch
 from modkit.shapes.state.display import is_literal
+from modkit.shapes.state.escape import escape
 from modkit.shapes.state.facts import role_of
 from modkit.shapes.state.joins import is_vague
 from modkit.shapes.state.unknowns import NamedUnknown
@@ -101,8 +103,8 @@ def binary(m: Machine, op: type, a: Value, b: Value) -> Value:
         return unknown_values.binary(m, op, a, b)
     if isinstance(a, Dim) and isinstance(b, Dim):
         if op in (ast.Add, ast.Sub) and not m.frame.is_library:
-            return APPLY[op](a + 0, b + 0)  # Even a lost size is a known distance from itself.
-        # What a layer computes from axes that nobody has named could settle nothing later.
+            return APPLY[op](a + 0, b + 0)  # Kept exact, so that (i + n) - i is n.
+        # Arithmetic on unnamed axes inside a layer could decide nothing later, so is skipped.
         unnamed = m.frame.is_library and "?" in (_bare_name(a), _bare_name(b))
         return dims.unknown_int() if unnamed and op is not ast.Div else _sizes(op, a, b)
     if (left_kind := _number_kind(a)) and (right_kind := _number_kind(b)):
@@ -141,7 +143,7 @@ def _sizes(op: type, a: Dim, b: Dim) -> Value:
     if op in POLYNOMIAL:
         return APPLY[op](a + 0, b + 0)
     if op is ast.Pow and type(b) is int:
-        return Scalar(float) if b < 0 else dims.product([a] * b) if b < 8 else dims.unknown_int()
+        return Scalar(float) if b < 0 else math.prod([a] * b) if b < 8 else dims.unknown_int()
     return dims.unknown_int()
 
 
@@ -210,6 +212,11 @@ def in_place(m: Machine, op: type, a: Value, b: Value) -> Value:
     if (type(a) is list and op is ast.Add) or (type(a) is dict and op is ast.BitOr):
         m.call(attributes.get(m, a, "extend" if type(a) is list else "update"), b)
         return a
+    if type(a) is list and op is ast.Mult and type(repeated := binary(m, op, a, b)) is list:
+        sequences.store(m, a, slice(None), repeated)
+        return a
+    if isinstance(a, list) and op is not ast.Add and type(unboxed(b)) is not Array:
+        return escape(m, a)
     if type(a) is Array and (sign := f"{BINARY[op][0]}=") in a.library.operators:
         return external.run(m, dispatch.in_place, sign, a, b)
     method = attributes.special(m, a, f"__i{BINARY[op][1]}__")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from modkit.shapes import Finding, Report, check_module
+from modkit.shapes.domain.sources import module_paths
 from modkit.shapes.hosts import notebooks
 
 _IGNORE = re.compile(rb"#\s*type:\s*ignore(?:\[([^\]]*)\])?")
@@ -34,7 +35,7 @@ class Checked:
     lines: list[bytes]
     """The code that was checked. The report's columns count these bytes."""
     modules: set[str]
-    """The paths of the source files that the checker looked at."""
+    """The source files that the checker read, and the project's paths where it found none."""
     cells: Sequence[tuple[int, int]] = ()
 
     def place(self, line: int, path: str | None = None) -> Place:
@@ -74,8 +75,10 @@ class Project:
         roots, modules = [root, *self.folders, *map(Path, sys.path)], set[str]()
 
         def find_source(module: str) -> str | None:
-            found = path if module == name else _find(roots, module)
-            modules.update([os.path.abspath(found)] if found else [])
+            existing = filter(os.path.isfile, module_paths(roots, module))
+            found = path if module == name else next(existing, None)
+            watched = [found] if found else module_paths([root, *self.folders], module)
+            modules.update(map(os.path.abspath, watched))
             return found
 
         report = check_module(
@@ -118,12 +121,6 @@ def _module_name(file: Path) -> tuple[str, Path]:
         parts.insert(0, folder.name)
         folder = folder.parent
     return ".".join(parts), folder
-
-
-def _find(roots: list[Path], name: str) -> str | None:
-    stems = [os.path.join(root, *name.split(".")) for root in roots]
-    paths = (path for stem in stems for path in (f"{stem}{os.sep}__init__.py", f"{stem}.py"))
-    return next(filter(os.path.isfile, paths), None)
 
 
 def _is_ignored(finding: Finding, lines: list[bytes]) -> bool:

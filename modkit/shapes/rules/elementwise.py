@@ -33,12 +33,12 @@ def boolean(dtype: DType) -> DType:
 
 
 def unsure_if_weak(policy: Policy) -> Policy:
-    """For functions that keep a weak type in one version of JAX and lose it in another."""
+    """Wrap a policy to loosen weak types, which some versions of JAX keep and others do not."""
     return lambda dtype: dtypes.loosen(policy(dtype)) if dtype.weak else policy(dtype)
 
 
 def activated(dtype: DType) -> DType:
-    """A float stays as it is. Anything else meets Python constants, and may come out weak."""
+    """An activation's dtype: a strong float is kept, and any other gives an unknown float type."""
     return dtype if dtype.kind in "fc?" and not dtype.weak else dtypes.loosen(inexact(dtype))
 
 
@@ -123,7 +123,7 @@ _BINARY: list[tuple[str, Policy, dict[str, str]]] = [
     (ALL, boolean, {"jnp": "logical_and logical_or logical_xor"}),
 ]
 _LAX_BINARY: list[tuple[str, Policy, dict[str, str]]] = [
-    (NUMBER, same, {"lax": "add sub div"}),
+    (NUMBER, same, {"lax": "add sub mul div"}),
     ("uif", same, {"lax": "rem"}),
     (ALL, same, {"lax": "max min"}),
     (INEXACT, same, {"lax": "atan2"}),
@@ -131,7 +131,6 @@ _LAX_BINARY: list[tuple[str, Policy, dict[str, str]]] = [
     (REAL, boolean, {"lax": "lt le gt ge"}),
     (BITS, same, {"lax": "bitwise_and bitwise_or bitwise_xor"}),
     (INTEGER, same, {"lax": "shift_left shift_right_logical shift_right_arithmetic"}),
-    (NUMBER, same, {"lax": "mul"}),
 ]
 
 for _make, _rows in ((_unary, _UNARY), (_binary, _BINARY), (_lax_binary, _LAX_BINARY)):

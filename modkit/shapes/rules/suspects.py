@@ -1,10 +1,10 @@
-"""Operations that run and are almost surely wrong, and the provenance that reveals them."""
+"""Checks for ``[shape-suspect]``, and the fields of `Array` that they rely on."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
-from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Array, Shape, Variadic, show
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.dtypes import DType
@@ -42,7 +42,7 @@ def converted(source: Array, dtype: DType) -> Array:
 
 
 def softmax_meaning(shape: Shape, positions: Sequence[int], is_log: bool) -> str:
-    """What a softmax over these axes gives. Over a square matrix, either axis may be meant."""
+    """The ``meaning`` of a softmax over these axes. In a square matrix, either may be right."""
     if list(positions) == [0] and len(shape) == 2 and shape[0] != shape[1] and tail(shape) == shape:
         return LOG_ACROSS_BATCH if is_log else ACROSS_BATCH
     return "" if is_log else PROBABILITIES
@@ -80,7 +80,7 @@ def split_heads(before: Shape, after: Shape) -> int | None:
     old, new = tail(before), tail(after)
     if old and len(new) >= 3 and new[-2] != 1 and new[-1] != old[-1]:
         for parts in (2, 3):
-            if _is_split(old[-1], dims.product(new[-parts:-1]), new[-1]):
+            if _is_split(old[-1], math.prod(new[-parts:-1]), new[-1]):
                 return -2
     return None
 

@@ -35,13 +35,16 @@ def _slide(op: Op, extent: _Sizes, window: _Sizes, strides: _Sizes, padding: Val
     if isinstance(padding, str) and padding.upper() == "VALID":
         padding = [(0, 0)] * len(extent)
     op.require(len(sequence(padding)) == len(extent), f"padding for {len(extent)} axes", padding)
-    added = [dims.total(_each(op, pair, 2, "padding")) for pair in sequence(padding)]
+    added = [sum(_each(op, pair, 2, "padding")) for pair in sequence(padding)]
     axes = zip(extent, added, window, strides, strict=True)
     return [dims.maximum((n + p - k) // s + 1, 0) for n, p, k, s in axes]
 
 
 def _layouts(op: Op, numbers: Value, rank: int | None) -> list[list[int]]:
-    """For input, kernel and output: the positions of two leading roles, then of each space axis."""
+    """The axis order of the input, the kernel and the output, from ``dimension_numbers``.
+
+    Each lists the positions of its batch and channel axes (out and in for a kernel), then space.
+    """
     if numbers is None:
         if rank is None:
             raise GiveUp

@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from modkit.shapes.domain import dims
-from modkit.shapes.domain.arrays import Array, Variadic, show
+from modkit.shapes.domain.arrays import Array, Shape, Variadic, show
 from modkit.shapes.domain.dims import Dim, Sym
+from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.objects import Class, Either, Instance, Site
 from modkit.shapes.domain.report import FAILS_AT, Finding, Note, ShapeAt
 from modkit.shapes.domain.values import Unknown, Value
@@ -30,7 +31,7 @@ class _Mistake(NamedTuple):
     callee: Value
 
     def explains(self, other: _Mistake) -> bool:
-        """Whether the other is this mistake again, reached from further out."""
+        """Whether ``other`` is the same mistake, reached through more callers."""
         return other.chain[-len(self.chain) :] == self.chain
 
 
@@ -40,13 +41,15 @@ class Findings:
     def __init__(self, path: str, wants_unknown: bool, wants_shapes: bool) -> None:
         self.path, self.wants_unknown, self.wants_shapes = path, wants_unknown, wants_shapes
         self._shapes: dict[ast.expr, dict[str, tuple[bool, bool]]] = {}
+        self._described: set[tuple[ast.expr, Shape, DType]] = set()
         self.faults: list[str] = []
+        self.fault_notes: dict[int, Finding] = {}
         self.calls = LayerCalls()
         self.related: set[frozenset[Dim]] = set()
         """Pairs of sizes that the code compares or broadcasts, and so knows may differ."""
         self.compared: set[frozenset[Dim]] = set()
         self.worked: set[Value] = set()
-        """Each function, with its layer, that some call has got through."""
+        """The ``(function, layer)`` pairs of which some call has returned without failing."""
         self.unused: set[ast.expr] = set()
         self.makers: dict[Value, Instance] = {}
         """For each shape, the first of modkit's layers to have produced it."""
@@ -59,7 +62,7 @@ class Findings:
         self._lost: dict[ast.expr, bool] = {}
 
     def failed(self, failure: Failure) -> None:
-        """A line fails whenever it runs."""
+        """Record a line that fails whenever it runs."""
         self._failures += self._mistake(failure)
 
     def has_failures(self) -> bool:
@@ -67,7 +70,7 @@ class Findings:
         return bool(self._failures)
 
     def assumed(self, pair: tuple[Dim, Dim], otherwise: Failure) -> None:
-        """A line works only if two constructor parameters are equal."""
+        """Record a line that works only if the two sizes in ``pair`` are equal."""
         if dims.symbols(pair[0] - pair[1]) not in self.compared:
             self._assumptions += [(pair, mistake) for mistake in self._mistake(otherwise)]
 
@@ -92,7 +95,7 @@ class Findings:
         return _at(chain[blamed].node, code, message, tuple(notes))
 
     def constructed(self, cls: Class, facts: Facts, sizes: dict[str, Dim]) -> None:
-        """A class is constructed with these sizes."""
+        """Record the sizes with which a class is constructed."""
         resolved = {name: facts.resolve(size) for name, size in sizes.items()}
         self._constructions.setdefault(cls, []).append(resolved)
 
@@ -101,7 +104,7 @@ class Findings:
         return len(self._constructions.get(cls, ()))
 
     def suspect(self, chain: tuple[Site, ...], message: str) -> None:
-        """An operation runs, and is almost surely wrong."""
+        """Record an operation that runs, but is almost surely wrong."""
         own = [position for position, site in enumerate(chain) if site.path == self.path]
         if own:
             self._suspects.setdefault(
@@ -109,16 +112,22 @@ class Findings:
             )
 
     def reveal(self, node: ast.expr | ast.stmt, value: Value) -> None:
-        """``reveal_shape`` is given this value."""
+        """Record a value that is passed to ``reveal_shape``."""
         self._revealed.setdefault(node, []).append((_is_known(value), _described(value)))
 
     def asserted(self, node: ast.expr | ast.stmt, doubt: str) -> None:
-        """``assert_shape`` is reached. It is in doubt only if every visit leaves it so."""
+        """Record a visit to ``assert_shape``, with the reason why it cannot be verified, or ''.
+
+        It is reported only if no visit verifies it.
+        """
         if self._doubts.get(node) != "":
             self._doubts[node] = doubt
 
     def watch(self, node: ast.expr, result: Value, operands: Iterable[Value]) -> None:
-        """An operation gives a result. It loses a shape if it never keeps one that it was given."""
+        """Record an operation's result, for ``[shape-unknown]``.
+
+        The operation is reported if known operands never give it a known result.
+        """
         given = list(_leaves(operands))
         if any(type(value) is Array for value in given) and all(map(_is_known, given)):
             arrays = [
@@ -130,6 +139,12 @@ class Findings:
 
     def saw(self, node: ast.expr, value: Value) -> None:
         """Record the value of an expression, for an editor."""
+        if type(value) is Array:
+            if (key := (node, value.shape, value.dtype)) in self._described:
+                return
+            self._described.add(key)
+        elif not isinstance(value, tuple | list):
+            return
         arrays = [leaf for leaf in _leaves([value]) if type(leaf) is Array]
         if 0 < len(arrays) <= _MOST_SHOWN and len(seen := self._shapes.setdefault(node, {})) < 16:
             is_concrete = all(type(size) is int for array in arrays for size in array.shape)
@@ -146,8 +161,11 @@ class Findings:
             found.append(ShapeAt(*place, tuple(best[:_MOST_SHOWN]), is_target))
         return tuple(sorted(found))
 
-    def fault(self, error: Exception) -> None:
-        """The checker itself has failed."""
+    def fault(self, error: Exception, chain: tuple[Site, ...]) -> None:
+        """Record a bug in the checker itself, with a note so that no host passes it in silence."""
+        line = next((node.lineno for path, node in reversed(chain) if path == self.path), 1)
+        text = f"some code is not checked, because the shape checker failed here: {error!r}"
+        self.fault_notes.setdefault(line, Finding(line, 0, "shape", text, "note", end_line=line))
         self.faults.append("".join(traceback.format_exception(error, limit=-6)))
 
     def collect(self) -> tuple[Finding, ...]:
@@ -192,7 +210,7 @@ class Findings:
                 yield self._finding(assumption, "shape-assumes", text, blamed)
 
     def _always_equal(self, a: Dim, b: Dim) -> bool:
-        """Whether the file constructs the class, and never with these two known to differ."""
+        """Whether the file constructs these sizes' class, and never with the two different."""
         origin = dims.origin_of(min(dims.symbols(a - b), key=str))
         assert isinstance(origin, Origin)
         constructions = (

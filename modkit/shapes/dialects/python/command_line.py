@@ -92,7 +92,8 @@ def _add_argument(m: Machine, self: Instance, /, *flags: Value, **options: Value
     name, action = options.get("dest") or _destination(flags), options.get("action")
     if type(name) is not str or OPEN in options:
         return UNKNOWN
-    is_positional = not str(flags[0]).startswith("-") and options.get("nargs") not in ("?", "*")
+    has_dash = any(str(flag).startswith("-") for flag in flags)
+    is_positional = not has_dash and options.get("nargs") not in ("?", "*")
     default = options.get("default", _ACTION_DEFAULTS.get(action) if type(action) is str else None)
     if is_positional or options.get("required", False) is not False or type(default) is External:
         default = ABSENT
@@ -180,16 +181,10 @@ class Command(Custom):
 
         if name in ("command", "group", "callback"):
             return Builtin(lambda m, *args, **options: Builtin(add))
-        return (
-            Builtin(add)
-            if name == "add_command"
-            else self.as_function(m)
-            if name == "main"
-            else UNKNOWN
-        )
+        return {"add_command": Builtin(add), "main": self.as_function(m)}.get(name, UNKNOWN)
 
     def as_function(self, m: Machine) -> Value:
-        return Builtin(self._run, spread=True)
+        return Builtin(self._run, starred=True)
 
     def _run(self, m: Machine, /, *args: Value, **options: Value) -> None:
         if self.function is not None:

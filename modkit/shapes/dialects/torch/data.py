@@ -38,7 +38,7 @@ DATASET = f"{_HOME}.Dataset"
 
 
 def _mapped(m: Machine, leaf: Callable[..., Value], tree: Any, *rest: Any) -> Value:
-    """A function of the leaves of like samples. It is given the parts that differ whole."""
+    """Map a function over several samples' leaves. A part whose structures differ is a leaf."""
     kind, trees = type(tree), (tree, *rest)
     if kind not in (tuple, list, dict, Row) or any(type(each) is not kind for each in rest):
         return leaf(*trees)
@@ -65,7 +65,7 @@ def _of_long_data(size: Dim | Variadic) -> Dim | Variadic:
     if type(size) is not Sym:
         return size
     lost = {symbol for symbol in dims.symbols(size) if is_vague(symbol) or _is_whole(symbol)}
-    long = 10**6 + 16 * dims.total(dims.symbols(size) - lost)
+    long = 10**6 + 16 * sum(dims.symbols(size) - lost)
     first, second = (dims.substitute(size, dict.fromkeys(lost, n)) for n in (long, 2 * long))
     return first if first == second and len(lost) == 1 else size
 

@@ -92,7 +92,7 @@ def _function(m: Machine, name: str) -> Value:
         return Partial(_function(m, "interpolate"), mode=name.partition("_")[2])
     function = _ours(m, "modkit.nn.functional", "interpolate" if name == "upsample" else name)
     known = type(function) is Function
-    return Builtin(partial(_answer, name, function, ()), spread=True) if known else ABSENT
+    return Builtin(partial(_answer, name, function, ()), starred=True) if known else ABSENT
 
 
 def _answer(
@@ -144,12 +144,9 @@ def _like(first: Array | None, result: Value) -> Value:
     """A result with the width of the first input's dtype, which JAX may have narrowed."""
     if type(result) is tuple:
         return (*(_like(first, item) for item in result[:1]), *result[1:])
-    same_kind = first and type(result) is Array and result.dtype.kind in (first.dtype.kind, "?")
-    return (
-        result.replace(dtype=first.dtype)
-        if first and same_kind and type(result) is Array
-        else result
-    )
+    if first and type(result) is Array and result.dtype.kind in (first.dtype.kind, "?"):
+        return result.replace(dtype=first.dtype)
+    return result
 
 
 def _our_method(m: Machine, name: str, method: str) -> Value:
