@@ -17,9 +17,8 @@ ATOMS = frozenset({NoneType, bool, int, float, complex, str, bytes})
 SEQUENCES = (list, tuple, deque, UserList)
 ARRAYS = (jax.Array, np.ndarray)
 
-_TRUSTED = sys.stdlib_module_names.union(
-    ["jax", "jaxlib", "lazy_loader", "ml_dtypes", "modkit", "numpy", "opt_einsum"]
-)
+_TRUSTED = {"jax", "jaxlib", "lazy_loader", "ml_dtypes", "modkit", "numpy", "opt_einsum"}
+_STANDARD_LIBRARY = PurePath(dataclasses.__file__).parent
 
 
 class ModuleBase:
@@ -38,16 +37,30 @@ class HolderBase:
         raise NotImplementedError
 
 
+def _file_of(module_name: str) -> PurePath:
+    return PurePath(getattr(sys.modules.get(module_name), "__file__", None) or "")
+
+
+def is_standard(module_name: str) -> bool:
+    """Whether a module is Python's own. A user's ``sched.py`` or ``code/`` only shares its name."""
+    package = module_name.partition(".")[0]
+    if package not in sys.stdlib_module_names:
+        return False
+    file = _file_of(package)
+    return file.suffix != ".py" or file.is_relative_to(_STANDARD_LIBRARY)
+
+
 @cache
 def code_origin(module_name: str | None) -> Literal["trusted", "installed", "own"]:
     """Whose code a Python module is. Trusted libraries keep no state that a model depends on."""
     if not isinstance(module_name, str | None):  # some metaclasses in C have a descriptor there
         return "trusted"
     package = (module_name or "").partition(".")[0]
-    if package in _TRUSTED or package.startswith("namedtuple_"):  # what `collections` generates
+    is_generated = package.startswith("namedtuple_")  # by `collections`
+    if package in _TRUSTED or is_generated or is_standard(package):
         return "trusted"
-    file = getattr(sys.modules.get(module_name or ""), "__file__", None) or ""
-    return "installed" if {"site-packages", "dist-packages"} & set(PurePath(file).parts) else "own"
+    folders = set(_file_of(module_name or "").parts)
+    return "installed" if {"site-packages", "dist-packages"} & folders else "own"
 
 
 def is_record(node: object) -> bool:

@@ -16,7 +16,7 @@ from typing import Any
 import jax
 
 from modkit.core.graph.functions import holds_only_library_code
-from modkit.core.objects import code_origin
+from modkit.core.objects import code_origin, is_standard
 
 _READ_VARIABLE: CodeType = type(os.environ).__getitem__.__code__
 _LIST_VARIABLES: CodeType = type(os.environ).__iter__.__code__
@@ -86,7 +86,7 @@ def _is_function_of(node: object, frame: FrameType) -> bool:
 
 
 def _is_called_by_user(frame: FrameType | None) -> bool:
-    while frame and str(frame.f_globals.get("__name__")).split(".")[0] in sys.stdlib_module_names:
+    while frame and is_standard(str(frame.f_globals.get("__name__"))):
         frame = frame.f_back
     if frame is None or code_origin(frame.f_globals.get("__name__")) == "trusted":
         return False

@@ -1,6 +1,7 @@
 """Whatever changes after a compiled call, the next call sees it."""
 
 import array
+import importlib.util
 import sys
 import types
 import warnings
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 
 import modkit as mk
 from modkit.core.graph.dependencies import Dependencies
+from modkit.core.objects import code_origin
 from tests.core.models import Config, Configured, Counter, Scale, call
 
 ONE = jnp.float32(1)
@@ -439,3 +441,16 @@ def test_building_another_module_makes_no_holder_walk_its_own_again():
     assert survey.current()
     model.eval()
     assert not survey.current()
+
+
+def test_a_file_named_as_a_standard_module_is_still_the_users(tmp_path, monkeypatch):
+    (path := tmp_path / "sched.py").write_text("GAIN = 2\ndef run(m, x): return GAIN * x")
+    spec = importlib.util.spec_from_file_location("sched", path)
+    monkeypatch.setitem(sys.modules, "sched", module := importlib.util.module_from_spec(spec))
+    spec.loader.exec_module(module)
+    code_origin.cache_clear()
+    run = mk.ModuleHolder(Scale()).compiled(module.run)
+    first, module.GAIN = run(jnp.ones(())), 3
+    second = run(jnp.ones(()))
+    code_origin.cache_clear()
+    assert (first, second) == (2, 3)
