@@ -7,7 +7,6 @@ import enum
 import hashlib
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -36,7 +35,6 @@ class Digest:
     def __init__(self, closed: Any) -> None:
         self.complete = not closed.effects
         self._closed = closed
-        self._kernels = _hashed([each.name for each in registry._listed])
         self._primitives: set[Primitive] = set()
         self._described: dict[int, tuple[object, str]] = {}
         self._equations: dict[int, str] = {}
@@ -59,7 +57,7 @@ class Digest:
         describe = self._describe
         inputs = [*jaxpr.invars, *(jaxpr.constvars if constants is None else ())]
         names = {variable: f"{at}:{describe(variable.aval)}" for at, variable in enumerate(inputs)}
-        signature, effects = list(names.values()), []
+        signature, effects = list(names.values()), list[str]()
         for variable, constant in zip(jaxpr.constvars, constants or (), strict=False):
             names[variable] = describe(constant) + describe(variable.aval)
 
@@ -70,7 +68,9 @@ class Digest:
             ]
 
         for equation in _live(jaxpr):
-            name = _hashed([*self._operation(equation), *read(equation.invars)])
+            # What a read of a Ref gives depends on the effects before it.
+            earlier = effects[-1:] if equation.effects else []
+            name = _hashed([*self._operation(equation), *read(equation.invars), *earlier])
             self._equations[id(equation)] = name
             for index, variable in enumerate(equation.outvars):
                 names[variable] = f"{name}.{index}"
@@ -84,8 +84,6 @@ class Digest:
             self._primitives.add(primitive)
             self.complete &= _is_lowered_by_known_code(primitive)
         yield primitive.name
-        if primitive.name == "modkit_kernel":
-            yield self._kernels
         yield self._describe(context)
         for name, value in equation.params.items():
             skipped = primitive.name in _RULES and not hasattr(value, "eqns")
@@ -178,19 +176,10 @@ def _is_named_in_a_library(function: FunctionType) -> bool:
     )
 
 
-def _is_modkits(run: Any) -> bool:
-    """Whether a kernel is built in, and not one that the user has registered."""
-    if isinstance(run, partial):
-        return all(
-            map(_is_modkits, filter(callable, [run.func, *run.args, *run.keywords.values()]))
-        )
-    return str(getattr(run, "__module__", None)).startswith("modkit.")
-
-
 def _is_lowered_by_known_code(primitive: Primitive) -> bool:
     """Whether the versions of JAX and modkit settle what the primitive is compiled to."""
     if primitive.name == "modkit_kernel":
-        return all(_is_modkits(each.run) for each in registry._listed)
+        return registry.is_unchanged()
     if primitive not in _jaxs_primitives:
         modules = [module for name, module in list(sys.modules.items()) if name.startswith("jax.")]
         values = (value for module in modules for value in list(vars(module).values()))

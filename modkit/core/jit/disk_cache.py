@@ -115,21 +115,24 @@ def _file_name(key: str) -> str:
     return hashlib.sha256(f"{_machine()}\n{key}".encode()).hexdigest() + _SUFFIX
 
 
-@cache
-def _machine() -> str:
-    """All that decides, besides the program and JAX's settings, what machine code it becomes."""
+def _hash_sources() -> str:
+    """A hash of the parts of modkit that turn a traced program into machine code."""
     sources = hashlib.sha256()
     for package in "kernels", "types", "devices", "core/jit":
         for path in sorted((Path(__file__).parents[2] / package).rglob("*.py")):
             sources.update(path.read_bytes())
+    return sources.hexdigest()
+
+
+_SOURCES = _hash_sources()
+"""Taken on import, since an upgrade may replace the files while their old code still runs."""
+
+
+@cache
+def _machine() -> str:
+    """All that decides, besides the program and JAX's settings, what machine code it becomes."""
     devices = {(device.client.platform_version, device.device_kind) for device in jax.devices()}
-    versions = (
-        sys.version,
-        jax.__version__,
-        jaxlib.version.__version__,
-        np.__version__,
-        sources.hexdigest(),
-    )
+    versions = sys.version, jax.__version__, jaxlib.version.__version__, np.__version__, _SOURCES
     flags = [os.environ.get(name) for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
     return repr(
         (versions, flags, sorted(devices), jax.device_count(), os.cpu_count(), _processor())

@@ -76,13 +76,19 @@ Forced: TypeAlias = tuple[tuple[str, type[Operation]], ...]
 
 REFERENCE = Implementation("reference", Operation, lambda op, *arrays: op.reference(*arrays))  # type: ignore[type-abstract]
 
-_listed: list[Implementation[Any]] = [REFERENCE]
+_built_in: list[Implementation[Any]] = [REFERENCE]
+_listed = list(_built_in)
 _forced = jax.make_user_context(())
 
 
 def provide(*built_in: Implementation[Any]) -> None:
     """Lists modkit's own implementations, in order, just before the reference."""
-    _listed[-1:-1] = built_in
+    _built_in[-1:-1] = _listed[-1:-1] = built_in
+
+
+def is_unchanged() -> bool:
+    """Whether the lists have all of modkit's own implementations, and no others."""
+    return _listed == _built_in
 
 
 def register(implementation: Implementation[Op]) -> Implementation[Op]:

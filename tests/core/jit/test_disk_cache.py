@@ -1,6 +1,7 @@
 """Compiled programs are kept on disk, and no state of that folder changes a result."""
 
 import errno
+import functools
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from jax.experimental.compilation_cache import compilation_cache
 import modkit as mk
 from modkit import kernels, nn
 from modkit.core.jit import disk_cache, executables
+from modkit.core.jit.runners import Trace
 from tests.core.models import Scale
 
 X = jnp.arange(3.0)
@@ -84,6 +86,34 @@ def test_a_program_with_a_callback_calls_its_own(folder):
         return lambda m, x: jax.pure_callback(lambda x: x + np.float32(amount), x, x)
 
     assert [called(adding(1)), called(adding(2))] == [[1, 2, 3], [2, 3, 4]]
+
+
+def test_a_kernel_that_wraps_a_built_in_one_is_not_taken_for_it(folder):
+    def with_kernel(value):
+        @functools.wraps(kernels.Conv.reference)
+        def run(op, *operands):
+            return jnp.full(op.out_shape, value, op.out_dtype)
+
+        mine = kernels.register(kernels.Implementation("mine", kernels.Conv, run))
+        try:
+            return called(lambda m, x: nn.functional.conv1d(x[None, None], x[None, None]).sum())
+        finally:
+            kernels.unregister(mine)
+
+    assert [with_kernel(1), with_kernel(2)] == [1, 2]
+
+
+def test_reads_of_a_ref_before_and_after_a_write_have_different_digests():
+    def digest(index):
+        def read(x):
+            ref = jax.new_ref(x)
+            before = ref[...]
+            ref[...] = x + 1
+            return (before, ref[...])[index]
+
+        return Trace(read, [X]).digest.value
+
+    assert digest(0) != digest(1)
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:-9] + bytes(9)])
