@@ -53,8 +53,8 @@ def load(
         cells, state = state_dict.saved_cells(module), dict[str, Cell]()
         if trainer:
             trainer.check()
-            arrays, _, notes = trainer._snapshot()
-            state = {TRAINER_PREFIX + name: Buffer(array) for name, array in arrays.items()}
+            present = trainer._snapshot()
+            state = {TRAINER_PREFIX + name: Buffer(array) for name, array in present.arrays.items()}
         with opened(path, orbax) as file:
             metadata, trained = file.metadata, TRAINER_KEY in file.metadata
             if trainer and strict and not trained:
@@ -94,12 +94,11 @@ def load(
             raise CheckpointError(f"{path}: {error}{advice}") from None
         if trainer:
             values = [fitted.pop(cell, cell.peek()) for cell in state.values()]
-            snapshot = contents.Snapshot(
-                dict(zip(arrays, values, strict=True)),
-                {name.removeprefix(ASIDE_PREFIX): array for name, array in aside.items()},
-                json.loads(metadata[TRAINER_KEY]) if trained else notes,
-            )
-        # What a model's whole file gives to a buffer is no part of what training changed.
+            snapshot = present._replace(arrays=dict(zip(present.arrays, values, strict=True)))
+            if trained:
+                aside = {name.removeprefix(ASIDE_PREFIX): array for name, array in aside.items()}
+                snapshot = snapshot._replace(aside=aside, notes=json.loads(metadata[TRAINER_KEY]))
+        # Buffers from a whole model's file stay unwritten, so only="trainable" leaves them out.
         is_base = not trained and only is None and contents.PART_KEY not in metadata
         untouched = [cell for cell in fitted if is_base and not cell.written]
         state_dict.write(fitted)

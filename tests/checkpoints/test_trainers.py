@@ -129,6 +129,17 @@ def test_a_lenient_load_of_weights_keeps_the_trainers_state(path):
     assert bits(trainer)[1:] == before[1:]
 
 
+def test_a_lenient_load_of_weights_keeps_the_state_of_frozen_layers(path):
+    trainer = mk.Trainer(small(0), optax.adam(0.1), loss, ema=0.5)
+    train(trainer, 1)
+    trainer.model[1].bias.frozen = True
+    before = {name: array.tolist() for name, array in trainer._snapshot().aside.items()}
+    mk.save(small(1), path)
+    mk.load(trainer, path, strict=False)
+    assert len(before) == 3
+    assert {name: array.tolist() for name, array in trainer._snapshot().aside.items()} == before
+
+
 def test_a_model_may_not_use_the_trainers_names(path):
     model = nn.ModuleDict({"trainer/a": Scale()})
     with pytest.raises(CheckpointError, match="kept for the Trainer"):
