@@ -1,5 +1,6 @@
 """Replaces a file so that a crash at any moment leaves the old one or the new one."""
 
+import errno
 import os
 import shutil
 import sys
@@ -45,7 +46,11 @@ else:
 
     def _flush(folder: Path) -> None:
         with _opened(folder) as descriptor:
-            os.fsync(descriptor)
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network disks cannot
+                    raise
 
 
 @contextmanager
@@ -63,7 +68,8 @@ def replacing(path: Path) -> Iterator[Path]:
         plain.touch()  # safetensors makes its file private, where this one follows the umask
         yield draft
         with draft.open("r+b") as file:
-            shutil.copymode(path if path.is_file() else plain, draft)
+            with suppress(PermissionError):  # on a disk without modes, such as a FAT one
+                shutil.copymode(path if path.is_file() else plain, draft)
             os.fsync(file.fileno())
         draft.replace(path)
     _flush(path.parent)  # the new name is on the disk only once its folder is

@@ -1,5 +1,6 @@
 """Whatever happens to a save, the previous file or the new one is there."""
 
+import errno
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -42,6 +43,20 @@ def test_the_data_is_flushed_before_the_rename_and_the_folder_after(tmp_path, mo
         (path.stat().st_ino, False),
         (tmp_path.stat().st_ino, True),
     ]
+
+
+def test_a_disk_without_modes_or_flushes_of_folders_takes_a_save(tmp_path, monkeypatch):
+    def chmod(*args, **kwargs):
+        raise OSError(errno.EPERM, "as on FAT")
+
+    def fsync(descriptor):
+        if os.path.samestat(os.fstat(descriptor), tmp_path.stat()):
+            raise OSError(errno.EINVAL, "as on SMB")
+
+    monkeypatch.setattr(os, "chmod", chmod)
+    monkeypatch.setattr(os, "fsync", fsync)
+    mk.save(version(1), tmp_path / "file")
+    assert version_in(tmp_path / "file") == 1
 
 
 def test_a_save_under_way_is_left_alone_by_another(tmp_path):
