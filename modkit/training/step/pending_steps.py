@@ -11,6 +11,7 @@ import numpy as np
 from modkit.core.state.host_reports import Report
 from modkit.errors import ModkitError, NonFiniteError
 from modkit.training.metrics import StepResult
+from modkit.training.optimizer.averaging import Average
 from modkit.training.status import Status, Tally
 
 _SKIP = "Trainer(..., on_nonfinite='skip') passes over such steps"
@@ -39,6 +40,8 @@ class Pending(NamedTuple):
     checks: Sequence[Report]
     random_state: Any
     """The state of the Trainer's random stream before the step."""
+    starts: Average | None
+    """The moving average, if this is its first step."""
 
     def error(self) -> Exception:
         """Why the step failed."""
@@ -51,7 +54,7 @@ class Pending(NamedTuple):
 
 
 class StepLog(NamedTuple):
-    """It is replaced whole, so that Ctrl-C cannot leave it half changed."""
+    """A Trainer's steps so far. It is replaced whole, so that Ctrl-C cannot leave it half changed."""
 
     steps: int
     """How many steps are known to have been taken or skipped."""

@@ -181,9 +181,11 @@ class Runner:
             self.stream.advance(outcome.manifest.draws)
             binding.write(outcome)
             result, checks = binding.result(outcome), [r for r in outcome.reports if r.is_check]
-        if roles.average is not None:
-            roles.average.after_step(averages)
-        pending = (*log.pending, Pending(tally, checks, random_state))
+        starts = None
+        if (average := roles.average) is not None:
+            starts = None if average.started else average
+            average.after_step(averages)
+        pending = (*log.pending, Pending(tally, checks, random_state, starts))
         last = StepResult(log.steps + len(pending), result, tally)
         self.log = StepLog(log.steps, tally, pending, last)
         self._written = roles.optimization, params, state
@@ -207,6 +209,8 @@ class Runner:
         """Forget the step that failed, and those that it blocked."""
         error = name_step(failed.error(), self.log.steps + 1)
         self.stream.state = failed.random_state
+        if failed.starts is not None:
+            failed.starts.started = False
         self.restart(self.log.steps, Tally.read(failed.tally), self.log.last)
         raise error
 

@@ -21,6 +21,15 @@ def test_the_average_follows_the_weights_and_buffers_are_copied(wrap):
     assert trainer.ema_model is average
 
 
+def test_it_still_follows_the_model_after_a_first_step_that_failed():
+    trainer = mk.Trainer(Scale(jnp.nan), optax.sgd(1.0), call, ema=0.5)
+    with pytest.raises(mk.NonFiniteError):
+        trainer.step(ONE), trainer.step(ONE), trainer.check()
+    trainer.model.w.value = 3.0
+    trainer.step(ONE)
+    assert trainer.ema_model.w.value == 2.5
+
+
 def test_it_moves_only_with_an_update():
     trainer = mk.Trainer(Tied(), optax.sgd(1.0), call, ema=0.5, accumulate=2, on_nonfinite="skip")
     trainer.step(ONE)
