@@ -91,11 +91,13 @@ class EarlyStopping(_Monitor):
         self.patience = patience
         self.waited = 0
         """How many times in a row the figure has not improved."""
+        self._restored = False
 
     def on_start(self, run: Run) -> None:
         super().on_start(run)
-        if not run.resume:
+        if not (run.resume and self._restored):  # what it has is from another run
             self.best, self.waited = None, 0
+        self._restored = False
         self._stop_if_due(run)
 
     def _judge(self, run: Run, better: float | None) -> None:
@@ -110,7 +112,7 @@ class EarlyStopping(_Monitor):
         return {"best": self.best, "waited": self.waited}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.best, self.waited = state["best"], state["waited"]
+        self.best, self.waited, self._restored = state["best"], state["waited"], True
 
 
 class KeepBest(_Monitor):
@@ -137,21 +139,24 @@ class KeepBest(_Monitor):
         super().on_start(run)
         if run.checkpoint is not None and run.checkpoint.resolve() == self.path.resolve():
             raise ArgumentError(f"KeepBest and fit's checkpoint would both write {self.path}")
-        # A run that was killed before its first checkpoint finds its own file, and no state.
-        is_own = self.best is not None or self._unsaved or (run.resume and run.checkpoint)
-        if not is_own and exists(self.path):
+        if self.best is None and not self._unsaved and exists(self.path):
             raise CheckpointError(
                 f"{self.path} exists, and KeepBest would replace it with this run's first "
                 "weights. Delete it, or give another path."
             )
         if self._unsaved and self._unsaved[1] == run.step:
-            self._judge(run, self._unsaved[0])
+            self._save(run, self._unsaved[0])
 
     def _judge(self, run: Run, better: float | None) -> None:
         if better is not None:
             self._unsaved = better, run.step
-            save(run.trainer.model, self.path, only=self.only or run.checkpoint_only)
-            self.best, self._unsaved = better, None
+            if self.best is None:  # so that a run that is killed knows the file for its own
+                run._save()
+            self._save(run, better)
+
+    def _save(self, run: Run, value: float) -> None:
+        save(run.trainer.model, self.path, only=self.only or run.checkpoint_only)
+        self.best, self._unsaved = value, None
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.best, "unsaved": self._unsaved}

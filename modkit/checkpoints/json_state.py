@@ -41,7 +41,8 @@ def encode(value: Any) -> Any:
     if isinstance(value, np.generic):
         return {"$scalar": encode(np.asarray(value))}
     if kind is np.ndarray and not (value.dtype.hasobject or value.dtype.names):
-        dtype = value.dtype.name if value.dtype.kind == "V" else value.dtype.str
+        is_numpys = value.dtype.type.__module__ == "numpy"  # bfloat16 and float8 have only names
+        dtype = value.dtype.str if is_numpys else value.dtype.name
         return {"$array": [dtype, list(value.shape), b64encode(value.tobytes()).decode()]}
     if (kind.__module__, kind.__name__) == ("torch", "Tensor"):
         return {"$torch": encode(value.numpy(force=True))}

@@ -157,6 +157,8 @@ class _Loop:
             stack.enter_context(self._bar.showing())
             stack.callback(setattr, progress, "refresh", None)
             progress.refresh, progress.finished = self._refresh, lambda: None
+            stack.callback(setattr, run, "_save", run._save)
+            run._save = self._mark_and_save
             try:
                 self._train()
                 self._refresh()
@@ -204,8 +206,7 @@ class _Loop:
             if run.stopped:
                 break
             if options.checkpoint_every and run.step % options.checkpoint_every == 0:
-                self._feed.mark()
-                self._save()
+                self._mark_and_save()
         self._settle()
         taken = self._progress.position.batches
         if not taken:
@@ -305,6 +306,10 @@ class _Loop:
         others = progress.places if self._saving else {}
         progress.places = others | ({resuming.process_key(): place} if place else {})
         progress.callbacks = progress.callbacks | hooks.states(self._callbacks)
+
+    def _mark_and_save(self) -> None:
+        self._feed.mark()
+        self._save()
 
     def _save(self) -> None:
         if (path := self._run.checkpoint) is not None:

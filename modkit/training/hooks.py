@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
@@ -35,6 +35,8 @@ class Run(Generic[T]):
     """The part of the model that is saved there."""
     stopped: bool = False
     """Whether ``stop`` was called."""
+    _save: Callable[[], None] = field(default=lambda: None, init=False, repr=False, compare=False)
+    """Writes the run's checkpoint now, if it has one."""
 
     def stop(self) -> None:
         """End the run before its next step. ``fit`` saves its checkpoint and returns."""

@@ -148,6 +148,31 @@ def test_keep_best_keeps_the_best_across_a_resume_and_spares_another_runs_file(f
     assert weight_in(best) == 3
 
 
+def test_keep_best_spares_another_runs_file_when_there_is_nothing_to_resume(fit, tmp_path):
+    mk.save(Walker(), best := tmp_path / "best")
+    with pytest.raises(mk.CheckpointError, match="KeepBest would replace it"):
+        fit(1, 1, KeepBest(best, "val_error"), checkpoint=tmp_path / "run", resume=True)
+    assert weight_in(best) == 0
+
+
+def test_a_run_that_is_killed_after_its_first_best_goes_on(fit, tmp_path, monkeypatch):
+    best = tmp_path / "best"
+    options = {"checkpoint": tmp_path / "run", "resume": True, "validate_every": 1}
+    with monkeypatch.context() as patch:
+        patch.setattr("modkit.training.fit._Loop._rescue", lambda *_: None)  # a kill saves nothing
+        with pytest.raises(KeyboardInterrupt):
+            fit(5, 1, KeepBest(best, "val_error"), interrupting("on_step", 3), **options)
+    assert weight_in(best) == 2
+    history = fit(5, 1, KeepBest(best, "val_error"), **options)
+    assert (history["val_error"], weight_in(best)) == ([2, 1, 0, 1, 2], 3)
+
+
+def test_early_stopping_starts_afresh_in_a_run_that_has_nothing_to_resume(fit, tmp_path):
+    stopper = EarlyStopping("val_error", patience=2)
+    for name in "ab":
+        assert len(fit(1, 20, stopper, checkpoint=tmp_path / name, resume=True)["loss"]) == 5
+
+
 def test_a_best_whose_save_was_interrupted_is_saved_on_resuming(fit, tmp_path, monkeypatch):
     def save(model, path, only):
         if model.w.value == 3:
@@ -266,6 +291,6 @@ ATOMS = st.none() | st.integers() | st.floats() | st.text("$dict") | st.binary(m
 @given(st.recursive(ATOMS, lambda s: st.lists(s) | st.tuples(s) | st.dictionaries(ATOMS, s)))
 def test_a_state_comes_back_as_it_was(state):
     arrays = np.ones((2, 0)), np.array([1.5], jnp.bfloat16), np.int8(3), jax.random.key(1)
-    state = state, *arrays, deque([1], 2), {1}
+    state = state, *arrays, np.ones(1, jnp.float8_e5m2), deque([1], 2), {1}
     text = json.dumps(json_state.encode(state))
     assert repr(json_state.decode(json.loads(text))) == repr(state)
