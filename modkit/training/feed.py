@@ -84,9 +84,9 @@ class Feed:
     ) -> None:
         self._loader: Any = loader
         self.size = operator.length_hint(loader)
-        self._kind = (
-            f"{type(loader).__name__} of {0 if isinstance(loader, Iterator) else self.size}"
-        )
+        self.length = 0 if isinstance(loader, Iterator) else self.size
+        """The batches in a whole epoch, or 0. An iterator's ``size`` is only what it has left."""
+        self._kind = f"{type(loader).__name__} of {self.length}"
         self._generators = {} if type(loader) in (list, tuple) else generators.of(loader)
         self._saved = saved if saved and saved["loader"] == self._kind else None
         """The place to go on from, until an epoch has been opened there."""

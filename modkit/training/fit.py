@@ -135,10 +135,18 @@ class _Loop:
     ) -> None:
         self._run, self._trainer, self._progress = run, run.trainer, progress
         self._batches, self._options, self._callbacks = batches, options, callbacks
-        position = progress.position = progress.position._replace(counted=run.step)
+        position = progress.position
         fresh = progress.finished() is batches
         place = None if fresh else progress.places.get(resuming.process_key())
         self._feed = Feed(batches, place, progress.leftover, run.trainer._lag)
+        length = self._feed.length
+        if position.batches and length and position.length not in (0, length):
+            warnings.warn(
+                f"the run stopped inside an epoch of {position.length} batches, and now there are "
+                f"{length}, so this epoch may repeat some examples and miss others.",
+                stacklevel=4,
+            )
+        self._commit(counted=run.step, length=length)
         done = position.epochs * self._feed.size + position.batches
         self._bar = ProgressBar(options.epochs, self._feed.size, done, options.progress)
         self._unread: deque[tuple[StepResult, int]] = deque()
@@ -146,6 +154,8 @@ class _Loop:
         self._noted, self._examples = run.trainer._last_step, 0
         """The last step that was queued in ``_unread``, and the size of the current batch."""
         self._saving = False
+        self._trained = resuming.check_part(run.trainer, options.checkpoint_only)
+        """The cells that this call has trained, all of which a checkpoint must hold."""
 
     def run(self) -> dict[str, list[float]]:
         progress, run = self._progress, self._run
@@ -314,10 +324,12 @@ class _Loop:
     def _save(self) -> None:
         if (path := self._run.checkpoint) is not None:
             self._trainer.check()
+            if (only := self._options.checkpoint_only) is not None:  # a callback may freeze layers
+                self._trained = resuming.check_part(self._trainer, only, self._trained)
             self._refresh()
             self._progress.places = resuming.from_every_process(self._progress.places)
             self._saving = True
-            save(self._trainer, path, only=self._options.checkpoint_only)
+            save(self._trainer, path, only=only)
             self._saving = False
 
     def _rescue(self, error: BaseException) -> None:

@@ -26,6 +26,8 @@ class Position(NamedTuple):
     """How many epochs this run has finished."""
     batches: int = 0
     """How many batches of the epoch under way are in ``means``."""
+    length: int = 0
+    """How many batches the loader has in an epoch, or 0 if that is unknown."""
     earlier_epochs: int = 0
     """How many epochs the Trainer's earlier runs began. ``set_epoch`` counts on from there."""
     validated_at: int | None = None

@@ -1,6 +1,7 @@
 """Decides where a call of ``fit`` starts: afresh, from its checkpoint, or where the Trainer is."""
 
 import json
+from collections.abc import Set
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from modkit.checkpoints.contents import CHECKSUM_KEY, TRAINER_KEY, Resumable
 from modkit.checkpoints.selection import Only
 from modkit.core.graph.state_dict import saved_cells
 from modkit.core.holder import module_of
+from modkit.core.state.cells import Cell
 from modkit.errors import ArgumentError, CheckpointError
 
 
@@ -27,16 +29,23 @@ def exists(path: Path) -> bool:
     return bool(seen.all())
 
 
-def check_part(trainer: Resumable, only: Only) -> None:
-    """Refuse a part from which the run could not be resumed."""
+def check_part(trainer: Resumable, only: Only, earlier: Set[Cell] = frozenset()) -> set[Cell]:
+    """Refuse a part from which the run could not be resumed, and return the cells that it needs.
+
+    Those are the cells that training changes now, and the ``earlier`` ones that it has changed.
+    """
     module = module_of(trainer.model)
     cells = saved_cells(module)
     part = selection.select(module, cells, only)
-    if lost := [name for name, cell in cells.items() if not cell.frozen and name not in part]:
+    buffers = (b for layer in module.modules() if layer.training for b in layer.buffers(False))
+    statistics = (buffer for buffer in buffers if buffer.averaged and not buffer.held)
+    needed = {*earlier, *statistics, *(cell for cell in cells.values() if not cell.frozen)}
+    if lost := [name for name, cell in cells.items() if cell in needed and name not in part]:
         raise ArgumentError(
             f"checkpoint_only={only!r} leaves out {lost[0]}, which is trained, so the run could "
-            "not be resumed. Freeze it, or pass 'trainable'."
+            "not be resumed. Add it to checkpoint_only, or freeze it for the whole run."
         )
+    return needed
 
 
 def catch_up(trainer: Resumable, steps: int, path: Path, only: Only) -> None:

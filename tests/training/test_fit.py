@@ -324,6 +324,37 @@ def test_a_checkpoint_that_would_leave_out_a_trained_weight_is_refused(tmp_path)
         trainer.fit([ONE], checkpoint=tmp_path / "run", checkpoint_only="total")
 
 
+def test_a_checkpoint_that_would_leave_out_running_statistics_is_refused(tmp_path):
+    trainer = mk.Trainer(nn.BatchNorm1d(2), optax.sgd(0.0), lambda m, x: m(x).sum())
+    with pytest.raises(mk.ArgumentError, match="leaves out running_mean"):
+        trainer.fit([np.eye(2)], checkpoint=tmp_path / "run", checkpoint_only=["weight", "bias"])
+
+
+@pytest.mark.parametrize(("only", "frozen"), [("weight", True), ("trainable", False)])
+def test_a_checkpoint_is_refused_once_a_callback_makes_it_lack_a_weight(tmp_path, only, frozen):
+    class Switch(mk.callbacks.Callback):
+        def on_epoch(self, run, values):
+            model.bias.frozen = frozen if run.epoch == 1 else not frozen
+
+    model = nn.Linear(1, 1)
+    model.bias.frozen = frozen
+    trainer = mk.Trainer(model, optax.sgd(0.1), lambda m, x: m(x).sum())
+    options = {"checkpoint": tmp_path / "run", "checkpoint_only": only, "progress": False}
+    with pytest.raises(mk.ArgumentError, match="leaves out bias"):
+        trainer.fit([ONE[None]], 3, callbacks=[Switch()], **options)
+
+
+def test_resuming_inside_an_epoch_of_another_length_gets_a_warning(tmp_path):
+    class Stop(mk.callbacks.Callback):
+        def on_step(self, run, values):
+            run.stop()
+
+    options = {"checkpoint": tmp_path / "run", "resume": True, "progress": False}
+    mk.Trainer(Scale(), optax.sgd(0.0), call).fit([ONE] * 2, callbacks=[Stop()], **options)
+    with pytest.warns(UserWarning, match="an epoch of 2 batches, and now there are 4"):
+        mk.Trainer(Scale(), optax.sgd(0.0), call).fit([ONE] * 4, **options)
+
+
 GENERATOR = np.random.default_rng()
 
 
