@@ -56,7 +56,7 @@ def test_a_disk_without_modes_or_flushes_of_folders_takes_a_save(tmp_path, monke
     monkeypatch.setattr(os, "chmod", chmod)
     monkeypatch.setattr(os, "fsync", fsync)
     mk.save(version(1), tmp_path / "file")
-    assert version_in(tmp_path / "file") == 1
+    assert version_in(tmp_path / "file", version(0)) == 1
 
 
 def test_a_save_under_way_is_left_alone_by_another(tmp_path):
