@@ -6,10 +6,9 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, field
 from typing import Any
 
-from jax.extend import source_info_util
-from jax.extend.core import JaxprEqn, jaxprs_in_params
+from jax.extend.core import JaxprEqn
 
-from modkit.kernels.cpu.passes.inline import Inliner
+from modkit.kernels.cpu.passes.inline import Inliner, rebind, with_inner
 
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 ELEMENTWISE = frozenset(
@@ -41,6 +40,8 @@ class Value:
 
 @dataclass(eq=False)
 class Operation:
+    """An equation with the values that it takes and gives. ``names`` is its whole name stack."""
+
     equation: JaxprEqn
     inputs: list[Value]
     names: Any
@@ -50,13 +51,6 @@ class Operation:
     def name(self) -> str:
         """The name of its primitive."""
         return self.equation.primitive.name
-
-    def equations(self) -> Iterator[JaxprEqn]:
-        """Its own equation, and all those in its loops and branches."""
-        stack = [self.equation]
-        while stack:
-            yield (equation := stack.pop())
-            stack += (each for inner in jaxprs_in_params(equation.params) for each in inner.eqns)
 
 
 class Dataflow(Inliner[Value]):
@@ -107,23 +101,16 @@ class Dataflow(Inliner[Value]):
 
     def leaves_xla(self) -> bool:
         """Whether it calls Python or foreign code, which may raise while the program runs."""
-        return any(
-            name == "ffi_call" or "callback" in name or name == "debug_print"
-            for operation in self.operations
-            for name in (equation.primitive.name for equation in operation.equations())
-        )
+        equations = (each for outer in self.operations for each in with_inner(outer.equation))
+        names = (equation.primitive.name for equation in equations)
+        return any(name in ("ffi_call", "debug_print") or "callback" in name for name in names)
 
 
 def evaluate(operations: Iterable[Operation], known: Mapping[Value, Any]) -> dict[Value, Any]:
     """Run the operations. The result has the ``known`` arrays and the new ones."""
     arrays = dict(known)
     for operation in operations:
-        equation, primitive = operation.equation, operation.equation.primitive
-        place = equation.source_info.traceback
-        with source_info_util.user_context(place, name_stack=operation.names), equation.ctx.manager:
-            params = primitive.get_bind_params(equation.params)
-            results = primitive.bind(*read(operation.inputs, arrays), **params)
-        results = results if primitive.multiple_results else [results]
+        results = rebind(operation.equation, read(operation.inputs, arrays), operation.names)
         arrays.update(zip(operation.outputs, results, strict=True))
     return arrays
 

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
 
+from modkit.kernels.cpu.passes.inline import with_inner
 from modkit.training.dataflow import Dataflow, Value
 from modkit.training.status import Status, Tally
 
@@ -16,7 +17,7 @@ _DOUBLES_AFTER = 500
 
 def is_needed(flow: Dataflow, scale: Value) -> bool:
     """Whether the backward pass, which starts from ``scale``, goes through float16."""
-    backward = (each for operation in flow.downstream(scale) for each in operation.equations())
+    backward = (each for outer in flow.downstream(scale) for each in with_inner(outer.equation))
     return any(map(_uses_float16, backward))
 
 

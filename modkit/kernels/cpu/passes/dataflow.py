@@ -10,9 +10,9 @@ from weakref import WeakValueDictionary
 import numpy as np
 from jax.core import ShapedArray
 from jax.extend import source_info_util
-from jax.extend.core import JaxprEqn, jaxprs_in_params
+from jax.extend.core import JaxprEqn
 
-from modkit.kernels.cpu.passes.inline import VIEWS, Inliner
+from modkit.kernels.cpu.passes.inline import VIEWS, Inliner, rebind, with_inner
 
 _VIEWS = VIEWS | {"broadcast_in_dim"}
 _UNREPEATABLE = {"pure_callback", "rng_uniform"}
@@ -126,12 +126,8 @@ def _widens(equation: JaxprEqn, inputs: list[Value]) -> bool:
 def _can_be_kept(equation: JaxprEqn) -> bool:
     arrays = all(isinstance(result.aval, ShapedArray) for result in equation.outvars)
     hashable = "call_jaxpr" not in equation.params  # a custom derivative's rules may not be
-    return arrays and hashable and not equation.effects and _repeats(equation)
-
-
-def _repeats(equation: JaxprEqn) -> bool:
-    inner = (each for jaxpr in jaxprs_in_params(equation.params) for each in jaxpr.eqns)
-    return equation.primitive.name not in _UNREPEATABLE and all(map(_repeats, inner))
+    repeats = _UNREPEATABLE.isdisjoint(each.primitive.name for each in with_inner(equation))
+    return arrays and hashable and repeats and not equation.effects
 
 
 def _size(variable: Any) -> int:
@@ -159,10 +155,7 @@ def evaluate(
             given = node.constant if node.position is None else arguments[node.position]
             values[Value(node)] = given
             continue
-        primitive, place = equation.primitive, equation.source_info.traceback
-        with source_info_util.user_context(place, name_stack=node.names), equation.ctx.manager:
-            params = primitive.get_bind_params(equation.params)
-            results = primitive.bind(*(values[value] for value in node.inputs), **params)
-        for index, result in enumerate(results if primitive.multiple_results else [results]):
+        results = rebind(equation, [values[value] for value in node.inputs], node.names)
+        for index, result in enumerate(results):
             values.setdefault(Value(node, index), result)
     return values

@@ -1,11 +1,11 @@
-"""Walks a jaxpr as XLA will see it, with calls and kernels opened up."""
+"""Walks a jaxpr with its calls opened up, and runs its equations again."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from jax.extend import source_info_util
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
 from modkit.kernels.dispatching.primitive import body_of
 
@@ -32,10 +32,8 @@ class Inliner(ABC, Generic[V]):
 
     def run(self, program: Any, arguments: Sequence[V], names: Any = None) -> list[V]:
         """The results of a jaxpr, open or closed."""
-        jaxpr, names = (
-            getattr(program, "jaxpr", program),
-            names or source_info_util.new_name_stack(),
-        )
+        jaxpr = getattr(program, "jaxpr", program)
+        names = names or source_info_util.new_name_stack()
         values = dict(zip(jaxpr.invars, arguments, strict=True))
         for variable, constant in zip(jaxpr.constvars, getattr(program, "consts", ()), strict=True):
             values[variable] = self.constant(constant, variable.aval)
@@ -54,3 +52,19 @@ class Inliner(ABC, Generic[V]):
                 results = self.apply(equation, inputs, place)
             values.update(zip(equation.outvars, results, strict=True))
         return read(jaxpr.outvars)
+
+
+def with_inner(equation: JaxprEqn) -> Iterator[JaxprEqn]:
+    """The equation, and all those in its calls, loops and branches."""
+    yield equation
+    for jaxpr in jaxprs_in_params(equation.params):
+        for inner in jaxpr.eqns:
+            yield from with_inner(inner)
+
+
+def rebind(equation: JaxprEqn, operands: Sequence[Any], names: Any) -> Sequence[Any]:
+    """The equation's results for these operands, traced under its source line and name stack."""
+    primitive, place = equation.primitive, equation.source_info.traceback
+    with source_info_util.user_context(place, name_stack=names), equation.ctx.manager:
+        results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return list(results) if primitive.multiple_results else [results]
