@@ -1,7 +1,7 @@
-"""Shows a trace the layers of a compiled call, whose own program stays as it is.
+"""Lets ``mk.trace`` see the layers inside a compiled call, whose own program stays as it is.
 
 Before the call, its function runs once more with every effect dropped: on the arrays themselves if
-the trace wants times or values, and otherwise on their types.
+``mk.trace`` wants times or values, and otherwise on their types.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -55,81 +55,64 @@ def replay(
 ) -> None:
     """Record the call that ``compiler`` is about to run. Use it under ``LOCK``."""
     args, kwargs = unpack(layout, arrays, objects) if layout else (arrays, {})
-    run = _measure if recorder.time or recorder.finite else _outline
-    call = compiler.run(
-        layout,
-        objects,
-        lambda *_: run(recorder, compiler, layout, derivatives, random_state, arrays),
-    )
+    again = _Replay(weakref.proxy(compiler), layout, derivatives)
+    run = partial(again.measure, recorder) if recorder.time or recorder.finite else again.outline
+    call = compiler.run(layout, objects, lambda *_: run(random_state, arrays))
     call.arguments = arguments_text(args, kwargs)
     recorder.add(call)
 
 
-def _run_recorded(
-    recorder: Recorder,
-    compiler: Compiler[Any],
-    layout: Layout | None,
-    derivatives: kernels.Derivatives,
-    values: Sequence[Any],
-    random_state: Any,
-    arrays: Sequence[Any],
-) -> Call:
-    def run() -> Any:
-        outcome = compiler.trace(
-            compiler.binding, layout, values, random_state, arrays, derivatives
+@dataclass(frozen=True, eq=False)
+class _Replay:
+    compiler: Compiler[Any]
+    """A weak proxy, since JAX's caches keep this object and must not keep the model alive."""
+    layout: Layout | None
+    derivatives: kernels.Derivatives
+
+    def measure(self, recorder: Recorder, random_state: Any, arrays: Sequence[Any]) -> Call:
+        """Record the call on the arrays themselves."""
+        values = [cell.value for cell in self.compiler.binding.cells]
+        inputs = values, random_state, [jnp.asarray(array) for array in arrays]
+        if recorder.time:  # the first run compiles each operation
+            self._record(recorder, *inputs)
+        return self._record(recorder, *inputs)
+
+    def outline(self, random_state: Any, arrays: Sequence[Any]) -> Call:
+        """Record the call on the arrays' types, or reuse the record from an earlier such call."""
+
+        def outlined(*inputs: Any) -> _Outline:
+            with _visit(object()):
+                return _Outline(self._record(Recorder(()), *inputs))
+
+        binding, key = self.compiler.binding, ("outline", self.layout)
+        if key not in binding.variant.built:
+            binding.variant.built[key] = jax.jit(outlined)
+        program: Any = binding.variant.built[key]
+        values = [cell.peek() for cell in binding.cells]
+        known: Call = program.eval_shape(values, random_state, arrays).call
+        return Call(
+            "", known.kind, known.callee, "", known.result, known.error, children=known.children
         )
-        if recorder.finite:
-            outcome.check()
-        return compiler.binding.result(outcome)
 
-    call = Call("", compiler.log.name, f"compiled {compiler.log.name}", "")
-    try:
-        with kernels.running_here():
-            recorded(replace(recorder, sinks=(), rehearsed={}), call, run, arrays)
-    except Retrace:
-        raise
-    except Exception:
-        pass  # The call shows it, and the compiled code is about to raise it.
-    return call
+    def _record(
+        self, recorder: Recorder, values: Sequence[Any], random_state: Any, arrays: Sequence[Any]
+    ) -> Call:
+        compiler = self.compiler
 
+        def run() -> Any:
+            outcome = compiler.trace(
+                compiler.binding, self.layout, values, random_state, arrays, self.derivatives
+            )
+            if recorder.finite:
+                outcome.check()
+            return compiler.binding.result(outcome)
 
-def _measure(
-    recorder: Recorder,
-    compiler: Compiler[Any],
-    layout: Layout | None,
-    derivatives: kernels.Derivatives,
-    random_state: Any,
-    arrays: Sequence[Any],
-) -> Call:
-    values = [cell.value for cell in compiler.binding.cells]
-    inputs = values, random_state, [jnp.asarray(array) for array in arrays]
-    if recorder.time:  # the first run compiles each operation
-        _run_recorded(recorder, compiler, layout, derivatives, *inputs)
-    return _run_recorded(recorder, compiler, layout, derivatives, *inputs)
-
-
-def _outline(
-    recorder: Recorder,
-    compiler: Compiler[Any],
-    layout: Layout | None,
-    derivatives: kernels.Derivatives,
-    random_state: Any,
-    arrays: Sequence[Any],
-) -> Call:
-    binding, key = compiler.binding, ("outline", layout)
-    if key not in binding.variant.built:
-        # JAX's caches keep the closure, which must not keep the model alive.
-        binding.variant.built[key] = jax.jit(
-            partial(_outlined, weakref.proxy(compiler), layout, derivatives)
-        )
-    program: Any = binding.variant.built[key]
-    values = [cell.peek() for cell in binding.cells]
-    known: Call = program.eval_shape(values, random_state, arrays).call
-    return Call(
-        "", known.kind, known.callee, "", known.result, known.error, children=known.children
-    )
-
-
-def _outlined(*how: Any) -> _Outline:
-    with _visit(object()):
-        return _Outline(_run_recorded(Recorder(()), *how))
+        call = Call("", compiler.log.name, f"compiled {compiler.log.name}", "")
+        try:
+            with kernels.running_here():
+                recorded(replace(recorder, sinks=(), rehearsed={}), call, run, arrays)
+        except Retrace:
+            raise
+        except Exception:
+            pass  # The call shows it, and the compiled code is about to raise it.
+        return call
