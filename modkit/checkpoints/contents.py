@@ -18,7 +18,7 @@ from modkit.core.holder import ModuleHolder, module_of
 from modkit.core.module import error_hints
 from modkit.core.module.base import Module
 from modkit.core.state.cells import Cell
-from modkit.core.state.shards import HostArray as HostArray
+from modkit.core.state.shards import HostArray
 from modkit.errors import ArgumentTypeError, CheckpointError
 
 FORMAT = 1

@@ -15,10 +15,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from modkit.checkpoints import contents
-from modkit.checkpoints.contents import HostArray, Source
+from modkit.checkpoints.contents import Source
 from modkit.core.graph.state_dict import is_split
 from modkit.core.state.cells import Cell
-from modkit.core.state.shards import Rows, aligned
+from modkit.core.state.shards import HostArray, Rows, aligned
 from modkit.errors import CheckpointError
 
 _USUAL = ("model.safetensors", "model.safetensors.index.json")

@@ -21,7 +21,7 @@ from modkit.checkpoints import (
     selection,
     vocabularies,
 )
-from modkit.checkpoints.contents import TRAINER_PREFIX, Contents, HostArray, Resumable, Target
+from modkit.checkpoints.contents import TRAINER_PREFIX, Contents, Resumable, Target
 from modkit.checkpoints.reading import DTYPES
 from modkit.checkpoints.replacing import replacing
 from modkit.checkpoints.selection import Only, Rename
@@ -29,6 +29,7 @@ from modkit.core.graph.state_dict import is_key, saved_cells
 from modkit.core.module.base import Module
 from modkit.core.state.cells import refuse_abstract
 from modkit.core.state.ownership import LOCK, is_eager
+from modkit.core.state.shards import HostArray
 from modkit.errors import CheckpointError, StateError
 
 

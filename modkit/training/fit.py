@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from modkit.checkpoints import json_state, paths
+from modkit.checkpoints import failed_steps, json_state, paths
 from modkit.checkpoints.contents import Resumable
 from modkit.checkpoints.saving import save
 from modkit.checkpoints.selection import Only
@@ -20,7 +20,7 @@ from modkit.errors import ArgumentError, ArgumentTypeError, CheckpointError, Sta
 from modkit.training import hooks, resuming
 from modkit.training.argument_checks import check_batches
 from modkit.training.feed import Feed
-from modkit.training.hooks import Hooks as Hooks
+from modkit.training.hooks import Hooks
 from modkit.training.metrics import Means, StepResult, as_arguments, examples_in
 from modkit.training.progress import Owed, Progress
 from modkit.training.progress_bar import ProgressBar
@@ -341,7 +341,7 @@ class _Loop:
             if isinstance(error, Exception):
                 first = failure
             else:
-                error.add_note(f"A training step had failed as well: {failure}")
+                failed_steps.mention([failure], error)
         # Other processes would not join in a save after an error in this one alone.
         together = jax.process_count() == 1 or interrupted
         try:

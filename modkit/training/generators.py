@@ -4,13 +4,13 @@ import inspect
 import random
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from modkit.core.graph.functions import closure, with_nested
 from modkit.core.objects import code_origin, fields
 from modkit.core.state.random import SOURCE
 
@@ -93,15 +93,11 @@ def _used_by(function: FunctionType) -> list[tuple[Any, Any]]:
     """The closure, defaults and globals of a function of the user's own."""
     if code_origin(function.__module__) != "own":
         return []
-    used = [("defaults", function.__defaults__), *_named(function.__code__, function.__globals__)]
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not assigned yet
-            used.append((name, cell.cell_contents))
-    return used
+    named = _named(function.__code__, function.__globals__)
+    return [("defaults", function.__defaults__), *named, *closure(function).items()]
 
 
 def _named(code: CodeType, namespace: dict[str, Any]) -> list[tuple[Any, Any]]:
     """The globals that the code, or a comprehension or a lambda in it, refers to."""
-    inner = [_named(const, namespace) for const in code.co_consts if isinstance(const, CodeType)]
-    own = [(name, namespace[name]) for name in code.co_names if name in namespace]
-    return own + [pair for pairs in inner for pair in pairs]
+    names = (name for each in with_nested(code) for name in each.co_names)
+    return [(name, namespace[name]) for name in names if name in namespace]

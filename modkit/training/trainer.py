@@ -32,6 +32,7 @@ from modkit.kernels import Derivatives
 from modkit.kernels.dispatching.attributes import precision_of
 from modkit.tracing.recording import RECORDER
 from modkit.training import argument_checks, fit, sharding
+from modkit.training.hooks import Hooks
 from modkit.training.metrics import Means, Scores, StepResult, as_arguments, examples_in
 from modkit.training.optimizer.hyperparameters import Hyperparameters
 from modkit.training.optimizer.protocols import taking_extras
@@ -299,7 +300,7 @@ class Trainer(Generic[Model]):
         *,
         validation: Iterable[Any] | None = None,
         validate_every: int | None = None,
-        callbacks: Iterable[fit.Hooks] = (),
+        callbacks: Iterable[Hooks] = (),
         checkpoint: str | os.PathLike[str] | None = None,
         checkpoint_every: int | None = None,
         checkpoint_only: Only = None,

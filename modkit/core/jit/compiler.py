@@ -21,8 +21,7 @@ from modkit.core.jit import side_effects
 from modkit.core.jit.program import Program, remember
 from modkit.core.jit.recompile_log import RecompileLog
 from modkit.core.jit.runners import Runner, Trace, with_scratch
-from modkit.core.jit.variants import Retrace as Retrace
-from modkit.core.jit.variants import Roots, Variant, Variants
+from modkit.core.jit.variants import Retrace, Roots, Variant, Variants
 from modkit.core.module import error_hints
 from modkit.core.module.attribute_checks import check_attribute
 from modkit.core.objects import HolderBase, ModuleBase

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import partial
 from typing import Any, TypeAlias
 
 import jax
@@ -98,9 +97,6 @@ def is_tensor(node: object) -> bool:
     """Whether the node is a tensor of any kind, which may be a pytree of several arrays."""
     kind = type_info(node).kind or object
     return isinstance(node, jax.ShapeDtypeStruct) or issubclass(kind, Tensor)
-
-
-TensorPacker = partial(Packer, is_leaf=is_tensor)
 
 
 def tensors_in(value: object) -> list[Any]:

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from modkit.core.objects import ARRAYS, HolderBase, ModuleBase, fields
 from modkit.core.state import call_stack, invalidation
 from modkit.core.state.abstract import ABSTRACT, Unfilled, is_constructing, is_known
-from modkit.core.state.host_arrays import host_copy as host_copy
+from modkit.core.state.host_arrays import host_copy
 from modkit.core.state.ownership import (
     LOCK,
     SCOPE,

@@ -14,7 +14,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from jax.typing import ArrayLike
 
-from modkit.core.state.cells import PARTS, Cell
+from modkit.core.state.cells import Cell
 from modkit.core.state.host_reports import Report, send_by_callback
 from modkit.core.state.ownership import is_eager
 from modkit.core.state.scope import TransformBoundary, commit
@@ -27,7 +27,7 @@ from modkit.core.transforms.loop_state import (
     passing,
     refuse_captures,
 )
-from modkit.core.transforms.module_args import StandIns, as_input, shelled_modules
+from modkit.core.transforms.module_args import StandIns, as_input, is_part, shelled_modules
 from modkit.errors import ArgumentError, ArgumentTypeError, ShapeError
 
 Carry = TypeVar("Carry")
@@ -194,7 +194,7 @@ def _traced(function: Callable[..., Any], operands: Sequence[Any]) -> _Branch:
 
     def body() -> Any:
         with boundary.scope() as scope:
-            result = function(*jax.tree.map(_as_operand, operands, is_leaf=_is_part))
+            result = function(*jax.tree.map(_as_operand, operands, is_leaf=is_part))
         refuse_captures(scope.reports, "mk.cond")
         scopes.append(scope)
         return result, list(scope.written.values()), [list(r.arrays) for r in scope.reports]
@@ -210,12 +210,8 @@ def _traced(function: Callable[..., Any], operands: Sequence[Any]) -> _Branch:
     )
 
 
-def _is_part(node: object) -> bool:
-    return isinstance(node, PARTS)
-
-
 def _as_operand(leaf: Any) -> Any:
-    return leaf if _is_part(leaf) else jnp.asarray(as_input(leaf))
+    return leaf if is_part(leaf) else jnp.asarray(as_input(leaf))
 
 
 def _if_taken(deliver: Callable[..., None], taken: Any, *arrays: Any) -> None:
@@ -270,6 +266,4 @@ def cond(
 
 def _bare(result: Any) -> Any:
     """The result, with a list of its arrays in place of each module."""
-    return jax.tree.map(
-        lambda n: jax.tree.leaves(n) if _is_part(n) else n, result, is_leaf=_is_part
-    )
+    return jax.tree.map(lambda n: jax.tree.leaves(n) if is_part(n) else n, result, is_leaf=is_part)

@@ -32,7 +32,8 @@ class _Shell:
     original: _Original = field(metadata={"static": True})
 
 
-def _is_stateful(node: object) -> bool:
+def is_part(node: object) -> bool:
+    """Whether the node is a module, a holder or a cell."""
     return isinstance(node, PARTS)
 
 
@@ -50,13 +51,13 @@ def shelled_modules(tree: Any, chosen: Callable[[Cell], bool], axis: int | None 
     """The tree with each module replaced by a pytree of the arrays of its ``chosen`` cells."""
 
     def shell(node: Any) -> Any:
-        if not _is_stateful(node):
+        if not is_part(node):
             return node if axis is None else as_input(node)
         survey = Structure(node)
         cells = list(filter(chosen, survey.cells))
         return _Shell([cell.value for cell in cells], _Original(node, survey, cells, axis))
 
-    return jax.tree.map(shell, tree, is_leaf=_is_stateful)
+    return jax.tree.map(shell, tree, is_leaf=is_part)
 
 
 class StandIns:

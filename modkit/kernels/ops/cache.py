@@ -10,24 +10,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from modkit.kernels.dispatching.operation import DType, Operation, Shape
+from modkit.kernels.dispatching.operation import DType, Elementwise, Operation, Shape
 from modkit.kernels.ops.attention import Attention
 
 
 @dataclass(frozen=True)
-class CacheWrite(Operation):
+class CacheWrite(Elementwise):
     """Takes ``stored``, ``new`` and ``start``, and gives ``stored`` with ``new`` from there on."""
 
     shape: Shape
     dtype: DType
-
-    @property
-    def out_shape(self) -> Shape:
-        return self.shape
-
-    @property
-    def out_dtype(self) -> DType:
-        return self.dtype
 
     def reference(self, stored: Array, new: Array, start: Array) -> Array:
         if start.ndim:

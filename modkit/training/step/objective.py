@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from modkit import kernels
-from modkit.core.jit.compiler import Compiler, Outcome, Retrace
+from modkit.core.jit.compiler import Compiler, Outcome
+from modkit.core.jit.variants import Retrace
 from modkit.core.state.arguments import Layout, signature_of, unpack
 from modkit.core.state.means import Mean, divisor, marking_divisors
 from modkit.core.state.row_lookups import Lookups
@@ -124,7 +125,7 @@ class Objective:
         scales = flow is not None and loss_scaling.is_needed(flow, flow.arguments[0])
         _, outcome, grads = function(scale if scales else jnp.ones_like(scale), inputs)
         if scales:
-            grads = [map_values(lambda g: widened(g) / scale, grad) for grad in grads]
+            grads = [map_values(lambda g: kernels.widened(g) / scale, grad) for grad in grads]
         weight = self._weight(flow, (scale, inputs), inputs.batch)
         leaves_xla = flow is None or flow.leaves_xla()
         return Derivative(outcome, grads, weight, scale if scales else None, leaves_xla)
@@ -157,7 +158,7 @@ class Objective:
                     self.compiler.log.abandon()
                     raise Retrace
             ids = {name: lookups.ids[cells[name]] for name in probes}
-            return widened(value) * scale, (value, outcome, ids)
+            return kernels.widened(value) * scale, (value, outcome, ids)
 
         dense = {name: param for name, param in named.items() if name not in plan}
         probes = sparse_rows.probes(plan, cells)
@@ -179,10 +180,6 @@ def _dataflow(function: Any, *arguments: Any) -> Dataflow | None:
 def uphill(gradient: jax.Array) -> jax.Array:
     """JAX's gradient of a complex parameter is the conjugate of the way uphill."""
     return gradient.conj() if jnp.iscomplexobj(gradient) else gradient
-
-
-def widened(array: jax.Array) -> jax.Array:
-    return array.astype(kernels.working_dtype(array.dtype))
 
 
 def map_values(function: Callable[[jax.Array], jax.Array], gradient: Gradient) -> Gradient:

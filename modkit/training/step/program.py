@@ -13,7 +13,8 @@ import numpy as np
 
 from modkit import kernels
 from modkit.core.graph.recording import unrecorded_if_built_in
-from modkit.core.jit.compiler import Outcome, Retrace
+from modkit.core.jit.compiler import Outcome
+from modkit.core.jit.variants import Retrace
 from modkit.core.state.arguments import ARRAY
 from modkit.core.state.cells import Cell
 from modkit.core.state.row_lookups import Lookups

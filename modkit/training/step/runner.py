@@ -133,7 +133,6 @@ class Runner:
 
     def _run_to_the_end(self, step: Step, inputs: tuple[Any, ...]) -> Any:
         """Run a step that leaves the old weights alone, and wait for all that it may raise."""
-        self.check()
         try:
             results = jax.block_until_ready(step.program(*inputs, donate=False))
             if type(results[-1]) is dict:
