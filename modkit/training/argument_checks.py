@@ -75,7 +75,7 @@ def blame_batch(
 
 
 def check_differentiable(loss: jax.Array) -> None:
-    """Under ``jax.grad``, refuse a loss that no trained parameter has a slope on."""
+    """Under ``jax.grad``, refuse a loss whose gradient reaches no trained parameter."""
     sloped = False
 
     @jax.custom_jvp

@@ -121,7 +121,7 @@ class Feed:
             yield batch
 
     def _read_again(self, epoch: _Epoch) -> Iterator[Any]:
-        """Given its state from an epoch's end, a loader may first finish that epoch once more."""
+        """Start over if the epoch was empty, as a loader that was restored at an epoch's end is."""
         if not epoch.read:
             self._set_states(encode(epoch.start))
             epoch.iterator = iter(self._loader)
@@ -156,8 +156,9 @@ class Feed:
         return place | {"between": None, "first": epoch.first, "mark": noted}
 
     def _restored(self, number: int, done: int) -> _Epoch:
+        """Start the epoch, and bring the loader to its place after ``done`` batches."""
         loader, saved = self._loader, self._saved
-        if saved is None:  # in case this is interrupted
+        if saved is None:  # so that a Ctrl-C below still has a place to save
             self._saved = self.place(number, done)
         elif saved["between"] is not None:
             self._load(saved["between"])

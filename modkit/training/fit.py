@@ -154,6 +154,7 @@ class _Loop:
         self._noted, self._examples = run.trainer._last_step, 0
         """The last step that was queued in ``_unread``, and the size of the current batch."""
         self._saving = False
+        """Whether a checkpoint is being written. It stays True if that fails."""
         self._trained = resuming.check_part(run.trainer, options.checkpoint_only)
         """The cells that this call has trained, all of which a checkpoint must hold."""
 
@@ -188,7 +189,7 @@ class _Loop:
     def _train(self) -> None:
         progress, run = self._progress, self._run
         if any(owed.callbacks for owed in progress.position.owed):
-            run.epoch -= not progress.position.batches
+            run.epoch -= not progress.position.batches  # the hooks are the finished epoch's
             self._call_back()
             self._save()
         while progress.position.epochs < self._options.epochs and not run.stopped:
@@ -251,6 +252,7 @@ class _Loop:
             unread.popleft()
 
     def _settle(self) -> None:
+        """Wait for every step, and add them all to the means."""
         self._trainer.check()
         self._count(self._run.step)
 
@@ -354,6 +356,7 @@ class _Loop:
             raise first
 
     def _remind(self) -> None:
+        """Say so if the run never validated, or has left the model in training mode."""
         position, every = self._progress.position, self._options.validate_every
         if every and position.validated_at is None and position.epochs and not self._run.stopped:
             message = f"the run ended before its first validation, with validate_every={every}"

@@ -48,7 +48,7 @@ class Scores(NamedTuple):
 
     @classmethod
     def of(cls, result: Any) -> Scores:
-        """From a program's result: the three fields, or the loss alone."""
+        """The scores in a program's result, which is the three fields or the loss alone."""
         return cls(*result) if type(result) is tuple else cls(result, {}, {})
 
     def numbers(self) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class Status(enum.IntEnum):
 
 
 class Tally(NamedTuple):
-    """Packed as one float32 array, since every output of a step costs time.
+    """A step's status and counters, packed in one float32 array since each output costs time.
 
     A field is a float on the host, and a traced scalar in a step. Its name is in checkpoints.
     """

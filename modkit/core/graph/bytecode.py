@@ -72,7 +72,7 @@ class Reads:
     assigned: set[object] = field(default_factory=set)
     """The globals, closure variables, attributes and keys that it assigns to."""
     edited: set[object] = field(default_factory=set)
-    """Those whose values it may edit in place."""
+    """The names whose values the code may edit in place."""
     edits_aliases: bool = False
     """Whether it edits a local variable's container that it has not built itself."""
     consumed: set[object] = field(default_factory=set)

@@ -44,7 +44,7 @@ class Record:
         return cls(tuple(codes.values()), guessed=True)
 
     def identity(self) -> Hashable:
-        """Equal for two records that lead to the same walk."""
+        """A key that is equal for two records that lead to the same walk."""
         codes = tuple(id(code) for code, _ in self.codes)
         hidden = tuple(id(entry()) for entry in self.hidden)
         return codes, hidden, self.variables, self.imports, tuple(self.ignored)

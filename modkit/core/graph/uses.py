@@ -45,7 +45,7 @@ _REPEATABLE_PACKAGES = frozenset(
     | {"_operator", "operator", "collections", "dataclasses", "functools", "_functools", "typing"}
     | {"logging", "warnings", "_warnings", "enum"}
 )
-"""Their functions give the same results for the same arguments. Any other may read a clock."""
+"""The packages whose functions depend only on their arguments. Any other may read a clock."""
 
 
 class UseWalk(Structure):

@@ -58,7 +58,7 @@ class ReachedBy(enum.Enum):
 
 
 class Same:
-    """Equal only for the same object, which it keeps alive so that its id is not reused."""
+    """Wraps an object to compare it by identity, and keeps it alive so that its id is not reused."""
 
     def __init__(self, target: Any) -> None:
         self.target = target

@@ -26,7 +26,7 @@ _jaxs_primitives: set[Primitive] = set()
 
 
 class Digest:
-    """Equal ``value``s mean equal computations, whatever the order of equations and any dead ones.
+    """A hash of what a jaxpr computes. Neither dead equations nor their order change ``value``.
 
     Objects that cannot be described, such as a callback, count only by their type. Then
     ``complete`` is False, and the value must not be used to find a program.

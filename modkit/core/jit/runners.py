@@ -174,7 +174,7 @@ class WithPreparedWeights(Runner):
 
 
 def _reusable(donated: Sequence[int], arrays: Sequence[Any], trace: Trace) -> list[int]:
-    """Those of the donated arrays for which there is a result of the same type to hold."""
+    """The positions of the donated arrays whose memory a result of the same type can take."""
     if not donated:
         return []
     wanted, found = Counter((each.shape, each.dtype) for each in trace.closed.out_avals), []

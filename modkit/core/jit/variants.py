@@ -32,7 +32,7 @@ class Variant:
     causes: dict[str, str]
     """What had changed since the variant before, until the log has been told."""
     number: int = field(default_factory=_numbers.__next__)
-    """Keeps its traces apart in JAX's own caches, which may hold a function's old constants."""
+    """A key for JAX's own caches, in which another variant's traces may hold old constants."""
     built: dict[Hashable, Callable[..., Any]] = field(default_factory=dict)
     """What the Compiler's ``build`` has made, by the layout of the arguments."""
     programs: weakref.WeakSet[Program] = field(default_factory=weakref.WeakSet)

@@ -36,7 +36,7 @@ def jit(
 
 @cache
 def compiler_options() -> dict[str, str | int]:
-    """Those of the tuned options that the installed compiler knows."""
+    """The tuned options that the installed compiler knows."""
     return known_options(OPTIONS)
 
 

@@ -38,7 +38,7 @@ class Roles:
     """The cells of the moving average that a step updates."""
     others: list[Cell]
     variant: dict[str, None]
-    """An argument with no arrays, by which JAX tells apart programs for different histories."""
+    """An argument with no arrays. Its key gives other cohorts or averages their own program."""
 
 
 class _Kept(NamedTuple):

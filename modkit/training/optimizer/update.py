@@ -25,11 +25,11 @@ class Proposal(NamedTuple):
     """An update that has been traced, but not made."""
 
     twice: Twice
-    """It gives the parameters and the state before the update, and after it."""
+    """The traced update. Its result is ``(params, state)`` before the update, and after it."""
     terms: Callable[[Any, Any], list[jax.Array]]
-    """From those two: the finite check's terms, for the gradients and for the update."""
+    """``terms(before, after)`` gives the finite check's terms for the gradients and the update."""
     apply: Callable[[jax.Array, Named], tuple[Named, list[jax.Array]]]
-    """Given a condition and other weights: the new weights and state, or else those and the old."""
+    """``apply(moves, unmoved)`` gives the new weights and state, or ``unmoved`` and the old one."""
 
 
 def updated(

@@ -10,7 +10,7 @@ from modkit.training.dataflow import Dataflow, Value
 from modkit.training.status import Status, Tally
 
 LEAST_SCALE = 2.0**-10
-"""Below 1, since a loss that is a large sum overflows float16 even unscaled."""
+"""The lowest loss scale. It is below 1, since a large sum overflows float16 even unscaled."""
 _MOST_SCALE = 2.0**24
 _DOUBLES_AFTER = 500
 

@@ -75,7 +75,7 @@ def mix(op: Attention, weights: Weights, value: Array) -> Array:
 def gradients(
     op: Attention, block: Operands, weights: Weights, result: Array, grad: Array
 ) -> Operands:
-    """Those of the block's operands, given that of its result. A boolean mask's is None."""
+    """The gradients of the block's operands, given its result's. A boolean mask's is None."""
     grad = grad / weights.total
     # A softmax's gradient subtracts a weighted mean over the keys. The result holds that sum.
     mean = stored((grad * result).sum(-1, keepdims=True))

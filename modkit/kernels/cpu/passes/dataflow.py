@@ -137,7 +137,7 @@ def _size(variable: Any) -> int:
 def sources(
     nodes: Sequence[Node], results: Iterable[Value], known: Collection[Value]
 ) -> list[Node]:
-    """Those of ``nodes`` from which ``results`` are computed, given the ``known`` values."""
+    """The nodes from which ``results`` are computed, given the ``known`` values."""
     wanted = {value.node for value in results if value not in known}
     for node in reversed(nodes):
         if node in wanted:

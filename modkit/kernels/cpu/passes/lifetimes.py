@@ -35,7 +35,7 @@ class _Value:
 
 
 def temporaries(closed: Any, smallest: int) -> list[Temporary]:
-    """Those of at least ``smallest`` bytes, timed by the order of the function's operations."""
+    """A jaxpr's temporaries of ``smallest`` bytes or more, timed by the order of its operations."""
     walk = _Walk(smallest)
     results = walk.run(closed, [_Value() for _ in closed.in_avals])
     outputs = {array for value in results if value.stored for array in value.sources}

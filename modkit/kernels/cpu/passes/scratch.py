@@ -19,7 +19,7 @@ Sizes = tuple[int, ...]
 
 _SMALLEST = 2**17
 _LEFT_TO_MALLOC = 2**24
-"""Half of the most that glibc serves without ``mmap``, since our sizes are estimates."""
+"""The bytes that need no spare arrays: half of what glibc serves without ``mmap``, to be safe."""
 _CACHED = 2**21
 _MOST = 2**30
 

@@ -44,7 +44,7 @@ class Store:
         self._made_from: dict[int, Callable[[], jax.Array | None]] = {}
 
     def plan(self, graph: Graph) -> Plan:
-        """For as much of what the graph could take as fits in ``_MOST_BYTES``."""
+        """A plan that prepares as many of the graph's values as fit in ``_MOST_BYTES``."""
         taken = {value for plan in self._plans for value in plan.values}
         room, values = _MOST_BYTES - sum(value.nbytes for value in taken), []
         for value in graph.prepared():
@@ -94,5 +94,5 @@ def remainder(graph: Graph, values: list[Value]) -> Callable[..., list[Any]]:
 
 
 def _watched(weight: jax.Array) -> Callable[[], jax.Array | None]:
-    """Weakly, so that a replaced weight is freed. One of NumPy's can change, so never counts."""
+    """A weak reference to the weight. A NumPy array can change in place, so it gets a dead one."""
     return ref(weight) if isinstance(weight, jax.Array) else lambda: None
