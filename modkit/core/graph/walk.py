@@ -58,7 +58,7 @@ class ReachedBy(enum.Enum):
 
 
 class Same:
-    """Wraps an object to compare it by identity, and keeps it alive so that its id is not reused."""
+    """Compares an object by identity, and keeps it alive so that its id is not reused."""
 
     def __init__(self, target: Any) -> None:
         self.target = target

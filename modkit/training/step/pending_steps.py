@@ -54,7 +54,7 @@ class Pending(NamedTuple):
 
 
 class StepLog(NamedTuple):
-    """A Trainer's steps so far. It is replaced whole, so that Ctrl-C cannot leave it half changed."""
+    """The steps so far. It is replaced whole, so that Ctrl-C cannot leave it half changed."""
 
     steps: int
     """How many steps are known to have been taken or skipped."""
