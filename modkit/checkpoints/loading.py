@@ -65,7 +65,7 @@ def load(
             extra = {name for name in file.names if trained and name.startswith(TRAINER_PREFIX)}
             sources = _sources((name for name in file.names if name not in extra), rename, cells)
             part = selection.select(module, cells, only, sources)
-            omitted = cells.keys() - part.keys()
+            omitted = {name: cell for name, cell in cells.items() if name not in part}
             for name in selection.outside(sources, cells, part, only):
                 sources.pop(name, None)
             own = {name: c for name, c in state.items() if not selection.belongs_to(name, omitted)}
@@ -83,8 +83,8 @@ def load(
             cause = f"The file has a part of a model. Load it with only={saved_part}."
         try:
             fitted, unmatched = fitting.finish(strict, type(target).__name__, cause)
-            partial = bool(unmatched.missing_keys or omitted)
-            words = vocabularies.fit(module, metadata, rename, strict and not omitted, partial)
+            missing = bool(unmatched.missing_keys)
+            words = vocabularies.fit(module, metadata, rename, strict, missing, omitted)
         except CheckpointError as error:
             advice = ""
             if not cause and trainer and strict and extra != own.keys():

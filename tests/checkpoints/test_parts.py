@@ -102,3 +102,15 @@ def test_a_tied_weight_is_in_a_part_under_each_name(tmp_path):
     want, model[0].weight.value = model[0].weight.value, jnp.zeros((2, 2))
     mk.load(model, tmp_path / "part", only="0.weight")
     np.testing.assert_array_equal(model[1].weight.value, want)
+
+
+def test_a_part_does_not_give_other_words_to_a_table_that_stays(tmp_path):
+    def tagger(words):
+        return nn.Sequential(mk.Vocabulary(words), nn.Embedding(3, 2), nn.Linear(2, 1))
+
+    mk.save(tagger(list("abc")), path := tmp_path / "file")
+    with pytest.raises(mk.CheckpointError, match=r"other words, and 1\.weight is not loaded"):
+        mk.load(model := tagger(list("xyz")), path, only="2.*")
+    assert model[0].words == tuple("xyz")
+    mk.load(model, path, only="1.*")
+    assert model[0].words == tuple("abc")
