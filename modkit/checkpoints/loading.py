@@ -53,8 +53,8 @@ def load(
         cells, state = state_dict.saved_cells(module), dict[str, Cell]()
         if trainer:
             trainer.check()
-            arrays, _, notes = trainer._snapshot()
-            state = {TRAINER_PREFIX + name: Buffer(array) for name, array in arrays.items()}
+            present = trainer._snapshot()
+            state = {TRAINER_PREFIX + name: Buffer(array) for name, array in present.arrays.items()}
         with opened(path, orbax) as file:
             metadata, trained = file.metadata, TRAINER_KEY in file.metadata
             if trainer and strict and not trained:
@@ -65,7 +65,7 @@ def load(
             extra = {name for name in file.names if trained and name.startswith(TRAINER_PREFIX)}
             sources = _sources((name for name in file.names if name not in extra), rename, cells)
             part = selection.select(module, cells, only, sources)
-            omitted = cells.keys() - part.keys()
+            omitted = {name: cell for name, cell in cells.items() if name not in part}
             for name in selection.outside(sources, cells, part, only):
                 sources.pop(name, None)
             own = {name: c for name, c in state.items() if not selection.belongs_to(name, omitted)}
@@ -83,8 +83,8 @@ def load(
             cause = f"The file has a part of a model. Load it with only={saved_part}."
         try:
             fitted, unmatched = fitting.finish(strict, type(target).__name__, cause)
-            partial = bool(unmatched.missing_keys or omitted)
-            words = vocabularies.fit(module, metadata, rename, strict and not omitted, partial)
+            missing = bool(unmatched.missing_keys)
+            words = vocabularies.fit(module, metadata, rename, strict, missing, omitted)
         except CheckpointError as error:
             advice = ""
             if not cause and trainer and strict and extra != own.keys():
@@ -94,12 +94,11 @@ def load(
             raise CheckpointError(f"{path}: {error}{advice}") from None
         if trainer:
             values = [fitted.pop(cell, cell.peek()) for cell in state.values()]
-            snapshot = contents.Snapshot(
-                dict(zip(arrays, values, strict=True)),
-                {name.removeprefix(ASIDE_PREFIX): array for name, array in aside.items()},
-                json.loads(metadata[TRAINER_KEY]) if trained else notes,
-            )
-        # What a model's whole file gives to a buffer is no part of what training changed.
+            snapshot = present._replace(arrays=dict(zip(present.arrays, values, strict=True)))
+            if trained:
+                aside = {name.removeprefix(ASIDE_PREFIX): array for name, array in aside.items()}
+                snapshot = snapshot._replace(aside=aside, notes=json.loads(metadata[TRAINER_KEY]))
+        # Buffers from a whole model's file stay unwritten, so only="trainable" leaves them out.
         is_base = not trained and only is None and contents.PART_KEY not in metadata
         untouched = [cell for cell in fitted if is_base and not cell.written]
         state_dict.write(fitted)

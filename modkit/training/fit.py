@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from modkit.checkpoints import json_state, paths
+from modkit.checkpoints import failed_steps, json_state, paths
 from modkit.checkpoints.contents import Resumable
 from modkit.checkpoints.saving import save
 from modkit.checkpoints.selection import Only
@@ -20,7 +20,7 @@ from modkit.errors import ArgumentError, ArgumentTypeError, CheckpointError, Sta
 from modkit.training import hooks, resuming
 from modkit.training.argument_checks import check_batches
 from modkit.training.feed import Feed
-from modkit.training.hooks import Hooks as Hooks
+from modkit.training.hooks import Hooks
 from modkit.training.metrics import Means, StepResult, as_arguments, examples_in
 from modkit.training.progress import Owed, Progress
 from modkit.training.progress_bar import ProgressBar
@@ -135,10 +135,18 @@ class _Loop:
     ) -> None:
         self._run, self._trainer, self._progress = run, run.trainer, progress
         self._batches, self._options, self._callbacks = batches, options, callbacks
-        position = progress.position = progress.position._replace(counted=run.step)
+        position = progress.position
         fresh = progress.finished() is batches
         place = None if fresh else progress.places.get(resuming.process_key())
         self._feed = Feed(batches, place, progress.leftover, run.trainer._lag)
+        length = self._feed.length
+        if position.batches and length and position.length not in (0, length):
+            warnings.warn(
+                f"the run stopped inside an epoch of {position.length} batches, and now there are "
+                f"{length}, so this epoch may repeat some examples and miss others.",
+                stacklevel=4,
+            )
+        self._commit(counted=run.step, length=length)
         done = position.epochs * self._feed.size + position.batches
         self._bar = ProgressBar(options.epochs, self._feed.size, done, options.progress)
         self._unread: deque[tuple[StepResult, int]] = deque()
@@ -146,6 +154,9 @@ class _Loop:
         self._noted, self._examples = run.trainer._last_step, 0
         """The last step that was queued in ``_unread``, and the size of the current batch."""
         self._saving = False
+        """Whether a checkpoint is being written. It stays True if that fails."""
+        self._trained = resuming.check_part(run.trainer, options.checkpoint_only)
+        """The cells that this call has trained, all of which a checkpoint must hold."""
 
     def run(self) -> dict[str, list[float]]:
         progress, run = self._progress, self._run
@@ -157,6 +168,8 @@ class _Loop:
             stack.enter_context(self._bar.showing())
             stack.callback(setattr, progress, "refresh", None)
             progress.refresh, progress.finished = self._refresh, lambda: None
+            stack.callback(setattr, run, "_save", run._save)
+            run._save = self._mark_and_save
             try:
                 self._train()
                 self._refresh()
@@ -176,7 +189,7 @@ class _Loop:
     def _train(self) -> None:
         progress, run = self._progress, self._run
         if any(owed.callbacks for owed in progress.position.owed):
-            run.epoch -= not progress.position.batches
+            run.epoch -= not progress.position.batches  # the hooks are the finished epoch's
             self._call_back()
             self._save()
         while progress.position.epochs < self._options.epochs and not run.stopped:
@@ -204,8 +217,7 @@ class _Loop:
             if run.stopped:
                 break
             if options.checkpoint_every and run.step % options.checkpoint_every == 0:
-                self._feed.mark()
-                self._save()
+                self._mark_and_save()
         self._settle()
         taken = self._progress.position.batches
         if not taken:
@@ -240,6 +252,7 @@ class _Loop:
             unread.popleft()
 
     def _settle(self) -> None:
+        """Wait for every step, and add them all to the means."""
         self._trainer.check()
         self._count(self._run.step)
 
@@ -306,13 +319,19 @@ class _Loop:
         progress.places = others | ({resuming.process_key(): place} if place else {})
         progress.callbacks = progress.callbacks | hooks.states(self._callbacks)
 
+    def _mark_and_save(self) -> None:
+        self._feed.mark()
+        self._save()
+
     def _save(self) -> None:
         if (path := self._run.checkpoint) is not None:
             self._trainer.check()
+            if (only := self._options.checkpoint_only) is not None:  # a callback may freeze layers
+                self._trained = resuming.check_part(self._trainer, only, self._trained)
             self._refresh()
             self._progress.places = resuming.from_every_process(self._progress.places)
             self._saving = True
-            save(self._trainer, path, only=self._options.checkpoint_only)
+            save(self._trainer, path, only=only)
             self._saving = False
 
     def _rescue(self, error: BaseException) -> None:
@@ -324,7 +343,7 @@ class _Loop:
             if isinstance(error, Exception):
                 first = failure
             else:
-                error.add_note(f"A training step had failed as well: {failure}")
+                failed_steps.mention([failure], error)
         # Other processes would not join in a save after an error in this one alone.
         together = jax.process_count() == 1 or interrupted
         try:
@@ -337,6 +356,7 @@ class _Loop:
             raise first
 
     def _remind(self) -> None:
+        """Say so if the run never validated, or has left the model in training mode."""
         position, every = self._progress.position, self._options.validate_every
         if every and position.validated_at is None and position.epochs and not self._run.stopped:
             message = f"the run ended before its first validation, with validate_every={every}"

@@ -5,18 +5,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
 
+from modkit.kernels.cpu.passes.inline import with_inner
 from modkit.training.dataflow import Dataflow, Value
 from modkit.training.status import Status, Tally
 
 LEAST_SCALE = 2.0**-10
-"""Below 1, since a loss that is a large sum overflows float16 even unscaled."""
+"""The lowest loss scale. It is below 1, since a large sum overflows float16 even unscaled."""
 _MOST_SCALE = 2.0**24
 _DOUBLES_AFTER = 500
 
 
 def is_needed(flow: Dataflow, scale: Value) -> bool:
     """Whether the backward pass, which starts from ``scale``, goes through float16."""
-    backward = (each for operation in flow.downstream(scale) for each in operation.equations())
+    backward = (each for outer in flow.downstream(scale) for each in with_inner(outer.equation))
     return any(map(_uses_float16, backward))
 
 
