@@ -5,6 +5,9 @@ from __future__ import annotations
 import ast
 import os
 import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 from modkit.shapes.domain.dialect import dialect_of, has_dialect
 from modkit.shapes.domain.libraries import NUMPY, UNSURE, ArrayLibrary
@@ -37,7 +40,7 @@ class Modules:
                 path = find(name)
                 source = self.provider.parse(path) if path else None
             except UNREADABLE as error:
-                if path and _INSTALLED.isdisjoint(path.split(os.sep)):
+                if path and not _is_installed(name, path):
                     self.broken[name] = (path, error)
                 source = None
             self.found[name] = Namespace(name, source, is_library) if source else None
@@ -53,7 +56,7 @@ class Modules:
         path = self.provider.find(name)
         if path is None or top == self.subject.name.partition(".")[0]:
             return path
-        if _INSTALLED.isdisjoint(path.split(os.sep)):
+        if not _is_installed(name, path):
             return path  # A user's own datasets.py hides the package of that name.
         return path if not has_dialect(top) and _WORTH_READING in self.provider.read(path) else None
 
@@ -69,6 +72,25 @@ class Modules:
             pending += fresh
             seen |= fresh
         return False
+
+
+def _is_installed(name: str, path: str) -> bool:
+    """Whether pip put a module there: in an environment, or with ``--target`` in any folder."""
+    file = Path(os.path.abspath(path))
+    if not _INSTALLED.isdisjoint(file.parts):
+        return True
+    depth = name.count(".") + (file.stem == "__init__")
+    return depth < len(file.parents) and name.partition(".")[0] in _recorded(file.parents[depth])
+
+
+@cache
+def _recorded(folder: Path) -> frozenset[str]:
+    """The top-level names that an installer has recorded in a folder."""
+    lines: list[str] = []
+    for record in folder.glob("*.dist-info/RECORD"):
+        with suppress(OSError):
+            lines += record.read_text("utf-8", "replace").splitlines()
+    return frozenset(line.partition("/")[0].partition(".")[0] for line in lines)
 
 
 def likely_arrays(module: Namespace) -> ArrayLibrary:
