@@ -200,6 +200,7 @@ DIALECT = Dialect(
     lookup=partial(note_missing_source, "equinox.nn"),
     source=("equinox.nn.", "equinox._misc."),
     locate=installed,
+    device_errors=frozenset({"equinox.EquinoxRuntimeError"}),
     read_only=("equinox.",),
     objects=("equinox.",),
     generic_types=("equinox.",),

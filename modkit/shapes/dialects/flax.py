@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from modkit.shapes.dialects.jax.libraries import installed, note_missing_source, set_flags
+from modkit.shapes.dialects.jax.registration import struct_dataclass
 from modkit.shapes.dialects.python import builtins as python
 from modkit.shapes.dialects.python.stdlib import transparent
 from modkit.shapes.domain import dtypes
@@ -16,7 +17,7 @@ from modkit.shapes.domain.libraries import JAX
 from modkit.shapes.domain.objects import ABSENT, Box, Maybe, Truth, unboxed
 from modkit.shapes.domain.sources import UNREADABLE
 from modkit.shapes.domain.values import UNKNOWN, External, Value
-from modkit.shapes.eval import attributes, comparisons, imports, operators, sequences
+from modkit.shapes.eval import attributes, classes, comparisons, imports, operators, sequences
 from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, identity, implements, opaque
 from modkit.shapes.state import trees
 
@@ -143,6 +144,18 @@ implements(_NNX, "clone")(lambda m, node: trees.copy(m, node))
 implements(_NNX, "Optimizer ModelAndOptimizer")(
     lambda m, /, *_, **__: External("optax.Optimizer()")
 )
+
+
+implements("flax.struct", "dataclass")(struct_dataclass)
+CLASSES["flax.struct.PyTreeNode"] = NativeClass(
+    {}, attributes={classes.ON_SUBCLASS: Builtin(struct_dataclass)}
+)
+
+
+@implements("flax.struct", "field")
+def _struct_field(m: Machine, pytree_node: Value = True, **options: Value) -> Value:
+    options["metadata"] = {"static": pytree_node is not True}
+    return m.call(External("dataclasses.field"), **options)
 
 
 def _canonical(name: str) -> str:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from .arrays import Shape, Variadic
@@ -13,6 +13,14 @@ if TYPE_CHECKING:
 
 class Mismatch(Exception):
     """Raised by a rule whose operation fails whenever it runs."""
+
+
+class Node(NamedTuple):
+    """An object that JAX looks into. Two have one structure if their ``kind`` is equal."""
+
+    kind: object
+    children: Sequence[Value]
+    rebuild: Callable[[list[Value]], Value]
 
 
 class Context(Protocol):
@@ -41,6 +49,9 @@ class Context(Protocol):
 
     def join(self, a: Value, b: Value) -> Value:
         """What is known of a value that is either ``a`` or ``b``."""
+
+    def flatten_object(self, value: Value) -> Node | None:
+        """One level of a named tuple or of a registered pytree. Anything else gives None."""
 
     def map_leaves(self, function: Callable[..., Value], tree: Value, *rest: Value) -> Value:
         """``jax.tree.map``. An unknown part, or one whose structures differ, is a leaf."""

@@ -78,6 +78,8 @@ class Dialect(NamedTuple):
     """For a function of that source: reads its arguments, and gives a suspicion or nothing."""
     errors: ModuleType | None = None
     """The module that has its exception classes, if the checker can import it."""
+    device_errors: frozenset[str] = frozenset()
+    """Its exception classes for a failure while a device runs, which is never one of shapes."""
     read_only: tuple[str, ...] = ()
     """Functions that leave their arguments unchanged. Any other unknown function may edit them."""
     tools: tuple[str, ...] = ()

@@ -184,6 +184,8 @@ class Field:
     def __init__(self, default: Value = ABSENT, factory: Value = ABSENT) -> None:
         self.default, self.factory = default, factory
         self.in_init, self.keyword_only = True, False
+        self.is_static = False
+        """Whether it belongs to a pytree's structure, and not to its children."""
         self.annotation: tuple[ast.expr, Scope] | None = None
 
 
@@ -199,6 +201,8 @@ class Class:
         self.mro = [self, *ancestors]
         self.node: ast.ClassDef | None = None
         self.fields: dict[str, Field] | None = None
+        self.pytree: tuple[Value, Value] | None = None
+        """The flatten and unflatten functions that JAX has for it. A subclass has its own."""
         self.frozen: bool = any(cls.frozen for cls in ancestors)
         self.opaque: bool = any(cls.opaque for cls in ancestors)
         self.held: Value = next((cls.held for cls in ancestors if cls.held), None)

@@ -30,13 +30,19 @@ from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.frames import GONE, as_jump
 from modkit.shapes.state.machine import Machine
 
+
+class _DeviceError(Exception):
+    """Stands for each of a dialect's ``device_errors``."""
+
+
 _ORDINARY = (TypeError, ValueError, IndexError, RuntimeError)
 """What array libraries raise for a bad shape."""
 _REPORTED = (*_ORDINARY, AssertionError)
 _SWALLOWING = re.compile(
     "raise|suppress|ignor|catch(?!_warn)|expect|swallow|fail|error|exception|subtest|attempt", re.I
 )
-_MISHAPS = (OSError, KeyboardInterrupt)
+_MISHAPS = (OSError, KeyboardInterrupt, FloatingPointError, MemoryError, _DeviceError)
+"""What a correct program may meet in a run, whatever its shapes."""
 _JUMPS = (ast.Break, ast.Continue, ast.Return)
 _ABOUT_ARRAYS = re.compile(r"\.(shape|ndim|dtype|size|dim)\b")
 
@@ -169,7 +175,13 @@ def _may_hide_mistakes(classes: tuple[type[BaseException], ...]) -> bool:
 def _caught_by(m: Machine, handler: ast.ExceptHandler) -> tuple[type[BaseException], ...]:
     named = UNKNOWN if handler.type is None else expressions.evaluate(m, handler.type)
     classes = named if type(named) is tuple else (named,)
-    return tuple(type_tests.exception_class(value) or BaseException for value in classes)
+    return tuple(map(_as_class, classes))
+
+
+def _as_class(value: Value) -> type[BaseException]:
+    if type(value) is External and value.name in dialect_of(value.name).device_errors:
+        return _DeviceError
+    return type_tests.exception_class(value) or BaseException
 
 
 def execute_with(m: Machine, node: ast.With) -> Marker | None:

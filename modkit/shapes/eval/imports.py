@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import os
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from modkit.shapes.domain.dialect import dialect_of
@@ -114,7 +115,7 @@ def _load(m: Machine, module: Namespace, name: str) -> None:
             aliases = [a for a in statement.names if (a.asname or a.name.partition(".")[0]) == name]
             scope[name] = imported(m, module, statement, aliases[-1])
         elif isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            statements.run_block(m, [statement])
+            statements.run_block(m, [statement, *_registrations(module, name)])
         elif not module.is_library:
             # A statement that binds several globals has already run for the first of them.
             steps = [s for s in module.source.statements_for(name) if s not in module.executed]
@@ -130,6 +131,15 @@ def _load(m: Machine, module: Namespace, name: str) -> None:
     finally:
         m.heap.trail, m.stack, m.frame = saved
         m.heap.branch()
+
+
+def _registrations(module: Namespace, name: str) -> Iterator[ast.stmt]:
+    """The statements that make a user's class a pytree, after its definition."""
+    for statement in () if module.is_library else module.source.tree.body:
+        match statement:
+            case ast.Expr(ast.Call(function, [ast.Name(first), *_])) if first == name:
+                if ast.unparse(function).endswith(("register_dataclass", "register_pytree_node")):
+                    yield statement
 
 
 def _allow_for_edits(m: Machine, module: Namespace, name: str) -> None:

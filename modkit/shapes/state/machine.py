@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.arrays import Shape, Variadic
-from modkit.shapes.domain.context import Mismatch
+from modkit.shapes.domain.context import Mismatch, Node
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.objects import (
     ABSENT,
@@ -392,6 +392,10 @@ class Machine:
         """What is known of a value that is either ``a`` or ``b``."""
         joined = join_all((a, b))
         return UNKNOWN if type(joined) is Either else joined
+
+    def flatten_object(self, value: Value) -> Node | None:
+        """One level of a named tuple or of a registered pytree. Anything else gives None."""
+        return trees.flatten_object(self, value)
 
     def map_leaves(self, function: Callable[..., Value], tree: Value, *rest: Value) -> Value:
         """``jax.tree.map``. An unknown part, or one whose structures differ, is a leaf."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 from modkit.shapes.domain.arrays import Array, unknown_array
+from modkit.shapes.domain.context import Node
 from modkit.shapes.domain.objects import (
     OPEN,
     Box,
@@ -35,6 +37,11 @@ def map_leaves(m: Machine, function: Callable[..., Value], tree: Any, rest: Sequ
         return None
     if type(tree) is Instance and (tree.cls.is_module or tree.cls.is_holder) and not rest:
         return copy(m, tree, lambda leaf: _mapped_leaf(function, leaf))
+    if type(tree) is Instance and (node := flatten_object(m, tree)):
+        others = (flatten_object(m, other) for other in rest)
+        rest = [tuple(o.children) if o and o.kind == node.kind else UNKNOWN for o in others]
+        mapped = map_leaves(m, function, tuple(node.children), rest)
+        return node.rebuild(list(cast(Sequence[Value], mapped)))
     if type(tree) not in _CONTAINERS:
         leaves = [leaf if _is_leaf(leaf) else UNKNOWN for leaf in (tree, *rest)]
         result = function(*map(m.facts.resolve, leaves))
@@ -51,6 +58,20 @@ def map_leaves(m: Machine, function: Callable[..., Value], tree: Any, rest: Sequ
     if type(tree) is dict:
         return m.heap.new(dict(zip(keys, children, strict=True)))
     return rebuilt(m, tree, children)
+
+
+def flatten_object(m: Machine, value: Value) -> Node | None:
+    """One level of a named tuple or of a registered pytree. Anything else gives None."""
+    if type(value) is Row:
+        return Node(value.cls, value, partial(row, value.cls))
+    if type(value) is not Instance or value.cls.pytree is None:
+        return None
+    flatten, unflatten = value.cls.pytree
+    match m.call(flatten, value):
+        case (tuple() | list() as children, static) if not has_run(children):
+            kind = value.cls, len(children)
+            return Node(kind, children, lambda new: m.call(unflatten, static, tuple(new)))
+    return None
 
 
 def _is_leaf(value: Value) -> bool:

@@ -72,6 +72,9 @@ class Interpreter:
     def join(self, a, b):
         return a if a == b else UNKNOWN
 
+    def flatten_object(self, value):
+        return None
+
     def map_leaves(self, function, tree, *rest):
         return UNKNOWN if rest else walk(lambda x: None if x is None else function(x), tree)
 

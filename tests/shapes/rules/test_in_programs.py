@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.shapes.checking import check, program
+from tests.shapes.checking import check, expect, program
 from tests.shapes.mutation_score import failure
 
 # Each body runs when N is 4, and fails when it is 5.
@@ -25,6 +25,80 @@ BODIES = {
             return State(s.h + x, s.steps + 1), s.h
         last, hs = jax.lax.scan(step, State(jnp.zeros(4), 0), jnp.ones((7, N)))
         return hs @ last.h
+    """,
+    "a named carry that grows": """
+        class State(NamedTuple):
+            h: Array
+        return jax.lax.scan(lambda s, _: (State(jnp.ones(N)), None), State(jnp.ones(4)), length=3)
+    """,
+    "vmap over a named tuple, with axes of its kind and a number in it": """
+        class State(NamedTuple):
+            h: Array
+            steps: int
+        advance = jax.vmap(lambda s: State(s.h, 0), in_axes=(State(0, None),))
+        return advance(State(jnp.ones((4, 2)), jnp.ones(3))).steps @ jnp.ones(N)
+    """,
+    "a registered dataclass through vmap, scan and tree.map": """
+        @jax.tree_util.register_dataclass
+        @dataclass
+        class State:
+            h: Array
+            width: int = field(metadata={"static": True})
+        def step(s, _):
+            return jax.tree.map(jnp.add, s, s), s
+        start = jax.vmap(lambda x: State(x, 4))(jnp.ones((3, 2)))
+        states = jax.lax.scan(step, start, length=7)[1]
+        return states.h + jnp.ones((7, 3, states.width + N - 6))
+    """,
+    "a dataclass that is registered with its fields": """
+        @functools.partial(jax.tree_util.register_dataclass, data_fields=["h"], meta_fields=["n"])
+        @dataclass
+        class State:
+            h: Array
+            n: int
+        return jax.vmap(lambda s: s.h @ jnp.ones(s.n))(State(jnp.ones((3, 4)), N))
+    """,
+    "a class that flattens itself": """
+        @jax.tree_util.register_pytree_node_class
+        class State:
+            def __init__(self, h, n):
+                self.h, self.n = h, n
+            def tree_flatten(self):
+                return [self.h], self.n
+            @classmethod
+            def tree_unflatten(cls, n, children):
+                return cls(*children, n)
+        return jax.vmap(lambda s: s.h @ jnp.ones(s.n))(State(jnp.ones((3, 4)), N))
+    """,
+    "a class that is registered with two functions": """
+        class State:
+            def __init__(self, h):
+                self.h = h
+        jax.tree_util.register_pytree_node(State, lambda s: ((s.h,), None), lambda _, c: State(*c))
+        return jax.tree.leaves(jax.vmap(State)(jnp.ones((3, 4))))[0] @ jnp.ones(N)
+    """,
+    "Flax's structs": """
+        from flax import struct
+        @struct.dataclass
+        class Body:
+            h: Array
+        class State(struct.PyTreeNode):
+            body: Body
+            n: int = struct.field(pytree_node=False, default=N)
+        def step(s):
+            return s.replace(body=Body(s.body.h @ jnp.eye(s.n)))
+        return jax.vmap(step)(State(Body(jnp.ones((3, 4)))))
+    """,
+    "a step whose failure on the device is caught": """
+        trainer = mk.Trainer(nn.Linear(4, 1), optax.sgd(0.1), lambda m, x: m(x).sum())
+        try:
+            trainer.gradients(jnp.ones((2, 4)))
+        except (jax.errors.JaxRuntimeError, mk.NonFiniteError):
+            pass
+        try:
+            return trainer.model(jnp.ones(N))
+        except jax.errors.JaxRuntimeError:
+            return None
     """,
     "scan over a dict of stacked weights": """
         layers = {"w": jnp.ones((3, 4, N)), "b": jnp.ones((3, N))}
@@ -129,3 +203,17 @@ def test_the_checker_objects_just_when_the_program_fails(name, n, codes):
     source = program(f"N = {n}\ndef main():{BODIES[name]}")
     assert (failure(source) is None) == (not codes)
     assert [finding.code for finding in check(source)] == codes
+
+
+def test_a_class_that_another_file_registers_is_a_pytree():
+    state = """
+        @dataclass
+        class State:
+            h: Array
+        jax.tree_util.register_dataclass(State)
+    """
+    code = """
+        from state import State
+        mk.reveal_shape(jax.vmap(State)(jnp.ones((3, 4))).h)  # reveal: (3, 4)
+    """
+    expect(code, state=state)

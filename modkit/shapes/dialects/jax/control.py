@@ -17,7 +17,12 @@ def _loop(op: Op, init: Value, step: Callable[[Value], tuple[Value, Value]]) -> 
     """The final carry, and what else one step gives."""
     carry = traced(op, init)
     types: list[dtypes.DType] = []
-    map_arrays(op, lambda array: types.append(array.dtype), carry)
+
+    def note_type(array: Array) -> Array:
+        types.append(array.dtype)
+        return array
+
+    map_arrays(op, note_type, carry)
     # A weak type takes on the type that the body gives it, and the body is traced again.
     for _ in range(1 + any(dtype.weak for dtype in types)):
         result, other = step(carry)

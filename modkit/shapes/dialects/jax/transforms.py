@@ -56,6 +56,10 @@ class Mapped:
             if isinstance(tree, Array) or len(sequence(axes)) != len(sequence(tree)):
                 raise Mismatch(f"{self.op.name} has {len(axes)} axes, {axes}, for {describe(tree)}")
             return same_kind(tree, (self._walk(change, *p) for p in zip(tree, axes, strict=True)))
+        node, prefix = map(self.op.context.flatten_object, (tree, axes))
+        if node and prefix and node.kind == prefix.kind:
+            pairs = zip(node.children, prefix.children, strict=True)
+            return node.rebuild([self._walk(change, *pair) for pair in pairs])
         return UNKNOWN
 
 

@@ -27,8 +27,10 @@ def map_arrays(op: Op, function: Callable[[Array], Value], tree: Value) -> Value
         return same_kind(tree, (map_arrays(op, function, item) for item in tree))
     if _is_leaf(tree):
         return function(_traced(tree))
+    if node := op.context.flatten_object(tree):
+        return node.rebuild([map_arrays(op, function, child) for child in node.children])
 
-    # A number inside an object may well be static, as a layer's sizes are.
+    # A number inside any other object may well be static, as a layer's sizes are.
     def inside(leaf: Value) -> Value:
         if isinstance(leaf, Array):
             return function(_traced(leaf))
@@ -50,6 +52,10 @@ def alike(op: Op, a: Value, b: Value, what: str, yielding: bool = False) -> Valu
         if dtypes.same(a.dtype, b.dtype) is False and not (yielding and a.dtype.weak):
             raise Mismatch(f"{op.name} needs {what} of one dtype, got {a} and {b}")
         return b.replace(shape, dtypes.promote(a.dtype, b.dtype))
+    first, second = map(op.context.flatten_object, (a, b))
+    if first and second and first.kind == second.kind:
+        pairs = zip(first.children, second.children, strict=True)
+        return first.rebuild([alike(op, x, y, what, yielding) for x, y in pairs])
     if not all(x is None or isinstance(x, Array) or type(x) in _CONTAINERS for x in (a, b)):
         return op.context.join(a, b)
     if _structure(a) != _structure(b):
@@ -111,6 +117,8 @@ def tree_leaves(op: Op, tree: Value) -> list[Value]:
         return [] if tree is None else [tree]
     if type(tree) is dict and all(isinstance(key, str) for key in tree):
         tree = [tree[key] for key in sorted(tree)]
+    if node := op.context.flatten_object(tree):
+        tree = tuple(node.children)
     if not is_sequence(tree):
         raise GiveUp
     return [leaf for item in tree for leaf in tree_leaves(op, item)]

@@ -204,6 +204,8 @@ def _field(
     field = Field(default, default_factory)
     field.in_init = options.get("init") is not False
     field.keyword_only = options.get("kw_only") is True
+    metadata = options.get("metadata")
+    field.is_static = type(metadata) is dict and metadata.get("static", False) is not False
     return field
 
 

@@ -21,6 +21,7 @@ DIALECT = Dialect(
     constants={f"torch.{name}": value for name, value in (CONSTANTS | DTYPES).items()},
     canonical=lambda name: _INNER_MODULE.sub(r"\1\2\3", name),
     lookup=layers.lookup,
+    device_errors=frozenset({"torch.OutOfMemoryError", "torch.cuda.OutOfMemoryError"}),
     read_only=("torch.",),
     tools=("torch.optim.", "torch.amp.", "torch.cuda.amp.", "torch.utils.tensorboard."),
     objects=("torch.nn.",),
