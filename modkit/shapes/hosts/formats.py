@@ -23,9 +23,11 @@ class Run:
         """The findings of all files. A line that fails when other files call it counts once."""
         found = [(file, finding) for file in self.files for finding in file.report.findings]
         reported = {
-            (os.path.abspath(file.path), finding.line, finding.code)
+            (os.path.abspath(file.path), place.line, finding.code)
             for file, finding in found
             if finding.severity == "error"
+            for place in (Note(file.path, finding.line, ""), finding.failing_line)
+            if place and place.path == file.path
         }
         kept = []
         for file, finding in found:

@@ -192,7 +192,8 @@ def take_along_axis(op: Op, arr: Value, indices: Value, axis: Value = -1, **name
     if before:
         suspects.check_normalised(op, array)
     shape = (*op.broadcast(before, front), size, *op.broadcast(after, back))
-    return Array(shape, array.dtype, deliberate=picks.deliberate)
+    # A unit axis on the indices is there because the function needs it, and not to broadcast.
+    return Array(shape, array.dtype)
 
 
 @rule(jnp="put_along_axis")

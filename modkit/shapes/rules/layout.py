@@ -169,7 +169,7 @@ def squeeze(op: Op, a: Value, axis: Value = None) -> Array:
         return derived(array, (size for size in array.shape if size != 1))
     shape, positions = op.axes(array, axis)
     for size in sizes(tuple(shape[i] for i in positions)):
-        op.same(size, 1, f"a size of 1 at axis {axis}")
+        op.context.require_equal(size, 1, op.message(f"a size of 1 at axis {axis}", f"{size}"))
     return derived(array, (size for i, size in enumerate(shape) if i not in positions))
 
 

@@ -198,6 +198,14 @@ def test_the_manuals_example_gives_the_message_that_it_shows(tmp_path, monkeypat
     assert message in capsys.readouterr().out
 
 
+def test_a_gathered_column_against_a_vector_is_suspect():
+    expect_of_torch("""
+        q = torch.ones(8, 3).gather(1, torch.zeros(8, dtype=torch.long).unsqueeze(1))
+        q.squeeze(1) - torch.ones(8)
+        q - torch.ones(8)  # shape-suspect: to (8, 8)
+    """)
+
+
 def test_a_ratio_that_is_annotated_as_a_float_may_be_an_integer():
     expect_of_torch("""
         class Block(nn.Module):

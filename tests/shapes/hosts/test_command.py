@@ -71,6 +71,31 @@ def test_a_package_is_checked_with_its_relative_imports(capsys):
     assert summary == "1 shape error in 4 files; no call of a layer was found"
 
 
+def test_a_library_that_pip_put_in_any_folder_is_known_by_its_rules(monkeypatch, capsys):
+    files = {
+        "target/einops/__init__.py": "def rearrange(*args): ...",
+        "target/einops-0.8.dist-info/RECORD": "einops/__init__.py,,",
+        "target/sizes.py": "N = 3",
+        "model.py": f"{IMPORTS}import einops, sizes\neinops.rearrange(jnp.ones(sizes.N), '1 -> 1')",
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    monkeypatch.syspath_prepend(Path("target").absolute())
+    assert main(["model.py"]) == 1
+    assert "(3,)" in capsys.readouterr().out
+
+
+def test_a_line_that_fails_for_callers_in_its_own_file_and_another_is_reported_once(capsys):
+    Path("model.py").write_text(
+        f"{IMPORTS}def run(x):\n    return x + jnp.ones(3)\n"
+        "def demo():\n    run(jnp.ones(3))\n    run(jnp.ones(2))"
+    )
+    Path("train.py").write_text(f"{IMPORTS}import model\nmodel.run(jnp.ones(2))")
+    assert main([]) == 1
+    assert capsys.readouterr().out.count("error:") == 1
+
+
 def test_a_file_that_cannot_be_checked_is_named(capsys):
     Path("broken.py").write_text("def broken(:")
     assert main(["broken.py", "missing.py"]) == 2

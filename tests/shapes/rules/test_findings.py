@@ -39,6 +39,7 @@ MESSAGES = {
     "reshape cannot turn (b, 48) into (b, 5, -1)": lambda p: p.array(B, 48).reshape(B, 5, -1),
     "reshape needs integer sizes, got 2.0 in (4,)": lambda p: p.array(4).reshape(2, 4 / 2),
     "sum needs an array with an axis 2, got (3, 4)": lambda p: p.array(3, 4).sum(2),
+    "squeeze needs a size of 1 at axis -1, got 2 in (3, 2)": lambda p: p.array(3, 2).squeeze(-1),
     "indexing needs at most 1 indices, got 2 in (3,)": lambda p: p.array(3)[:, 0],
     "relu needs an array, got a tuple of 2": lambda p: p["jax.nn.relu"]((p.array(2), None)),
     "concatenate needs equal sizes outside axis 0, got 3 and 4 in (2, 3) and (2, 4)": lambda p: p[
@@ -107,6 +108,12 @@ def test_a_column_against_a_vector_is_suspect(p, n):
         f"`-` broadcasts ({n}, 1) against ({n},) to ({n}, {n}); "
         "drop the unit axis, or add it with [:, None] if this is meant"
     ]
+
+
+def test_a_gathered_column_against_a_vector_is_suspect(p):
+    labels = p["jax.numpy.argmax"](p.array(8, 3), 1)
+    p["jax.numpy.take_along_axis"](p.array(8, 3), labels[:, None], 1) - p.array(8)
+    assert len(p.suspects) == 1
 
 
 @pytest.mark.parametrize(

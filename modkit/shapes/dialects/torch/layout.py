@@ -321,7 +321,7 @@ def _within(op: Op, array: Array, index: Array, axis: Value) -> Shape:
 @tensor_rule("gather", same)
 def _gather(op: Op, x: Value, axis: Value, index: Value, **named: Value) -> Array:
     array, picks = op.array(x), op.array(index)
-    return picks.replace(_within(op, array, picks, axis))
+    return Array(_within(op, array, picks, axis), array.dtype)
 
 
 @tensor_rule("scatter scatter_add scatter_reduce")
