@@ -37,6 +37,7 @@ nitpicky = True
 nitpick_ignore_regex = [("py:(class|data|obj)", ".*")]
 
 _LINK_OUT = re.compile(r"\[([^\]]+)\]\((\.\./[^)#]*)[^)]*\)")
+_OPERAND = stringify_annotation(modkit.nn.Operand, "smart")
 _log = logging.getLogger(__name__)
 
 
@@ -50,17 +51,26 @@ def unlink_what_the_site_lacks(app, page, source):
     source[0] = _LINK_OUT.sub(keep_or_name, source[0])
 
 
-def show_the_constructor(app, what, name, obj, options, shown, returns):
-    """Autodoc would show the signature of ``Module.__new__``, which takes anything."""
-    if what != "class" or not issubclass(obj, modkit.Module):
-        return None
-    if obj.__init__ is object.__init__:
-        return "()", None
-    constructor = signature(obj.__init__, bound_method=True)
-    text = stringify_signature(
+def show_the_signature(app, what, name, obj, options, shown, returns):
+    """Autodoc would spell out ``Operand``, and show ``Module.__new__``, which takes anything."""
+    if what == "class" and issubclass(obj, modkit.Module):
+        shown, returns = _constructor(obj), None
+    return shown and shown.replace(_OPERAND, "~modkit.nn.Operand"), returns
+
+
+def _constructor(cls):
+    if cls.__init__ is object.__init__:
+        return "()"
+    constructor = signature(cls.__init__, bound_method=True)
+    return stringify_signature(
         constructor, show_return_annotation=False, unqualified_typehints=True
     )
-    return text, None
+
+
+def list_layers_without_methods(app, domain, kind, content):
+    """A page's contents would have ``forward()`` under every layer."""
+    if kind == "method" and app.env.docname == "reference/nn":
+        content.parent["no-contents-entry"] = True
 
 
 def describe_a_class_once(app, what, name, obj, skip, options):
@@ -88,6 +98,8 @@ def cover_other_exports(app, what, name, module, options, lines):
 
 def require_a_docstring(app, what, name, obj, options, lines):
     """A method may inherit one, and ``forward`` and ``reference`` are described by their class."""
+    if what == "class" and not obj.__module__.startswith("modkit"):
+        return  # Autodoc also offers what a file only imports, and drops it later.
     if what in ("method", "property"):
         missing = not (any(lines) or name.endswith((".forward", ".reference")))
     else:
@@ -97,7 +109,9 @@ def require_a_docstring(app, what, name, obj, options, lines):
 
 
 def _has_page(app, package):
-    return f"reference/{package}" in app.env.found_docs
+    directive = f".. automodule:: modkit.{package}"
+    pages = Path(app.srcdir, "reference").glob("*.rst")
+    return any(directive in page.read_text().splitlines() for page in pages)
 
 
 def _alias_docstring(name, value):
@@ -112,6 +126,7 @@ def _alias_docstring(name, value):
 def setup(app):
     app.connect("source-read", unlink_what_the_site_lacks)
     app.connect("autodoc-skip-member", describe_a_class_once)
-    app.connect("autodoc-process-signature", show_the_constructor)
+    app.connect("autodoc-process-signature", show_the_signature)
+    app.connect("object-description-transform", list_layers_without_methods)
     app.connect("autodoc-process-docstring", require_a_docstring)
     app.connect("autodoc-process-docstring", cover_other_exports)

@@ -388,6 +388,7 @@ PARTS = (ModuleBase, HolderBase, Cell)
 """The objects in a model that are compared by identity. Everything else is compared by value."""
 
 Operand: TypeAlias = jax.Array | np.ndarray[Any, Any] | Cell
+"""What a layer takes as an array: one of JAX's or NumPy's, a parameter or a buffer."""
 
 
 def as_array(x: Operand) -> jax.Array:
