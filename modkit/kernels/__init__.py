@@ -1,6 +1,6 @@
 """Operation descriptors, and for each engine an ordered list of their implementations."""
 
-from modkit.kernels import cpu, gpu, sparse
+from modkit.kernels import cpu, gpu, recomputed_gelu, sparse
 from modkit.kernels.dispatching import registry
 from modkit.kernels.dispatching.attributes import (
     Attributes,
@@ -110,5 +110,5 @@ __all__ = [
     "working_dtype",
 ]
 
-registry.provide(*sparse.IMPLEMENTATIONS)
+registry.provide(*recomputed_gelu.IMPLEMENTATIONS, *sparse.IMPLEMENTATIONS)
 registry.provide(*cpu.IMPLEMENTATIONS, *gpu.IMPLEMENTATIONS)

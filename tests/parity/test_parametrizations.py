@@ -66,7 +66,7 @@ def test_parameter_containers_have_pytorchs_names():
 
 
 def test_half_precision_tensors_are_inputs():
-    x = torch.tensor([[1.5, -2.0]], dtype=torch.bfloat16, requires_grad=True).T
+    x = torch.tensor([[1.5, -2.0]], dtype=torch.bfloat16).T
     for call in nn.ReLU(), mk.ModuleHolder(nn.ReLU()):
         assert call(x).dtype == jnp.bfloat16
         assert call(x).tolist() == [[1.5], [0]]

@@ -69,7 +69,7 @@ TEMPLATES = {
     "kthvalue": ["A.F(1, D)"],
     "searchsorted": ["torch.F(V, A)"],
     "trace linalg.svdvals": ["torch.F(A)", "torch.F(Q)"],
-    "hstack vstack": ["torch.F([X, Y])"],
+    "hstack vstack dstack column_stack": ["torch.F([X, Y])"],
     "rot90": ["torch.F(X, N, (D, D))"],
     "topk": ["A.F(N)", "torch.F(A, k=N, dim=D).values"],
     "cumsum cumprod logcumsumexp argsort softmax log_softmax": ["X.F(D)", "torch.F(A, dim=D)"],

@@ -11,6 +11,15 @@ SMALL = [name for name in CASES if name.endswith("small")]
 CPU_SOURCE = re.compile(r"modkit/kernels/cpu/[\w/]+\.py")
 
 
+@pytest.fixture(autouse=True)
+def innermost_frames_only():
+    """JAX shares the trace of a function like ``jnp.where``, with the callers of its first use."""
+    before = jax.config.values["jax_traceback_in_locations_limit"]
+    jax.config.update("jax_traceback_in_locations_limit", 1)
+    yield
+    jax.config.update("jax_traceback_in_locations_limit", before)
+
+
 def cpu_sources(function, arguments, platform):
     """The CPU's files that wrote any operation of the export, by its debug locations."""
     exported = jax.export.export(function, platforms=[platform])(*arguments)

@@ -48,6 +48,11 @@ def host_copy(value: object) -> np.ndarray[Any, Any]:
     """A private NumPy copy in JAX's dtype: on a CPU, JAX goes on reading the memory it is given."""
     if type(value) is not np.ndarray or value.dtype.kind in "OSUT":
         _refuse_other_kinds(value)
+        if getattr(value, "requires_grad", False):
+            raise ArgumentTypeError(
+                "this tensor requires a gradient, which JAX cannot give back to PyTorch. "
+                "Pass tensor.detach()."
+            )
     array = as_numpy(value)
     dtype = array.dtype
     if dtype.kind in "OSUMm" or dtype.names:

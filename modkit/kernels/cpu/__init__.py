@@ -6,7 +6,6 @@ from jax import Array
 
 from modkit.kernels.cpu import (
     cross_entropy,
-    gelu,
     linear,
     normalization,
     pooling,
@@ -30,7 +29,6 @@ IMPLEMENTATIONS: list[Implementation[Any]] = [
     *cached.IMPLEMENTATIONS,
     *implementations.IMPLEMENTATIONS,
     *cross_entropy.IMPLEMENTATIONS,
-    *gelu.IMPLEMENTATIONS,
     *linear.IMPLEMENTATIONS,
     *normalization.IMPLEMENTATIONS,
     *pooling.IMPLEMENTATIONS,

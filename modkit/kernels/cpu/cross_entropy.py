@@ -14,7 +14,7 @@ from modkit.kernels.cpu.arrays import stored
 from modkit.kernels.dispatching.attributes import Attributes
 from modkit.kernels.dispatching.operation import why_not_shapes
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
-from modkit.kernels.ops.cross_entropy import CrossEntropy, at_labels
+from modkit.kernels.ops.cross_entropy import CrossEntropy, at_labels, results
 
 _SLICES = 8
 _LANES = 16
@@ -48,8 +48,7 @@ def _run(op: CrossEntropy, logits: Array, labels: Array) -> tuple[Array, Array, 
     peak, picked = _read(logits, labels)
     peak = lax.stop_gradient(peak)
     total = jnp.exp(logits - peak[..., None]).sum(-1)
-    in_range = (labels >= 0) & (labels < op.shape[-1])
-    return peak, jnp.log(total), jnp.where(in_range, picked - peak, 0)
+    return results(peak, total, picked, labels, op.shape[-1])
 
 
 def _refuse(op: CrossEntropy, attrs: Attributes, hint: ForwardChoice) -> str | None:

@@ -10,7 +10,7 @@ from jax import Array, lax
 from modkit.kernels.dispatching.attributes import Attributes, broadcasting
 from modkit.kernels.dispatching.operation import why_not_shapes, widened
 from modkit.kernels.dispatching.registry import ForwardChoice, Implementation
-from modkit.kernels.ops.cross_entropy import CrossEntropy
+from modkit.kernels.ops.cross_entropy import CrossEntropy, results
 
 _Partial: TypeAlias = tuple[Array, Array, Array]
 """Of some logits: the largest, the sum of the exponentials of all less that, and the label's."""
@@ -31,8 +31,7 @@ def _summarise(logits: Array, labels: Array) -> tuple[Array, Array, Array]:
     alone = logits, jnp.ones_like(logits), jnp.where(_is_label(logits, labels), logits, 0)
     nothing = tuple(np.array(each, logits.dtype) for each in (-np.inf, 0, 0))
     peak, total, picked = lax.reduce(alone, nothing, _joined, (logits.ndim - 1,))
-    in_range = (labels >= 0) & (labels < logits.shape[-1])
-    return peak, jnp.log(total), jnp.where(in_range, picked - peak, 0)
+    return results(peak, total, picked, labels, logits.shape[-1])
 
 
 @broadcasting()

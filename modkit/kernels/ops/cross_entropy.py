@@ -39,3 +39,11 @@ def at_labels(scores: Array, labels: Array) -> Array:
     """Each label's score. A comparison fuses with its neighbours; a gather's gradient does not."""
     classes = jnp.arange(scores.shape[-1]).reshape((1,) * labels.ndim + scores.shape[-1:])
     return jnp.where(classes == labels[..., None], scores, 0).sum(-1)
+
+
+def results(
+    peak: Array, total: Array, picked: Array, labels: Array, classes: int
+) -> tuple[Array, Array, Array]:
+    """The three results, from the largest logit, the sum of exponentials and the label's logit."""
+    in_range = (labels >= 0) & (labels < classes)
+    return peak, jnp.log(total), jnp.where(in_range, picked - peak, 0)
