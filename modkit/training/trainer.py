@@ -167,7 +167,7 @@ class Trainer(Generic[Model]):
 
     @property
     def metrics(self) -> Metrics:
-        """What the loss function returned beside the loss in the last step."""
+        """What the loss function returned beside the loss in the last step, even if that failed."""
         last = self._last_step
         return {} if last is None else Scores.of(last.result).metrics
 

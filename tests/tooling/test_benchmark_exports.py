@@ -8,22 +8,21 @@ from benchmarks.zoo import CASES, in_modkit, networks
 from modkit import kernels
 
 SMALL = [name for name in CASES if name.endswith("small")]
+LOCATION = re.compile(r"#loc\d+")
 CPU_SOURCE = re.compile(r"modkit/kernels/cpu/[\w/]+\.py")
-
-
-@pytest.fixture(autouse=True)
-def innermost_frames_only():
-    """JAX shares the trace of a function like ``jnp.where``, with the callers of its first use."""
-    before = jax.config.values["jax_traceback_in_locations_limit"]
-    jax.config.update("jax_traceback_in_locations_limit", 1)
-    yield
-    jax.config.update("jax_traceback_in_locations_limit", before)
 
 
 def cpu_sources(function, arguments, platform):
     """The CPU's files that wrote any operation of the export, by its debug locations."""
-    exported = jax.export.export(function, platforms=[platform])(*arguments)
-    return set(CPU_SOURCE.findall(exported.mlir_module()))
+    text = jax.export.export(function, platforms=[platform])(*arguments).mlir_module()
+    places = dict(re.findall(r"^(#loc\d+) = (.*)", text, re.MULTILINE))
+    # All engines share one trace of jnp.where, which keeps the location of its first use.
+    code = re.sub(r"^#loc.*|^  func.func private @_where(?s:.*?)^  }.*", "", text, flags=re.M)
+    found, pending = set(), set(LOCATION.findall(code))
+    while pending:
+        found |= pending
+        pending = {each for name in pending for each in LOCATION.findall(places[name])} - found
+    return {source for name in found for source in CPU_SOURCE.findall(places[name])}
 
 
 @pytest.mark.parametrize("name", SMALL)

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-FAILS_AT = "it fails at "
-"""Starts the note of a finding that stands on a caller's line."""
-
 
 class Note(NamedTuple):
     """A remark on a finding, about a line that may be in another file."""
@@ -28,11 +25,6 @@ class Finding(NamedTuple):
     notes: tuple[Note, ...] = ()
     end_line: int = 0
     end_column: int = 0
-
-    @property
-    def failing_line(self) -> Note | None:
-        """The note at the line that fails, if the finding stands on a caller's line."""
-        return next((note for note in self.notes if note.text.startswith(FAILS_AT)), None)
 
 
 class ShapeAt(NamedTuple):

@@ -20,24 +20,8 @@ class Run:
 
     @property
     def findings(self) -> list[tuple[Checked, Finding]]:
-        """The findings of all files. A line that fails when other files call it counts once."""
-        found = [(file, finding) for file in self.files for finding in file.report.findings]
-        reported = {
-            (os.path.abspath(file.path), place.line, finding.code)
-            for file, finding in found
-            if finding.severity == "error"
-            for place in (Note(file.path, finding.line, ""), finding.failing_line)
-            if place and place.path == file.path
-        }
-        kept = []
-        for file, finding in found:
-            if (failing := finding.failing_line) and failing.path != file.path:
-                place = (os.path.abspath(failing.path), failing.line, finding.code)
-                if place in reported:
-                    continue
-                reported.add(place)
-            kept.append((file, finding))
-        return kept
+        """The findings of all files."""
+        return [(file, finding) for file in self.files for finding in file.report.findings]
 
     @property
     def errors(self) -> int:

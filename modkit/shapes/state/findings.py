@@ -12,7 +12,7 @@ from modkit.shapes.domain.arrays import Array, Shape, Variadic, show
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.dtypes import DType
 from modkit.shapes.domain.objects import Class, Either, Instance, Site
-from modkit.shapes.domain.report import FAILS_AT, Finding, Note, ShapeAt
+from modkit.shapes.domain.report import Finding, Note, ShapeAt
 from modkit.shapes.domain.values import Unknown, Value
 from modkit.shapes.state.display import quote
 from modkit.shapes.state.facts import Facts, Origin, parameter_pair, role_of
@@ -88,7 +88,7 @@ class Findings:
             blamed -= 1
         if blamed < len(chain) - 1:
             path, node = chain[-1]
-            notes.insert(0, Note(path, node.lineno, FAILS_AT + quote(node)))
+            notes.insert(0, Note(path, node.lineno, f"it fails at {quote(node)}"))
         if blamed > 0:
             path, node = chain[0]
             notes.append(Note(path, node.lineno, f"it is reached from {quote(node)}"))

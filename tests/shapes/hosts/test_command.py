@@ -87,16 +87,6 @@ def test_a_library_that_pip_put_in_any_folder_is_known_by_its_rules(monkeypatch,
     assert "(3,)" in capsys.readouterr().out
 
 
-def test_a_line_that_fails_for_callers_in_its_own_file_and_another_is_reported_once(capsys):
-    Path("model.py").write_text(
-        f"{IMPORTS}def run(x):\n    return x + jnp.ones(3)\n"
-        "def demo():\n    run(jnp.ones(3))\n    run(jnp.ones(2))"
-    )
-    Path("train.py").write_text(f"{IMPORTS}import model\nmodel.run(jnp.ones(2))")
-    assert main([]) == 1
-    assert capsys.readouterr().out.count("error:") == 1
-
-
 def test_a_file_that_cannot_be_checked_is_named(capsys):
     Path("broken.py").write_text("def broken(:")
     assert main(["broken.py", "missing.py"]) == 2
@@ -227,13 +217,12 @@ class Outer(mk.Module):
     assert "at train.py:2" in note
 
 
-@pytest.mark.parametrize("body", ["jnp.ones(2) + jnp.ones(3)", "x + jnp.ones(3)"])
-def test_a_line_that_fails_for_callers_in_other_files_is_reported_once(body, capsys):
-    Path("model.py").write_text(f"{IMPORTS}def run(x):\n    return {body}")
+def test_each_file_that_reaches_a_mistake_reports_it_as_under_mypy(capsys):
+    Path("model.py").write_text(f"{IMPORTS}def run(x):\n    return x + jnp.ones(3)")
     for name in ("train.py", "test.py"):
         Path(name).write_text(f"{IMPORTS}import model\nmodel.run(jnp.ones(2))")
     assert main([]) == 1
-    assert capsys.readouterr().out.count("error:") == 1
+    assert capsys.readouterr().out.count("error:") == 2
 
 
 @pytest.mark.parametrize(
