@@ -57,12 +57,12 @@ def in_turns(timers: Mapping[Name, Timer], rounds: int, burst: float) -> dict[Na
 
 
 def interleaved(
-    calls: Mapping[str, Callable[[], object]],
+    calls: Mapping[Name, Callable[[], object]],
     rounds: int = 21,
     burst: float = 0.03,
     queued: bool = False,
     wait: Callable[[Any], object] = wait_for_jax,
-) -> dict[str, float]:
+) -> dict[Name, float]:
     """``in_turns`` for calls in this process, each of which runs once first."""
     for call in calls.values():
         wait(call())

@@ -14,6 +14,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from jax.typing import ArrayLike
 
+from modkit.core.jit.eager_loops import run_loop
 from modkit.core.state.cells import Cell
 from modkit.core.state.host_reports import Report, send_by_callback
 from modkit.core.state.ownership import is_eager
@@ -252,7 +253,8 @@ def cond(
         return result, list(after.values()), arrays, [branch is taken for branch in branches]
 
     result: Y
-    result, after, arrays, flags = jax.lax.cond(pred, *(partial(take, b) for b in branches))
+    choose = partial(jax.lax.cond, pred, *(partial(take, branch) for branch in branches))
+    result, after, arrays, flags = run_loop(choose)
     reports = [
         replace(report, arrays=values)
         if report.is_check

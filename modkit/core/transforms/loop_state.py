@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from modkit.core.jit.eager_loops import run_loop
 from modkit.core.state.cells import Cell
 from modkit.core.state.host_reports import Report
 from modkit.core.state.ownership import Scope
@@ -36,7 +37,7 @@ class LoopState:
         """Call ``loop`` on the written cells' arrays, until its body writes no new cell."""
         while True:
             try:
-                return loop([cell.value for cell in self._cells])
+                return run_loop(partial(loop, [cell.value for cell in self._cells]))
             except TraceAgain:
                 continue
 

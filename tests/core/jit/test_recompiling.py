@@ -41,6 +41,24 @@ def test_an_eager_loop_over_the_model_and_cleared_caches_cost_a_trainer_nothing(
     assert (trainer.step(ONE), compiled) == (0.25, [])
 
 
+@pytest.mark.parametrize(
+    "twice",
+    [
+        lambda f, x: mk.fori_loop(0, 2, lambda _, x: f(x), x),
+        lambda f, x: mk.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, f(c[1])), (0, x))[1],
+        lambda f, x: mk.cond(x > 0, lambda x: f(f(x)), f, x),
+    ],
+)
+def test_an_eager_loop_is_compiled_once_and_sees_new_weights_and_constants(twice, compiled):
+    model, gain = Scale(2.0), 1.0
+    assert twice(lambda x: gain * model(x), ONE) == 4
+    assert len(compiled) == 1
+    model.w.value = 3.0
+    assert (twice(lambda x: gain * model(x), 2 * ONE), len(compiled)) == (18, 1)
+    gain = 2.0
+    assert twice(lambda x: gain * model(x), ONE) == 36
+
+
 def test_a_debug_callback_that_keeps_a_log_compiles_once(compiled):
     log = []
 
