@@ -47,7 +47,7 @@ class Job(NamedTuple):
             digests[self.sizes] = file_digest(self.sizes)
         messages = [
             Message(f.line, f.column, f.code, f.message, f.severity, [*f.notes])
-            for f in report.findings
+            for f in report.with_notes(paths.get(self.module) or "")
         ]
         return Record(self.version, self.unknown, paths, digests, messages)
 

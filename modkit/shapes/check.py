@@ -68,6 +68,7 @@ def check(
         known_layer_calls=frozenset(layers.known),
         lost=layers.first_losses(),
         notes=tuple(settings.problems.values()),
+        unfinished=len(settings.unfinished) + len(m.findings.fault_notes),
     )
 
 

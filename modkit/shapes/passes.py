@@ -9,9 +9,9 @@ from functools import partial
 from typing import cast
 
 from modkit.shapes.domain.arrays import Array
-from modkit.shapes.domain.objects import Class, Descriptor, Function, Instance, Maybe
+from modkit.shapes.domain.objects import Class, Coroutine, Descriptor, Function, Instance, Maybe
 from modkit.shapes.domain.report import Note
-from modkit.shapes.domain.sources import bound_names, own_nodes
+from modkit.shapes.domain.sources import Definition, bound_names, own_nodes
 from modkit.shapes.domain.values import UNKNOWN, Value
 from modkit.shapes.eval import attributes, calls, classes, statements, symbolic_args
 from modkit.shapes.state.display import quote
@@ -36,6 +36,8 @@ class Passes:
     def __init__(self, m: Machine) -> None:
         self.m, self.left = m, _FILE_FUEL
         self.subclasses: dict[Class, list[Class]] = {}
+        self.too_long: dict[int, str] = {}
+        """By line, the name of each definition whose check ran out of steps."""
 
     def run(self, definitions_too: bool) -> None:
         """Check the module. Without ``definitions_too``, only what its top level runs."""
@@ -68,6 +70,30 @@ class Passes:
         for cls, members in unproven.items():
             if members:
                 self._trial(partial(self._check_class, cls, members), _SYMBOLIC_FUEL)
+        self._note_too_long()
+
+    def _note_too_long(self) -> None:
+        """Add one note for all the definitions that ran out of steps."""
+        if not self.too_long:
+            return
+        path, (first, *others) = self.m.subject.source.path, sorted(self.too_long)
+        more = f", like {len(others)} more in this file" if others else ""
+        text = f"{self.too_long[first]} takes too many steps to be checked to its end{more}"
+        self._stopped(Note(path, first, text))
+        self.m.settings.unfinished.update((path, line) for line in others)
+
+    def _stopped(self, note: Note) -> None:
+        self.m.settings.problems[f"{note.path}:{note.line}"] = note
+        self.m.settings.unfinished.add((note.path, note.line))
+
+    def _enter(self, definition: Function | Class, run: Callable[[], Value]) -> None:
+        """Run a definition as an entry point, and remember it if the steps run out."""
+        try:
+            if type(result := run()) is Coroutine:
+                calls.awaited(self.m, result)
+        except OutOfFuel:
+            self.too_long[definition.node.lineno if definition.node else 1] = definition.name
+            raise
 
     def _run_statement(self, statement: ast.stmt) -> None:
         """Run a top-level statement, and say so if a part of it is left unchecked."""
@@ -76,7 +102,7 @@ class Passes:
             statements.run_block(m, [statement])
         except OutOfFuel:
             text = "this takes too many steps to follow, so the rest of it is not checked"
-            m.settings.problems[f"{path}:{statement.lineno}"] = Note(path, statement.lineno, text)
+            self._stopped(Note(path, statement.lineno, text))
             raise
         except Failure as failure:
             kind = failure.error.kind
@@ -84,7 +110,7 @@ class Passes:
                 path, node = failure.chain[-1]
                 text = f"nothing after {quote(node)} is checked, since it raises {kind.__name__}"
                 if not m.findings.has_failures():
-                    m.settings.problems[f"{path}:{node.lineno}"] = Note(path, node.lineno, text)
+                    self._stopped(Note(path, node.lineno, text))
             raise
 
     def _attempt(self, run: Callable[[], object], fuel: int) -> bool:
@@ -131,7 +157,8 @@ class Passes:
         arguments = symbolic_args.general_arguments(m, function, given)
         if _only_builds(function, arguments):
             return
-        calls.call(m, function, [*given, *arguments.args], arguments.kwargs)
+        args = [*given, *arguments.args]
+        self._enter(function, partial(calls.call, m, function, args, arguments.kwargs))
         self._note_assumptions()
 
     def _note_assumptions(self) -> None:
@@ -186,7 +213,8 @@ class Passes:
                 [], symbolic_args.general_fields(m, cls, Origin("parameter", owner))
             )
         bound = attributes.get(m, instance, "__init__")
-        if not self._attempt(partial(calls.call, m, bound, *given), _SYMBOLIC_FUEL):
+        construct = partial(calls.call, m, bound, *given)
+        if not self._attempt(partial(self._enter, cls, construct), _SYMBOLIC_FUEL):
             return UNKNOWN
         self._note_assumptions()
         self._age(instance)
@@ -231,10 +259,8 @@ def _function_of(member: Value) -> Value:
 
 
 def _assigned(statement: ast.stmt) -> set[str]:
-    is_data = not isinstance(
-        statement, ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom
-    )
-    return bound_names(statement) if is_data else set()
+    is_code = isinstance(statement, Definition | ast.ClassDef | ast.Import | ast.ImportFrom)
+    return set() if is_code else bound_names(statement)
 
 
 def _is_overridable(cls: Class, name: str) -> bool:

@@ -182,3 +182,8 @@ def test_a_job_in_the_background_finds_what_one_in_the_foreground_does(tmp_path)
     record = Background(job, paths).result()
     assert [message.code for message in record.messages] == ["shape"]
     assert record == job.run(paths.get)
+
+
+def test_an_early_stop_is_a_note(project):
+    project.write({"main.py": "import jax\nsizes = {'a': 1}\nsizes['b']\n"})
+    assert "main.py:3: note: nothing after" in project.call("mypy main.py").stdout

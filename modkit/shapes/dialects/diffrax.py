@@ -14,6 +14,7 @@ from modkit.shapes.domain.libraries import JAX
 from modkit.shapes.domain.values import UNKNOWN, Custom, Value
 from modkit.shapes.eval.native import implements
 from modkit.shapes.rules.op import Op
+from modkit.shapes.rules.suspects import LAST_STATE
 from modkit.shapes.rules.table import rule
 
 _TIME = Array((), dtypes.ANY_FLOAT)
@@ -103,12 +104,21 @@ def solve(
             op.context.map_leaves(fits, state, op.context.call(drift, _TIME, state, args))
         for function in terms.controlled:
             op.context.call(function, _TIME, state, args)
+    # A solve that runs until an event is meant to give one state, such as an equilibrium.
+    may_lack_times = saveat is None and options.get("event") is None
     saveat = _SaveAt(1) if saveat is None else saveat
     if not isinstance(saveat, _SaveAt):
         return UNKNOWN
     saved = state if saveat.fn is None else op.context.call(saveat.fn, _TIME, state, args)
     times = Mapped(op, saveat.count)
-    return _Solution(times.put(_TIME, 0), times.put(saved, 0))
+    ys = times.put(saved, 0)
+    if may_lack_times:
+        ys = op.context.map_leaves(_as_last_state, ys)
+    return _Solution(times.put(_TIME, 0), ys)
+
+
+def _as_last_state(y: Value) -> Value:
+    return y.replace(meaning=LAST_STATE) if isinstance(y, Array) and y.shape.count(1) == 1 else y
 
 
 DIALECT = Dialect(arrays=JAX, read_only=("diffrax.",), callers=("diffrax.",), objects=("diffrax.",))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final, NamedTuple, TypeAlias, TypeGuard
 
 from modkit.shapes.domain.arrays import Array, Variadic
@@ -103,18 +103,24 @@ def row(cls: Class, items: list[Value]) -> Row:
     return result
 
 
+Watch: TypeAlias = Callable[[int], bool]
+"""Given how many items an iterator has given, whether what the rest came from has changed."""
+
+
 class Iterator:
     """An iterator, with the items that it has yet to give.
 
     ``failure`` is raised if it is read to its end, or with ``before_first``, on the first read.
+    The items are worked out when it is made, and hold only while none of its ``watches`` is true.
     """
 
-    __slots__ = ("before_first", "failure", "items")
+    __slots__ = ("before_first", "failure", "items", "watches")
 
     def __init__(
         self, items: list[Value], failure: Exception | None = None, before_first: bool = False
     ) -> None:
         self.items, self.failure, self.before_first = items, failure, before_first
+        self.watches: tuple[Watch, ...] = ()
 
 
 class Store(dict[Any, Value]):
@@ -173,6 +179,12 @@ class Partial:
 
     def __init__(self, function: Value, /, *args: Value, **kwargs: Value) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
+
+
+class Coroutine(Partial):
+    """A call of an ``async def``, which runs when it is awaited."""
+
+    __slots__ = ()
 
 
 class Descriptor:

@@ -68,6 +68,18 @@ class Report(NamedTuple):
     """For each model, its first layer call with an unknown input, with the cause and a fix."""
     notes: tuple[Note, ...] = ()
     """Remarks that are not mistakes, such as a config file that could not be parsed."""
+    unfinished: int = 0
+    """How many statements and definitions were left early. A note tells of them."""
+
+    def with_notes(self, path: str) -> tuple[Finding, ...]:
+        """The findings and the ``notes``, for a host that can mark only the file at ``path``."""
+        marks = []
+        for note in self.notes:
+            line, text = note.line, note.text
+            if note.path != path:
+                line, text = 1, f"{note.path}:{line}: {text}"
+            marks.append(Finding(line, 0, "shape", text, "note", end_line=line))
+        return (*self.findings, *marks)
 
 
 class SizesError(Exception):

@@ -41,6 +41,8 @@ from modkit.shapes.state.unknowns import NamedUnknown
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
 
+_MOST_VIEWS = 8
+
 
 def get(m: Machine, value: Value, name: str) -> Value:
     """``value.name``. An attribute that seems to be missing is unknown, and is left to mypy."""
@@ -117,6 +119,8 @@ def special(m: Machine, value: Value, name: str) -> Value:
 
 
 def _of_instance(m: Machine, instance: Instance, name: str) -> Value:
+    if m.attribute_reads is not None and not m.frame.is_library:
+        m.attribute_reads.append((instance.attrs, name))
     own = instance.attrs.get(name, ABSENT)
     if own is not ABSENT and not (type(own) is Either and ABSENT in own.options):
         return own
@@ -146,13 +150,14 @@ def _inherited(m: Machine, instance: Instance, name: str) -> Value:
 
 
 def variables_of(m: Machine, value: Value) -> Value:
-    """``vars(value)``: a copy of a plain object's attributes, whose writes reach the object."""
+    """``vars(value)``: a copy of a plain object's attributes, which is kept in step with it."""
     if type(value) is NamedUnknown:
         return value
     if type(value) is not Instance or value.cls.protocol is not None:
         return escape(m, value)
     entries = m.heap.new(dict(value.attrs))
     m.views[id(entries)] = (entries, value)
+    m.views_of[value] = [*m.views_of.get(value, ()), entries][-_MOST_VIEWS:]
     return entries
 
 
@@ -231,6 +236,11 @@ def put_directly(m: Machine, owner: Value, name: Value, value: Value) -> None:
             m.call(found.setter, owner, value)
         else:
             m.heap.set(owner.attrs, name, value)
+            for view in m.views_of.get(owner, ()):
+                m.heap.edit(view)
+                view[name] = value
+                if value is ABSENT:
+                    del view[name]
     elif isinstance(owner, Class | Namespace):
         m.heap.set(owner.scope, name, value)
     elif isinstance(owner, Custom):

@@ -16,6 +16,7 @@ from modkit.shapes.domain.objects import (
     PLAIN_NUMBERS,
     RUNS,
     Class,
+    Coroutine,
     Descriptor,
     Either,
     Error,
@@ -45,6 +46,7 @@ from modkit.shapes.eval import (
 )
 from modkit.shapes.eval.comparisons import RankNeeded
 from modkit.shapes.rules.dispatch import cast
+from modkit.shapes.state import watches
 from modkit.shapes.state.escape import escape
 from modkit.shapes.state.facts import role_of
 from modkit.shapes.state.failures import Failure
@@ -109,6 +111,8 @@ def signature_of(node: Definition, may_yield: bool) -> Signature:
 def call(m: Machine, function: Value, args: list[Value], kwargs: Keywords) -> Value:
     """Call any value. ``args`` may contain runs, from ``*args`` of unknown length."""
     match function:
+        case Function(node=ast.AsyncFunctionDef()) if not _yields(function):
+            return Coroutine(function, *args, **kwargs)
         case Function():
             return _call_function(m, function, args, kwargs)
         case Partial():
@@ -137,6 +141,17 @@ def call(m: Machine, function: Value, args: list[Value], kwargs: Keywords) -> Va
         case _ if type(function) in PLAIN_NUMBERS:
             m.fail(f"cannot call the number {function}")
     return escape(m, function, *args, *kwargs.values())
+
+
+def _yields(function: Function) -> bool:
+    return signature_of(function.node, function.module.source.may_yield).is_generator
+
+
+def awaited(m: Machine, value: Value) -> Value:
+    """``await value``."""
+    if type(value) is Coroutine and type(value.function) is Function:
+        return _call_function(m, value.function, list(value.args), value.kwargs)
+    return escape(m, value)
 
 
 def is_written_in(function: Value, module: Namespace) -> bool:
@@ -198,7 +213,7 @@ def invoke(
         frame.root = function.module is m.subject and (
             caller is m.stack[0] or (not args and not kwargs and caller.can_report())
         )
-        result = _run_generator(m, function) if signature.is_generator else _run(m, function)
+        result = _start_generator(m, function) if signature.is_generator else _run(m, function)
         if not frame.is_library and not frame.root:
             m.findings.worked.add((function, frame.layer))
         if function.module is m.subject:
@@ -299,7 +314,14 @@ def _run(m: Machine, function: Function) -> Value:
     return result
 
 
-def _run_generator(m: Machine, function: Function) -> Value:
+def _start_generator(m: Machine, function: Function) -> Value:
+    arguments = list(m.frame.scope.values())
+    with watches.recording(m, {expressions.YIELDED}) as reads:
+        iterator = _run_generator(m, function)
+    return watches.watched(iterator, (*reads, *watches.of_contents(arguments)))
+
+
+def _run_generator(m: Machine, function: Function) -> Iterator:
     """Run a generator to its end at once, and return an iterator over what it yields.
 
     Its reader may stop early, so a failure counts only if it comes before the first item.

@@ -32,6 +32,7 @@ from modkit.shapes.eval import (
     unknown_values,
 )
 from modkit.shapes.eval.native import method
+from modkit.shapes.state.display import is_literal
 from modkit.shapes.state.escape import escape
 from modkit.shapes.state.machine import Machine
 from modkit.shapes.state.unknowns import kept
@@ -103,16 +104,24 @@ def is_enum(cls: Class) -> bool:
 
 
 def members(cls: Class) -> list[Value]:
-    """The members of an enumeration."""
-    public = (value for name, value in cls.scope.items() if not name.startswith("_"))
-    return [value for value in public if type(value) not in (Function, Descriptor)]
+    """The members of an enumeration, without its aliases."""
+    found: list[Value] = []
+    for name, value in cls.scope.items():
+        is_member = not name.startswith("_") and type(value) not in (Function, Descriptor)
+        if is_member and not (type(value) in (Instance, int) and value in found):
+            found.append(value)
+    return found
 
 
 def _make_members(m: Machine, cls: Class) -> None:
     cls.frozen = True
+    made: list[Instance] = []
     for name, value in list(cls.scope.items()):
         if not name.startswith("_") and type(value) not in (Function, Descriptor):
-            member = Instance(cls, m.heap.new_store(Store(name=name, value=value)))
+            same = [each for each in made if is_literal(value) and each.attrs["value"] == value]
+            attrs = m.heap.new_store(Store(name=name, value=value))
+            member = same[0] if same else Instance(cls, attrs)
+            made.append(member)
             m.heap.set(cls.scope, name, member)
 
 

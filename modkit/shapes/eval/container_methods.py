@@ -184,6 +184,7 @@ def _set_default(m: Machine, entries: Entries, key: Value, default: Value = None
 @implements("builtins.dict", "pop __delitem__")
 def _pop_entry(m: Machine, entries: Entries, key: Value, default: Value = UNKNOWN, /) -> Value:
     value = _get(m, entries, key, default)
+    _remove_attributes(m, entries, [key])
     m.heap.edit(entries)
     if sequences.is_key(key):
         entries.pop(key, None)
@@ -192,6 +193,19 @@ def _pop_entry(m: Machine, entries: Entries, key: Value, default: Value = UNKNOW
         entries.clear()
         entries[OPEN] = rest
     return value
+
+
+@implements("builtins.dict", "popitem")
+def _pop_any_entry(m: Machine, entries: Entries, /, *args: Value, **options: Value) -> Value:
+    _remove_attributes(m, entries, [UNKNOWN])
+    return escape(m, entries)
+
+
+def _remove_attributes(m: Machine, container: Value, names: list[Value]) -> None:
+    """If a container is the ``vars`` of an object, remove these names from the object."""
+    if id(container) in m.views:
+        for name in names:
+            attributes.put_directly(m, m.views[id(container)][1], name, ABSENT)
 
 
 @implements("builtins.dict", "update", starred=True)
@@ -209,6 +223,7 @@ def _copy(m: Machine, container: list[Value] | Entries) -> Value:
 @implements("builtins.dict", "clear")
 @implements("builtins.list", "clear")
 def _clear(m: Machine, container: list[Value] | Entries) -> None:
+    _remove_attributes(m, container, list(container))
     m.heap.edit(container)
     container.clear()
 

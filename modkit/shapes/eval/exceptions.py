@@ -26,6 +26,7 @@ from modkit.shapes.domain.values import UNKNOWN, Custom, External, Value
 from modkit.shapes.eval import attributes, expressions, statements, type_tests
 from modkit.shapes.eval.native import Builtin, identity
 from modkit.shapes.state.display import display, quote
+from modkit.shapes.state.escape import escape
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.frames import GONE, as_jump
 from modkit.shapes.state.machine import Machine
@@ -184,12 +185,14 @@ def _as_class(value: Value) -> type[BaseException]:
     return type_tests.exception_class(value) or BaseException
 
 
-def execute_with(m: Machine, node: ast.With) -> Marker | None:
+def execute_with(m: Machine, node: ast.With | ast.AsyncWith) -> Marker | None:
     """``with``. A failure inside is no mistake if the context manager may swallow it."""
     swallows, managers = False, []
     for item in node.items:
         manager = expressions.evaluate(m, item.context_expr)
         swallows = swallows or _may_swallow(m, item.context_expr, manager)
+        if isinstance(node, ast.AsyncWith):  # Its manager's methods are not followed.
+            swallows, manager = swallows or type(manager) is Instance, escape(m, manager)
         enter = attributes.special(m, manager, "__enter__")
         if enter is ABSENT and isinstance(manager, Custom):
             enter = manager.attribute(m, "__enter__")

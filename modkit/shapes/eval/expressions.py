@@ -35,6 +35,7 @@ from modkit.shapes.eval import (
     sequences,
     statements,
 )
+from modkit.shapes.state import watches
 from modkit.shapes.state.display import display, is_literal
 from modkit.shapes.state.facts import RESOLVABLE
 from modkit.shapes.state.failures import Failure
@@ -364,11 +365,15 @@ def _comprehension(m: Machine, node: ast.ListComp | ast.GeneratorExp | ast.SetCo
 
 @_evaluates(ast.GeneratorExp)
 def _generator(m: Machine, node: ast.GeneratorExp) -> Value:
-    try:
-        return Iterator(_comprehension(m, node))
-    except Failure as failure:
-        m.undefer(failure)
-        return Iterator(m.heap.new([Many(UNKNOWN, optional=True)]), failure)
+    # Python evaluates the first iterable at once, so its variables may be rebound.
+    at_once = {part.id for part in ast.walk(node.generators[0].iter) if type(part) is ast.Name}
+    with watches.recording(m, at_once) as reads:
+        try:
+            iterator = Iterator(_comprehension(m, node))
+        except Failure as failure:
+            m.undefer(failure)
+            iterator = Iterator(m.heap.new([Many(UNKNOWN, optional=True)]), failure)
+    return watches.watched(iterator, reads)
 
 
 @_evaluates(ast.DictComp)
@@ -419,5 +424,6 @@ def _yield(m: Machine, node: ast.Yield | ast.YieldFrom) -> Value:
 
 @_evaluates(ast.Await)
 def _await(m: Machine, node: ast.Await) -> Value:
-    evaluate(m, node.value)
-    return UNKNOWN
+    value = evaluate(m, node.value)
+    m.frame.node = node
+    return calls.awaited(m, value)

@@ -114,7 +114,7 @@ def _load(m: Machine, module: Namespace, name: str) -> None:
         if isinstance(statement, ast.Import | ast.ImportFrom):
             aliases = [a for a in statement.names if (a.asname or a.name.partition(".")[0]) == name]
             scope[name] = imported(m, module, statement, aliases[-1])
-        elif isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        elif isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             statements.run_block(m, [statement, *_registrations(module, name)])
         elif not module.is_library:
             # A statement that binds several globals has already run for the first of them.

@@ -37,6 +37,7 @@ from modkit.shapes.state.display import display
 from modkit.shapes.state.escape import forget
 from modkit.shapes.state.joins import element_of, is_vague, join_all
 from modkit.shapes.state.unknowns import NamedUnknown
+from modkit.shapes.state.watches import has_changed
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -68,6 +69,8 @@ def items_of(m: Machine, value: Value) -> list[Value]:
             return [Many(dims.unknown_size(), count=len(value))]
         case dict():
             return [Many(UNKNOWN, optional=True) if key is OPEN else key for key in value]
+        case Iterator() if has_changed(value.watches):
+            return [Many(UNKNOWN, optional=True)]
         case Iterator():
             if value.failure is not None:
                 raise value.failure

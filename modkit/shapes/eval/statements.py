@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -23,6 +24,7 @@ from modkit.shapes.eval import (
     operators,
     sequences,
 )
+from modkit.shapes.state import watches
 from modkit.shapes.state.escape import forget, written_by
 from modkit.shapes.state.failures import Failure
 from modkit.shapes.state.frames import BREAK, CONTINUE, RETURN, as_jump
@@ -38,6 +40,7 @@ _EXECUTORS: dict[type, Callable[[Machine, Any], Marker | None]] = {
     ast.Raise: lambda m, node: exceptions.execute_raise(m, node),
     ast.Try: lambda m, node: exceptions.execute_try(m, node),
     ast.With: lambda m, node: exceptions.execute_with(m, node),
+    ast.AsyncWith: lambda m, node: exceptions.execute_with(m, node),
     ast.Match: lambda m, node: matching.execute_match(m, node),
 }
 
@@ -199,15 +202,16 @@ def _if(m: Machine, node: ast.If) -> Marker | None:
     return as_jump(ending)
 
 
-@_executes(ast.For)
-def _for(m: Machine, node: ast.For) -> Marker | None:
+@_executes(ast.For, ast.AsyncFor)
+def _for(m: Machine, node: ast.For | ast.AsyncFor) -> Marker | None:
     def body(item: Value) -> Marker | None:
-        assign(m, node.target, item)
+        assign(m, node.target, UNKNOWN if watches.has_changed(sources, next(rounds)) else item)
         return run_block(m, node.body)
 
     iterable = expressions.evaluate(m, node.iter)
     m.frame.node = node.iter
     items = sequences.items_of(m, iterable)
+    sources, rounds = watches.of_sources(iterable), itertools.count()
     ending = loops.for_each(m, items, body, lambda: run_block(m, node.orelse))
     if ending is None and type(iterable) is list and len(iterable) != len(items):
         return give_up(m, node)  # It changed as it was read, so other items were visited.
@@ -228,8 +232,8 @@ def _while(m: Machine, node: ast.While) -> Marker | None:
     return loops.until_break(m, body)
 
 
-@_executes(ast.FunctionDef)
-def _function(m: Machine, node: ast.FunctionDef) -> None:
+@_executes(ast.FunctionDef, ast.AsyncFunctionDef)
+def _function(m: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
     _define(m, node, calls.define(m, node))
 
 
@@ -238,7 +242,9 @@ def _class(m: Machine, node: ast.ClassDef) -> None:
     _define(m, node, classes.define(m, node))
 
 
-def _define(m: Machine, node: ast.FunctionDef | ast.ClassDef, value: Value) -> None:
+def _define(
+    m: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, value: Value
+) -> None:
     scope = m.frame.scope
     if scope.module is m.subject and m.frame.function is None:
         m.definitions.append(cast(Function | Class, value))

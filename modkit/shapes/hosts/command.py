@@ -67,7 +67,8 @@ def _check(options: argparse.Namespace) -> int:
     for place, reason in run.unreadable:
         print(f"{place}: cannot be checked: {reason}", file=sys.stderr)
     _print((formats.annotated if options.annotate else formats.FORMATS[options.format])(run))
-    return 2 if run.unreadable else int(run.errors > 0)
+    has_fault = any(file.report.faults for file in run.files)
+    return 2 if run.unreadable or has_fault else int(run.errors > 0)
 
 
 def _check_file(project: Project, file: Path, run: formats.Run) -> None:

@@ -28,7 +28,9 @@ class Document:
     """The version of each file that the result came from."""
 
     def findings(self) -> list[Finding]:
-        return list(self._moved(self.checked.report.findings)) if self.checked else []
+        if self.checked is None:
+            return []
+        return list(self._moved(self.checked.report.with_notes(self.checked.path)))
 
     def shapes(self) -> list[ShapeAt]:
         return list(self._moved(self.checked.report.shapes)) if self.checked else []

@@ -43,6 +43,10 @@ class Run:
     def errors(self) -> int:
         return sum(finding.severity == "error" for _, finding in self.findings)
 
+    @property
+    def unfinished(self) -> int:
+        return sum(file.report.unfinished for file in self.files)
+
     def layer_calls(self) -> tuple[int, int]:
         """At how many calls of layers the input's shape was known, and how many there are.
 
@@ -55,7 +59,7 @@ class Run:
         return len(known), len(calls | known)
 
     def notes(self) -> list[tuple[Place, str]]:
-        """Where shapes were lost, and which configuration files could not be read."""
+        """Where shapes were lost or a check ended early, and which files could not be read."""
         notes: dict[object, tuple[Place, str]] = {}
         known, calls = self.layer_calls()
         for file in self.files:
@@ -84,6 +88,8 @@ class Run:
         text = f"{_count(self.errors or 'No', 'shape error')} in {_count(len(self.files), 'file')}"
         if self.unreadable:
             text += f", and {_count(len(self.unreadable), 'file')} not checked"
+        if self.unfinished:
+            text += f", with {_count(self.unfinished, 'place')} not followed to the end"
         known, calls = self.layer_calls()
         if not calls:
             return f"{text}; no call of a layer was found"
@@ -129,6 +135,7 @@ def as_json(run: Run) -> Iterator[str]:
         "unreadable": [note(*each) for each in run.unreadable],
         "files": len(run.files),
         "errors": run.errors,
+        "unfinished": run.unfinished,
         "layer_calls": calls,
         "known_layer_calls": known,
     }

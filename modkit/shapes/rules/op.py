@@ -33,6 +33,9 @@ _DTYPE_ALIASES = {
 _DTYPE_HOMES = ("builtins", "numpy", "jax.numpy", "jax.dtypes")
 _KIND_NAMES = {"b": "boolean", "i": "integer", "f": "floating", "c": "complex", "k": "key"}
 
+_LONGEST_RANGE = 2048
+"""The longest range whose items a rule goes through."""
+
 
 class GiveUp(Exception):
     """Raised when too little is known of the arguments to say anything."""
@@ -274,7 +277,7 @@ class Op:
 
     def _nested(self, value: Value) -> Array:
         if isinstance(value, range):
-            return Array((len(value),), dtypes.INT32)
+            return Array((dims.unknown_size() if value[2**31 :] else len(value),), dtypes.INT32)
         if isinstance(value, Array):
             return self.library.adopt(value)
         if not isinstance(value, tuple | list):
@@ -337,6 +340,8 @@ def integer(value: Value) -> int:
 
 def integers(value: Value) -> list[int]:
     """One known integer, or a sequence of them."""
+    if isinstance(value, range) and value[_LONGEST_RANGE:]:
+        raise GiveUp
     return [
         integer(item) for item in (value if isinstance(value, tuple | list | range) else [value])
     ]
@@ -351,6 +356,8 @@ def flag(value: Value) -> bool:
 
 def sequence(value: Value) -> Sequence[Value]:
     """Return an argument that is a sequence of known length, or raise `GiveUp`."""
+    if isinstance(value, range) and value[_LONGEST_RANGE:]:
+        raise GiveUp
     if not isinstance(value, tuple | list | range) or any(isinstance(v, Variadic) for v in value):
         raise GiveUp
     return value

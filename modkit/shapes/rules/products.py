@@ -269,6 +269,7 @@ def attention(
     op.same_shape(k, v, "keys and values of one shape")
     op.same(q[0], k[0], "one batch size")
     op.same(q[3], k[3], "one width per head")
+    op.require(k[2] != 0, "at least one key head")
     op.require(dims.equal(q[2] % k[2], 0), "key heads that divide the query heads")
     for extra, kinds in ((bias, ""), (mask, "b")):
         if extra is not None:

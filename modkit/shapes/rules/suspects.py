@@ -15,6 +15,9 @@ PROBABILITIES = "a softmax"
 ACROSS_BATCH = "a softmax over axis 0"
 LOG_ACROSS_BATCH = "a log-softmax over axis 0"
 FLAGS = "booleans as floats"
+LAST_STATE = "the last state of a solve, whose only axis of 1 is time"
+
+_DIFFERENCES = ("`-`", "subtract", "huber_loss", "log_cosh")
 
 
 def derived(
@@ -31,6 +34,8 @@ def derived(
         deliberate = _is_column(shape) and (source.deliberate or not _is_column(source.shape))
     # A new dtype means new values, and axis 0 may have moved.
     meaning = source.meaning if dtype is None and source.meaning in (PROBABILITIES, FLAGS) else ""
+    if source.meaning == LAST_STATE and dtype is None and shape.count(1) == 1:
+        meaning = LAST_STATE
     return Array(shape, dtype or source.dtype, deliberate=deliberate, heads=heads, meaning=meaning)
 
 
@@ -86,7 +91,8 @@ def split_heads(before: Shape, after: Shape) -> int | None:
 
 
 def check_columns(op: Op, a: Array, b: Array) -> None:
-    """Report ``(n, 1)`` against ``(n,)``."""
+    """Report ``(n, 1)`` against ``(n,)``, and a solve's last state against a trajectory."""
+    _check_last_state(op, a, b)
     column, row = (a, b) if len(a.shape) > len(b.shape) else (b, a)
     if row.rank != 1 or column.shape != (*row.shape, 1) or row.shape == (1,):
         return
@@ -95,6 +101,20 @@ def check_columns(op: Op, a: Array, b: Array) -> None:
             f"{op.name} broadcasts {show(a.shape)} against {show(b.shape)} to "
             f"{show(row.shape * 2)}; drop the unit axis, or add it with [:, None] if this is meant"
         )
+
+
+def _check_last_state(op: Op, a: Array, b: Array) -> None:
+    state, other = (a, b) if a.meaning == LAST_STATE else (b, a)
+    if state.meaning != LAST_STATE or op.name not in _DIFFERENCES or state.rank != other.rank:
+        return
+    unequal = [(m, n) for m, n in zip(state.shape, other.shape, strict=False) if m != n]
+    match unequal:
+        case [(1, int() | Sym() as times)] if op.context.is_never_one(times):
+            op.context.suspect(
+                f"{op.name} broadcasts diffeqsolve's last state, {show(state.shape)}, against "
+                f"{show(other.shape)}; pass saveat=SaveAt(ts=...), or SaveAt(t1=True) if this is "
+                "meant"
+            )
 
 
 def check_merged_heads(op: Op, source: Array, shape: Shape) -> None:

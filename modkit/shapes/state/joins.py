@@ -124,7 +124,9 @@ class Joiner:
             case dict(), dict():
                 return self.entries(a, b, depth)
             case Iterator(), Iterator():
-                return Iterator(self.items(a.items, b.items, depth))
+                joined = Iterator(self.items(a.items, b.items, depth))
+                joined.watches = tuple({*a.watches, *b.watches})
+                return joined
         return a if alike(a, b) else ABSENT
 
     def _may_be_aliased(self, *objects: Value) -> bool:

@@ -23,6 +23,7 @@ from modkit.shapes.domain.objects import (
     Maybe,
     Scope,
     Site,
+    Store,
     Truth,
 )
 from modkit.shapes.domain.values import UNKNOWN, Value
@@ -58,6 +59,8 @@ class Machine:
         """Failures in some rounds of a loop. A fixed point keeps only those of its last round."""
         self.views: dict[int, tuple[Value, Instance]] = {}
         """For each dict that ``vars`` gave, the object that a write to it changes."""
+        self.views_of: dict[Instance, list[dict[Value, Value]]] = {}
+        """For each object, the latest dicts that ``vars`` gave, which follow its attributes."""
         self.facts = Facts(self.heap, self._on_equal)
         self.frame = Frame(subject.scope, 0)
         self.stack = [self.frame]
@@ -68,6 +71,8 @@ class Machine:
         self.memo: dict[object, Any] = {}
         self.outer_reads: list[tuple[Scope, str]] = []
         """Each variable of an outer scope that the user's code has read, in order."""
+        self.attribute_reads: list[tuple[Store, str]] | None = None
+        """While a generator runs, each attribute that the user's code has read."""
         self.declarations: dict[ast.expr, Any] = {}
         self.orders: dict[int, tuple[Value, list[Value]]] = {}
         """By id, each library dict whose keys are unknown, with its items in order."""

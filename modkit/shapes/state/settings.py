@@ -20,6 +20,8 @@ class Settings:
     def __init__(self, sizes: dict[str, Any], sizes_path: str, decides_switches: bool) -> None:
         self.sizes, self.sizes_path, self.decides_switches = sizes, sizes_path, decides_switches
         self.files: dict[str, None] = {}
+        self.unfinished: set[tuple[str, int]] = set()
+        """The path and line of each statement or definition that was left early."""
         self.problems: dict[str, Note] = {}
         """Why a config file, a library or a statement could not be followed, by name or place."""
         self.if_absent: dict[str, Note] = {}

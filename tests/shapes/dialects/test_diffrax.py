@@ -59,3 +59,19 @@ def test_a_state_may_be_a_tree_and_a_diffusion_a_matrix():
 
 def test_a_batch_of_end_times_is_refused():
     expect(f"{START}diffrax.diffeqsolve(term, solver, 0, ts, 0.1, y0)  # shape: one number each")
+
+
+@pytest.mark.parametrize(
+    ("options", "use", "finding"),
+    [
+        ("", "ys - jnp.ones((8, 5, 3))", "# shape-suspect: last state, (8, 1, 3)"),
+        ("", "ys[:, 0] - jnp.ones((8, 3))", ""),
+        ("", "ys[:, -1][:, None] - jnp.ones((8, 5, 3))", ""),
+        ("", "ys * jnp.ones((8, 5, 3))", ""),
+        ("saveat=diffrax.SaveAt(t1=True)", "ys - jnp.ones((8, 5, 3))", ""),
+        ("event=diffrax.Event(diffrax.steady_state_event())", "ys - jnp.ones((8, 5, 3))", ""),
+    ],
+)
+def test_the_last_state_is_not_taken_for_a_trajectory(options, use, finding):
+    solve = f"lambda y: diffrax.diffeqsolve(term, solver, 0, 1, 0.1, y, {options}).ys"
+    expect(f"{START}ys = jax.vmap({solve})(jnp.ones((8, 3)))\n{use}  {finding}")

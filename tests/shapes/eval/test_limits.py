@@ -101,3 +101,13 @@ def test_a_file_that_is_not_a_program_does_not_pass(text):
 @pytest.mark.parametrize("text", ["", "import jax\nbreak"])
 def test_a_file_that_parses_and_does_nothing_has_no_finding(text):
     assert check(text) == ()
+
+
+def test_sizes_at_the_extremes_are_no_fault():
+    expect("""
+        jnp.array(range(10**20))
+        jnp.ones(2).sum(range(10**20))
+        q = jnp.ones((2, 5, 0, 4))
+        jax.nn.dot_product_attention(q, q, q)  # shape: at least one key head
+        nn.MultiheadAttention(8, 0)
+    """)

@@ -251,7 +251,7 @@ def test_a_fault_of_the_checker_is_a_finding_so_that_every_host_shows_it(capsys,
     assert find_rule("jax.numpy.ones")
     monkeypatch.setitem(RULES, "jax.numpy.ones", lambda op, shape: 1 / 0)
     Path("model.py").write_text(MISTAKE)
-    main(["--format", "json"])
+    assert main(["--format", "json"]) == 2
     (note,) = json.loads(capsys.readouterr().out)["findings"]
     assert (note["line"], note["severity"]) == (2, "note")
     assert re.search("not checked.*ZeroDivisionError", note["message"])
@@ -261,3 +261,13 @@ def test_each_statement_that_stops_early_is_noted(capsys):
     Path("model.py").write_text("import jax\n{}['a']\n{}['b']")
     main([])
     assert re.findall(r"py:(\d): note: nothing after", capsys.readouterr().out) == ["2", "3"]
+
+
+def test_functions_that_run_out_of_steps_share_a_note_and_count_in_the_verdict(capsys, monkeypatch):
+    monkeypatch.setattr("modkit.shapes.passes._SYMBOLIC_FUEL", 0)
+    body = "    x = x\n" * 2000
+    Path("model.py").write_text(f"import jax\ndef f(x):\n{body}def g(x):\n{body}")
+    assert main([]) == 0
+    note, verdict = capsys.readouterr().out.splitlines()
+    assert re.match("model.py:2: note: f takes too many steps.*1 more", note)
+    assert "with 2 places not followed to the end" in verdict

@@ -47,6 +47,7 @@ from modkit.shapes.eval import (
     unknown_values,
 )
 from modkit.shapes.eval.native import ignore, implements
+from modkit.shapes.state import watches
 from modkit.shapes.state.display import display, is_literal
 from modkit.shapes.state.escape import forget
 from modkit.shapes.state.facts import may_vary
@@ -82,9 +83,9 @@ builtin("ord")(lambda m, letter, /: dims.unknown_size())
 builtin("pow")(lambda m, a, b, /: operators.binary(m, ast.Pow, a, b))
 
 
-def iterator(m: Machine, items: list[Value]) -> Iterator:
-    """An iterator over these items."""
-    return Iterator(m.heap.new(items))
+def iterator(m: Machine, items: list[Value], *sources: Value) -> Iterator:
+    """An iterator over these items, which come one for one from those of ``sources``."""
+    return watches.watched(Iterator(m.heap.new(items)), watches.of_sources(*sources))
 
 
 def mapped(m: Machine, items: list[Value], function: Callable[[Value], Value]) -> list[Value]:
@@ -295,7 +296,9 @@ def _range(m: Machine, *bounds: Value) -> Value:
 
 @builtin("iter")
 def _iter(m: Machine, source: Value, /) -> Value:
-    return source if type(source) is Iterator else iterator(m, sequences.items_of(m, source))
+    if type(source) is Iterator:
+        return source
+    return iterator(m, sequences.items_of(m, source), source)
 
 
 @builtin("next")
@@ -303,6 +306,8 @@ def _next(m: Machine, source: Value, default: Value = ABSENT, /) -> Value:
     if type(source) is not Iterator:
         step = attributes.special(m, source, "__next__")
         return UNKNOWN if step is ABSENT or default is not ABSENT else m.call(step)
+    if watches.has_changed(source.watches):
+        return UNKNOWN
     if source.failure is not None and source.before_first:
         raise source.failure
     items = source.items
@@ -319,7 +324,8 @@ def _next(m: Machine, source: Value, default: Value = ABSENT, /) -> Value:
 def _reversed(m: Machine, source: Value, /) -> Value:
     if (own := attributes.special(m, source, "__reversed__")) is not ABSENT:
         return m.call(own)
-    return Iterator(sequences.sliced(m, sequences.items_of(m, source), slice(None, None, -1)))
+    items = sequences.sliced(m, sequences.items_of(m, source), slice(None, None, -1))
+    return watches.watched(Iterator(items), watches.of_contents([source]))
 
 
 @builtin("sorted")
@@ -342,7 +348,7 @@ def _enumerate(m: Machine, source: Value, start: Value = 0) -> Value:
         else:
             pairs.append((position, item))
         position = operators.binary(m, ast.Add, position, 1)
-    return iterator(m, pairs)
+    return iterator(m, pairs, source)
 
 
 @builtin("zip", starred=True)
@@ -374,7 +380,7 @@ def zipped(m: Machine, *sources: Value, strict: Value = False) -> Iterator:
                 rows.append(Many(tuple(map(sequences.any_item, rests)), optional or uneven, count))
             break
         rows.append(tuple(column[position] for column in columns))
-    return iterator(m, rows)
+    return iterator(m, rows, *sources)
 
 
 def _is_iterator(value: Value) -> bool:
@@ -390,7 +396,7 @@ def _map(m: Machine, function: Value, *sources: Value) -> Value:
     def apply(args: Value) -> Value:
         return m.call(function, *args) if type(args) is tuple else UNKNOWN
 
-    return iterator(m, mapped(m, zipped(m, *sources).items, apply))
+    return iterator(m, mapped(m, zipped(m, *sources).items, apply), *sources)
 
 
 @builtin("filter")

@@ -14,6 +14,7 @@ from modkit.shapes.domain import dims
 from modkit.shapes.domain.dims import Sym
 from modkit.shapes.domain.objects import (
     ABSENT,
+    OPEN,
     Class,
     Descriptor,
     Field,
@@ -23,23 +24,26 @@ from modkit.shapes.domain.objects import (
     Maybe,
     Partial,
     Scope,
+    Store,
     has_run,
 )
 from modkit.shapes.domain.sources import writes_of
 from modkit.shapes.domain.values import UNKNOWN, External, Scalar, Value
 from modkit.shapes.eval import (
     attributes,
+    calls,
     classes,
     container_methods,
     operators,
     sequences,
 )
 from modkit.shapes.eval.exceptions import GeneratorContext
-from modkit.shapes.eval.native import Builtin, identity, implements
+from modkit.shapes.eval.native import Builtin, identity, implements, opaque
 from modkit.shapes.rules.dispatch import Record
 from modkit.shapes.state import trees
 from modkit.shapes.state.display import is_literal
 from modkit.shapes.state.escape import escape, forget
+from modkit.shapes.state.joins import join_all, options_of
 
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
@@ -62,15 +66,38 @@ implements("tqdm", "tqdm auto.tqdm notebook.tqdm")(
 implements("rich.progress", "track")(identity)
 implements("functools", "wraps")(lambda m, wrapped: Builtin(identity))
 implements("functools", "partial")(lambda m, f, /, *args, **kwargs: Partial(f, *args, **kwargs))
+implements("asyncio", "run")(lambda m, main, **options: calls.awaited(m, main))
 implements("typing", "cast")(lambda m, kind, value: value)
 implements("types", "MappingProxyType")(identity)
 implements("copy", "deepcopy")(lambda m, value: trees.copy(m, value))
 
 
-def _remembered(m: Machine, function: Value, /, *args: Value, **kwargs: Value) -> Value:
-    """A cached result is shared by all who ask, so one that can change is not known."""
+def _remembered(
+    cache: Store, m: Machine, function: Value, /, *args: Value, **kwargs: Value
+) -> Value:
+    """A cached call, which gives a new result or, unless that was evicted, an earlier one."""
     result = m.call(function, *args, **kwargs)
-    forget(m, result)
+    forget(m, result)  # It is shared by all who ask, so one that can change is not known.
+    given = (*args, *kwargs.values())
+    if all(sequences.is_key(each) or type(each) is Instance for each in given):
+        key = (given, tuple(kwargs))
+        result = _or_earlier(cache.get(key, ABSENT), result)
+        if cache.get(key, ABSENT) != result:
+            m.heap.set(cache, key, result)
+    return result
+
+
+def _or_earlier(earlier: Value, result: Value) -> Value:
+    return join_all([*(each for each in options_of(earlier) if each is not ABSENT), result])
+
+
+def _kept_as_attribute(m: Machine, function: Function, owner: Value) -> Value:
+    """The first read of a ``cached_property``. Later ones find the attribute that this sets."""
+    result = m.call(function, owner)
+    if type(owner) is not Instance or OPEN in owner.attrs:
+        return escape(m, result)  # Code that was not followed may have read it before.
+    result = _or_earlier(owner.attrs.get(function.name, ABSENT), result)
+    m.heap.set(owner.attrs, function.name, result)
     return result
 
 
@@ -78,12 +105,14 @@ def _remembered(m: Machine, function: Value, /, *args: Value, **kwargs: Value) -
 def _cached(m: Machine, function: Value = None, /, **options: Value) -> Value:
     if type(function) is not Function:
         return Builtin(_cached)
-    return Descriptor("method", Partial(Builtin(_remembered, starred=True), function))
+    call = Builtin(partial(_remembered, m.heap.new_store(Store())), starred=True)
+    return Descriptor("method", Partial(call, function))
 
 
 @implements("functools", "cached_property")
 def _cached_property(m: Machine, function: Value) -> Value:
-    return Descriptor("property", Partial(Builtin(_remembered), function))
+    getter = Builtin(_kept_as_attribute if type(function) is Function else opaque)
+    return Descriptor("property", Partial(getter, function))
 
 
 @implements("copy", "copy")
