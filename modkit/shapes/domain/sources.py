@@ -89,16 +89,28 @@ class Source:
                 found.setdefault(name, []).append(statement)
         return found
 
+    def editors_of(self, name: str) -> set[str]:
+        """A global's name, and the names of the file's functions that may change its object."""
+        return {name} | {
+            statement.name
+            for statement in self.tree.body
+            if isinstance(statement, ast.FunctionDef) and name in writes_of(statement).changed
+        }
+
+    def decorated_with(self, names: set[str]) -> Iterator[str]:
+        """The top-level definitions with a decorator that mentions one of these names."""
+        for statement in self.tree.body:
+            if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+                parts = (part for each in statement.decorator_list for part in ast.walk(each))
+                if any(getattr(part, "id", getattr(part, "attr", "")) in names for part in parts):
+                    yield statement.name
+
     def statements_for(self, name: str) -> list[ast.stmt]:
         """The top-level statements that bind a global, or that may change its object.
 
         Those call a method of it, write into it, or use a function of this file that does.
         """
-        editors = {name} | {
-            statement.name
-            for statement in self.tree.body
-            if isinstance(statement, ast.FunctionDef) and name in writes_of(statement).changed
-        }
+        editors = self.editors_of(name)
         return [
             statement
             for statement in _unconditional(self.tree.body)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from modkit.shapes.domain.dialect import dialect_of
-from modkit.shapes.domain.objects import ABSENT, OPEN, Function, Namespace
+from modkit.shapes.domain.objects import ABSENT, OPEN, Function, Instance, Namespace
 from modkit.shapes.domain.values import UNKNOWN, External, Value
 from modkit.shapes.eval import attributes, statements
 from modkit.shapes.eval.native import BUILTINS
@@ -125,6 +125,7 @@ def _load(m: Machine, module: Namespace, name: str) -> None:
             statements.run_block(m, [statement])
         scope.setdefault(name, UNKNOWN)
         if not module.is_library:
+            _fill_registry(m, module, name)
             _allow_for_edits(m, module, name)
     except Failure:
         scope[name] = UNKNOWN
@@ -140,6 +141,24 @@ def _registrations(module: Namespace, name: str) -> Iterator[ast.stmt]:
             case ast.Expr(ast.Call(function, [ast.Name(first), *_])) if first == name:
                 if ast.unparse(function).endswith(("register_dataclass", "register_pytree_node")):
                     yield statement
+
+
+def _fill_registry(m: Machine, module: Namespace, name: str) -> None:
+    """Load the definitions in other files whose decorators enter them in this global."""
+    value = module.scope[name]
+    if type(value) is dict:
+        is_registry = name in module.source.function_writes.changed
+    else:
+        is_registry = type(value) is Instance and any("register" in key for key in value.cls.scope)
+    if not is_registry:
+        return
+    editors = module.source.editors_of(name)
+    others = (other for other in m.modules.imported if other is not module)
+    entries = [(other, each) for other in others for each in other.source.decorated_with(editors)]
+    # An entry that is still being defined may be the base class of another.
+    if not any(definition in other.loading for other, definition in entries):
+        for other, definition in entries:
+            _global(m, other, definition)
 
 
 def _allow_for_edits(m: Machine, module: Namespace, name: str) -> None:

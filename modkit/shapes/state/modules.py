@@ -6,7 +6,7 @@ import ast
 import os
 import sys
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from modkit.shapes.domain.dialect import dialect_of, has_dialect
@@ -59,6 +59,15 @@ class Modules:
         if not _is_installed(name, path):
             return path  # A user's own datasets.py hides the package of that name.
         return path if not has_dialect(top) and _WORTH_READING in self.provider.read(path) else None
+
+    @cached_property
+    def imported(self) -> list[Namespace]:
+        """The user's modules that the checked module imports, however indirectly."""
+        found = [self.subject]
+        for module in found:
+            fresh = (self.read(name) for name in sorted(_imported_names(module)))
+            found += [each for each in fresh if each and not each.is_library and each not in found]
+        return found[1:]
 
     def uses_arrays(self) -> bool:
         """Whether the checked module imports a package that has a dialect, however indirectly."""

@@ -25,7 +25,7 @@ __all__ = ["DIALECT", "builtins", "config_objects", "mappings", "stdlib"]
 _TOOLS = """
     csv datetime glob gzip h5py huggingface_hub logging matplotlib mlflow orbax pathlib
     pickle PIL pprint re rich safetensors scipy shutil statistics sys tensorboardX time tqdm wandb
-    warnings yaml
+    warnings yaml absl.logging aim clearml comet_ml loguru neptune structlog
 """
 
 
