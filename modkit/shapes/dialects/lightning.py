@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from modkit.shapes.dialects.torch.tensors import TORCH
@@ -29,7 +30,11 @@ def _save_hyperparameters(m: Machine, self: Instance, *chosen: Value, **options:
         m.heap.set(self.attrs, "hparams", m.call(External("types.SimpleNamespace"), **given))
 
 
-_METHODS = {"save_hyperparameters": _save_hyperparameters, "prepare_data": ignore, "setup": ignore}
+_METHODS: dict[str, Callable[..., Value]] = {
+    "save_hyperparameters": _save_hyperparameters,
+    "prepare_data": ignore,
+    "setup": ignore,
+}
 _ATTRIBUTES = dict.fromkeys(_STATE.split(), UNKNOWN)
 CLASSES["lightning.LightningDataModule"] = NativeClass(_METHODS, attributes=_ATTRIBUTES)
 CLASSES["lightning.LightningModule"] = NativeClass(
