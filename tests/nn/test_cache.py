@@ -243,6 +243,6 @@ def test_reading_only_the_filled_blocks_changes_no_result(boolean, lengths, padd
     keys, values = normal(2, 2, 2, 300, 6)
     cache = nn.KVCache(3 * keys, np.where(spare, np.nan, values), np.array(lengths))
     mask = np.arange(300) >= padding
-    with jax.numpy_rank_promotion("raise"):
+    with jax.numpy_rank_promotion("raise"), jax.default_device("cpu"):
         mask = mask if boolean else np.where(mask, normal(2, 1, 1, 300), -np.inf)
         assert_close(*in_blocks_and_whole(X, cache, mask))

@@ -154,7 +154,10 @@ def test_a_failed_step_leaves_no_trace(fault, raised_by):
         return trainer.steps, contents(trainer.model)
 
     def fail(trainer):
-        follow = trainer.check if raised_by == "check" else lambda: trainer.step(X, Y)
+        later = range(1 if jax.default_backend() == "cpu" else 63)
+        follow = (
+            trainer.check if raised_by == "check" else lambda: [trainer.step(X, Y) for _ in later]
+        )
         with pytest.raises(error, match=message):
             (trainer.step(*batch), follow())
 

@@ -104,19 +104,25 @@ def executable(
 
 
 def _check_memory(compiled: Any) -> None:
-    """Raise now if a CPU program's temporaries cannot be allocated.
+    """Raise now if a program's temporaries cannot be allocated.
 
     XLA finds that out only after it has consumed the donated arguments.
     """
-    if compiled.runtime_executable().local_devices()[0].platform == "cpu":
-        size = compiled.memory_analysis().temp_size_in_bytes
-        try:
-            np.empty(size, np.uint8)  # its pages are never touched
-        except MemoryError:
-            raise MemoryError(
-                f"this call needs {size / 2**30:.0f} GiB for its temporaries, and was not "
-                "started. Use a smaller batch."
-            ) from None
+    mebibytes = compiled.memory_analysis().temp_size_in_bytes // 2**20
+    try:
+        for device in compiled.runtime_executable().local_devices() if mebibytes else ():
+            if device.platform == "cpu":
+                np.empty((mebibytes, 2**20), np.uint8)  # its pages are never touched
+            else:
+                with jax.set_mesh(None), jax.default_device(device):
+                    jax.numpy.zeros((mebibytes, 2**20), np.uint8).block_until_ready()
+    except (MemoryError, jax.errors.JaxRuntimeError, ValueError) as error:
+        if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):
+            raise
+        raise MemoryError(
+            f"this call needs {mebibytes / 2**10:.1f} GiB for its temporaries, and was not "
+            "started. Use a smaller batch."
+        ) from None
 
 
 def _key(digest: str, arguments: Sequence[Any], donated: Sequence[int]) -> str:

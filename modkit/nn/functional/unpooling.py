@@ -107,7 +107,9 @@ def _wanted_sizes(
 
 @jax.custom_jvp
 def _place(zeros: Array, values: Array, places: Array) -> Array:
-    return zeros.at[places].set(values, mode="clip")
+    # Of the values that name one place, the last wins. A GPU's scatter would take any of them.
+    last = jnp.full(zeros.shape, -1).at[places].max(jnp.arange(len(places)), mode="clip")
+    return jnp.where(last >= 0, values[last], zeros)
 
 
 @_place.defjvp

@@ -100,9 +100,14 @@ def test_jaxs_debugging_flags_leave_the_weights(flag, x):
 
 
 def test_a_batch_too_large_for_any_memory_changes_nothing():
-    trainer = counting(lambda m, x: jnp.cumsum(jnp.sin(m(x)[:, None] * x), 1)[-1, -1])
+    def loss(model, x):
+        square = jnp.sin(model(x)[:, None] * x)
+        return (square @ square).sum()
+
+    # Linux may grant any size that fits the address space.
+    trainer, size = counting(loss), 2**23 if jax.default_backend() == "cpu" else 2**18
     with pytest.raises(MemoryError, match="GiB for its temporaries"):
-        trainer.step(np.ones(2**23, np.float32))
+        trainer.step(np.ones(size, np.float32))
     assert (trainer.model.w.value, trainer.steps) == (1, 0)
 
 

@@ -13,8 +13,11 @@ HALF = jnp.float16(1)
 
 
 def half(loss, rate=1.0, **options):
-    model = Scale(0.0).to(jnp.float16)
-    return mk.Trainer(model, optax.sgd(rate), lambda m, k: loss(m(HALF).astype("f4"), k), **options)
+    def scored(model, k):
+        # Without a barrier, a GPU would skip the rounding to float16, and so never overflow.
+        return loss(jax.lax.optimization_barrier(model(HALF)).astype("f4"), k)
+
+    return mk.Trainer(Scale(0.0).to(jnp.float16), optax.sgd(rate), scored, **options)
 
 
 def test_a_gradient_too_small_for_float16_moves_the_weight():
