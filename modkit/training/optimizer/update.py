@@ -13,6 +13,7 @@ import optax
 from modkit.training import finite_check
 from modkit.training.dataflow import ELEMENTWISE, Dataflow, Value, evaluate, read
 from modkit.training.optimizer import cohorts, protocols
+from modkit.training.optimizer.flat_loops import evaluate_flat
 from modkit.training.optimizer.paths import label, map_owned, owner
 from modkit.training.optimizer.protocols import Loss, Named
 from modkit.training.optimizer.state import OptimizerState, State, widened
@@ -127,7 +128,7 @@ def propose(
     twice = Twice(update, optimization.on_cpu, grads, params, arrays)
 
     def written() -> Any:
-        _, (moved, state) = twice.again()
+        _, (moved, state) = twice.again(flat=optimization.on_cpu and not optimization.spread)
         return optimization.sharded(moved), optimization.stack(state)
 
     def apply(moves: jax.Array, unmoved: Named) -> Any:
@@ -162,16 +163,21 @@ class Twice:
         """The function's result, for the check."""
         return self._result(self._first)
 
-    def again(self) -> Any:
-        """The function's result, computed again where this is called, such as in a branch."""
-        return self._result(self._stored)
+    def again(self, flat: bool = False) -> Any:
+        """The function's result, computed again where this is called, such as in a branch.
+
+        ``flat`` is for a result that a CPU will write: see ``flat_loops``.
+        """
+        return self._result(self._stored, flat)
 
     def number(self, value: Value) -> Any:
         """The array of a value that is a single number."""
         return read([value], self._stored)[0]
 
-    def _result(self, known: dict[Value, Any]) -> Any:
-        arrays = evaluate(self._flow.upstream(self._flow.results, known), known)
+    def _result(self, known: dict[Value, Any], flat: bool = False) -> Any:
+        results = self._flow.results
+        operations = self._flow.upstream(results, known)
+        arrays = evaluate_flat(operations, known, results) if flat else evaluate(operations, known)
         return jax.tree.map(lambda value: jnp.asarray(read([value], arrays)[0]), self.values)
 
 

@@ -71,7 +71,9 @@ def _rows(sliding: Sliding, x: Array, dtype: DType) -> Array:
 
 def _matrix(weight: Array, unused: tuple[tuple[int, int], ...], dtype: DType) -> Array:
     used = pad_axes(weight, 2, tuple((-low, -high) for low, high in unused))
-    return kept_in(lax.collapse(used, 1), dtype)
+    matrix = lax.collapse(used, 1)
+    # Unless it is stored first, XLA rounds it in the weight's shape, which it cannot vectorise.
+    return matrix if matrix.dtype == dtype else kept_in(stored(matrix), dtype)
 
 
 def _readers(sliding: Sliding, sizes: Shape) -> np.ndarray[Any, Any]:

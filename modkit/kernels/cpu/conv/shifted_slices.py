@@ -64,7 +64,9 @@ def depthwise_weight_grad(sliding: Sliding, groups: int, x: Array, grad: Array) 
     block, channels = _block(sliding.counts), grad.shape[-1]
     counts = tuple(math.ceil(m / b) * b for m, b in zip(sliding.counts, block, strict=True))
     grad = pad_axes(grad, 1, tuple((0, c - m) for c, m in zip(counts, sliding.counts, strict=True)))
-    x = stored(replace(sliding, counts=counts).padded(jnp.repeat(x, channels // groups, -1)))
+    if channels > groups:  # otherwise the padded input is the forward pass's
+        x = jnp.repeat(x, channels // groups, -1)
+    x = stored(replace(sliding, counts=counts).padded(x))
     steps = tuple(np.multiply(block, sliding.stride))
     blocks = replace(sliding, counts=tuple(np.floor_divide(counts, block)), stride=steps)
     places = blocks.places(x.shape[1:-1])[..., None]

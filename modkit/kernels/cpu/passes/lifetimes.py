@@ -11,7 +11,8 @@ from jax.extend.core import JaxprEqn
 
 from modkit.kernels.cpu.passes.inline import VIEWS, Inliner
 
-_REMATS = {"checkpoint", "remat2"}
+_CALLS = {"jit", "checkpoint", "remat2"}
+"""Opened even where XLA keeps the call, as it does around a barrier."""
 _VIEWS = VIEWS | {"transpose"}
 _UNFUSED = (
     *("dot_general", "conv_general", "modkit_kernel", "reduce", "scatter", "sort", "cum"),
@@ -53,7 +54,7 @@ class _Walk(Inliner[_Value]):
         return self._constant
 
     def body(self, equation: JaxprEqn, inputs: list[_Value]) -> Any:
-        if equation.primitive.name in _REMATS:
+        if equation.primitive.name in _CALLS:
             return equation.params["jaxpr"]
         return super().body(equation, inputs)
 

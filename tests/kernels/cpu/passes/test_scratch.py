@@ -107,3 +107,12 @@ def test_rows_written_into_an_argument_need_no_temporary():
         return {array.nbytes for array in temporaries(jaxpr, smallest=100)}
 
     assert (sizes(lambda table: table), sizes(lambda table: 2 * table)) == (set(), {1024})
+
+
+def test_a_depthwise_convolutions_padded_input_is_counted_once_and_until_the_backward_pass():
+    layer, x = nn.Conv2d(8, 8, 3, padding=1, groups=8), np.ones((2, 8, 4, 4), np.float32)
+    jaxpr = jax.make_jaxpr(jax.grad(lambda layer: jnp.sin(layer(x)).sum()))(layer)
+    found = temporaries(jaxpr, smallest=0)
+    (padded,) = [each for each in found if each.nbytes == 4 * 2 * 8 * 6 * 6]
+    result = next(each for each in found if each.nbytes == x.nbytes)
+    assert padded.first < result.first < padded.last
