@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import itertools
 import json
 import weakref
@@ -13,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import serialize_executable
+from jax.experimental.layout import Layout
 
 from modkit import kernels
 from modkit.core.jit import disk_cache
@@ -34,6 +36,9 @@ _clock = itertools.count()
 _HIT = "/jax/compilation_cache/cache_hits"
 _jax_events: Counter[str] = Counter()
 jax.monitoring.register_event_listener(lambda event, **_: _jax_events.update([event]))
+
+# JAX pickles this singleton as a copy, with which a loaded program's types would match no others.
+copyreg.pickle(type(Layout.AUTO), lambda _: (getattr, (Layout, "AUTO")))
 
 
 class Executable:
@@ -158,7 +163,9 @@ def _loaded(key: str, arguments: Sequence[Any]) -> jax.stages.Compiled | None:
         )
     except Exception:  # it is compiled instead, and the entry replaced
         return None
-    return compiled
+    # If the types of its arguments did not survive the disk, nor did those of its results.
+    types = list(map(jax.typeof, jax.tree.leaves(arguments)))
+    return compiled if jax.tree.leaves(compiled.in_avals) == types else None
 
 
 def _make_room() -> None:

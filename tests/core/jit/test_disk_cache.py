@@ -74,6 +74,21 @@ def test_a_step_with_a_label_check_is_found_again_and_still_checks(folder, compi
     assert not compiled
 
 
+def test_the_results_of_a_program_from_the_disk_can_go_into_a_new_one(folder, compiled):
+    def stepped():
+        executables._by_key.clear()
+        trainer = mk.Trainer(Scale(), optax.adam(0.5), lambda m, x: m(x).sum())
+        trainer.step(X)
+        return trainer
+
+    stepped()
+    compiled.clear()
+    trainer = stepped()
+    assert not compiled
+    trainer.step(X[1:])
+    assert trainer.model.w.value == pytest.approx(0, abs=1e-4)
+
+
 def test_programs_that_differ_in_a_constant_deep_in_an_array_are_kept_apart(folder):
     table = np.zeros(5000, np.float32)
     assert called(lambda m, x: x + jnp.asarray(table).sum()) == [0, 1, 2]
