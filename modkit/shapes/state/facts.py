@@ -103,6 +103,10 @@ def _fails_for_some_batch(difference: Dim) -> bool:
         is_fixed = isinstance(origin, Origin) and not origin.varies
         if not (is_fixed and dims.is_older(other, padded[0])):
             return False
+    # A table that is cut to the batch's length, as ``positions[:n]`` is, is taken to have room.
+    roomy = dict.fromkeys(found, 10**6)
+    if all(dims.substitute(difference, roomy | {padded[0]: n}) == 0 for n in (2, 3)):
+        return False
     # Texts that are all cut to a limit do have one length.
     long = 10**6 + 16 * sum(found - {padded[0]})
     return dims.equal(dims.substitute(difference, {padded[0]: long}), 0) is False
