@@ -11,7 +11,7 @@ from modkit.shapes.domain.dialect import ModuleLibrary
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.libraries import ArrayLibrary
 from modkit.shapes.domain.sources import Definition, Source
-from modkit.shapes.domain.values import Custom, Scalar, Value
+from modkit.shapes.domain.values import Custom, Scalar, Unknown, Value
 
 
 class Marker:
@@ -84,6 +84,19 @@ class Either:
 
     def __init__(self, options: tuple[Value, ...]) -> None:
         self.options = options
+
+
+class OptionalEntries(Unknown):
+    """Under ``OPEN``: the entries that a dict has on some paths only. It has no others."""
+
+    def __init__(self, entries: dict[Value, Value]) -> None:
+        self.entries = entries
+
+
+def may_hide(entries: dict[Any, Value], key: Value) -> bool:
+    """Whether a key may be among those of a dict that are not known to be there."""
+    rest = entries.get(OPEN, ABSENT)
+    return key in rest.entries if type(rest) is OptionalEntries else rest is not ABSENT
 
 
 class Members(list[Value]):

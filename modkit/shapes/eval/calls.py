@@ -30,6 +30,7 @@ from modkit.shapes.domain.objects import (
     Scope,
     is_entry,
     is_module,
+    may_hide,
 )
 from modkit.shapes.domain.sources import Definition, own_nodes
 from modkit.shapes.domain.values import UNKNOWN, Custom, External, Native, Unknown, Value
@@ -267,7 +268,7 @@ def _bind(
     for name in signature.names[min(certain, count) :]:
         if name in scope:
             continue
-        if OPEN in kwargs or (certain < len(args) and name in signature.positional):
+        if may_hide(kwargs, name) or (certain < len(args) and name in signature.positional):
             scope[name] = unknown_values.under(kwargs.get(OPEN), name)
         elif name in function.defaults:
             scope[name] = function.defaults[name]

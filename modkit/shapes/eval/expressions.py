@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from modkit.shapes.domain import dims
 from modkit.shapes.domain.dims import Dim, Sym
 from modkit.shapes.domain.objects import (
+    OPEN,
     Fact,
     Instance,
     Iterator,
@@ -270,7 +271,8 @@ def _call(m: Machine, node: ast.Call) -> Value:
     kwargs: dict[Any, Value] = {}
     for keyword in node.keywords:
         value = evaluate(m, keyword.value)
-        kwargs |= {keyword.arg: value} if keyword.arg else container_methods.entries_of(m, value)
+        more = {keyword.arg: value} if keyword.arg else container_methods.entries_of(m, value)
+        kwargs |= more | {OPEN: UNKNOWN} if OPEN in kwargs and OPEN in more else more
     m.frame.node = node
     if args and not m.frame.is_library:
         _note_layer_call(m, node, function, receiver, args[0])

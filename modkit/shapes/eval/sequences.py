@@ -23,6 +23,7 @@ from modkit.shapes.domain.objects import (
     Iterator,
     Many,
     Members,
+    OptionalEntries,
     Text,
     has_run,
     is_exact_index,
@@ -306,7 +307,9 @@ def lookup(entries: dict[Value, Value], key: Value) -> tuple[Value, bool]:
         return (join_all(entries.values()), False) if entries else (ABSENT, True)
     if key in entries:
         return entries[key], True
-    if type(entries.get(OPEN)) is unknown_values.AnyItem:
+    if type(rest := entries.get(OPEN)) is OptionalEntries:
+        return rest.entries.get(key, ABSENT), key not in rest.entries
+    if type(rest) is unknown_values.AnyItem:
         return unknown_values.under(entries[OPEN], key), False
     return (element_of(Many(entries[OPEN])), False) if OPEN in entries else (ABSENT, True)
 
@@ -315,6 +318,8 @@ def overridden(key: Value, old: Value, new: Value) -> Value:
     """A dict's entry, after ``new`` was stored under an unknown key that may be this one."""
     if type(new) is unknown_values.AnyItem and key is not OPEN:
         return unknown_values.under(new, key)
+    if type(new) is OptionalEntries and key is not OPEN:
+        return join_all((old, new.entries.get(key, old)))
     return join_all((old, new))
 
 

@@ -22,6 +22,7 @@ from modkit.shapes.domain.objects import (
     Iterator,
     Many,
     Maybe,
+    OptionalEntries,
     Partial,
     Row,
     Text,
@@ -77,6 +78,13 @@ class Joiner:
 
     def entries(self, a: dict[Value, Value], b: dict[Value, Value], depth: int = 0) -> Value:
         """The entries of a dict that covers both."""
+        mine, theirs = _optional_entries(a, b), _optional_entries(b, a)
+        if mine is not None and theirs is not None and (mine or theirs):
+            shared = (key for key in a if key in b and key is not OPEN)
+            self.changed |= not (theirs.keys() <= mine.keys() and a.keys() - {OPEN} <= b.keys())
+            both = {k: self.join(mine[k], theirs[k], depth) for k in mine if k in theirs}
+            certain = {key: self.join(a[key], b[key], depth) for key in shared}
+            return certain | {OPEN: OptionalEntries(mine | theirs | both)}
         joined = {key: self.join(a[key], b[key], depth) for key in a if key in b}
         rest = [side[key] for side in (a, b) for key in side if key not in joined]
         if rest:
@@ -299,6 +307,16 @@ def _renewed(value: Value, fresh: dict[Sym, Dim]) -> Value:
     if isinstance(value, Unknown):
         return UNKNOWN
     return Maybe() if kind is Maybe else value
+
+
+def _optional_entries(
+    entries: dict[Value, Value], other: dict[Value, Value]
+) -> dict[Value, Value] | None:
+    """The entries of a dict that its join with another may lack, if they are all plain options."""
+    rest = entries.get(OPEN, OptionalEntries({}))
+    own = {key: value for key, value in entries.items() if key not in other and key is not OPEN}
+    plain = all(type(v) in CONSTANTS or isinstance(v, Sym | Scalar | Unknown) for v in own.values())
+    return rest.entries | own if plain and type(rest) is OptionalEntries else None
 
 
 def _is_run(item: Value) -> bool:

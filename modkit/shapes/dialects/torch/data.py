@@ -18,6 +18,7 @@ from modkit.shapes.domain.objects import (
     Row,
     Text,
     has_run,
+    may_hide,
     row,
 )
 from modkit.shapes.domain.values import UNKNOWN, Unknown, Value
@@ -157,16 +158,14 @@ def _collated_by(m: Machine, collate: Value, batch: Dim, sample: Value) -> Value
         return run(batch)  # It may count on the true number.
 
 
-def _start_loader(
-    m: Machine, self: Instance, dataset: Value, batch_size: Value = 1, *rest: Value, **named: Value
-) -> None:
-    names = ("shuffle", "sampler", "batch_sampler", "num_workers", "collate_fn")
-    given = dict(zip(names, rest, strict=False)) | named | {"batch_size": batch_size}
+def _start_loader(m: Machine, self: Instance, dataset: Value, *rest: Value, **named: Value) -> None:
+    names = ("batch_size", "shuffle", "sampler", "batch_sampler", "num_workers", "collate_fn")
+    given = dict(zip(names, rest, strict=False)) | named
     for name in ("batch_size", "sampler", "batch_sampler", "collate_fn"):
-        default = None if all(key.isidentifier() for key in named) else UNKNOWN
+        default = UNKNOWN if may_hide(named, name) else 1 if name == "batch_size" else None
         m.heap.set(self.attrs, f"_{name}", given.get(name, default))
     m.heap.set(self.attrs, "dataset", dataset)
-    m.heap.set(self.attrs, "batch_size", batch_size)
+    m.heap.set(self.attrs, "batch_size", self.attrs["_batch_size"])
 
 
 def _batches(m: Machine, self: Instance) -> Value:
