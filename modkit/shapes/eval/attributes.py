@@ -140,6 +140,8 @@ def _inherited(m: Machine, instance: Instance, name: str) -> Value:
         return instance.cls
     if name == "__dict__":
         return variables_of(m, instance)
+    if name in ("__getattr__", "__setattr__", "__delattr__"):
+        return Partial(External(f"builtins.{name.strip('_')}"), instance)
     fallback = special(m, instance, "__getattr__")
     try:
         return ABSENT if fallback is ABSENT else m.call(fallback, name)

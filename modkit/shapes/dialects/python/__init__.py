@@ -11,6 +11,7 @@ from modkit.shapes.dialects.python import (
     config_objects,
     files,
     mappings,
+    reflection,
     stdlib,
 )
 from modkit.shapes.domain.dialect import Dialect
@@ -20,7 +21,7 @@ from modkit.shapes.domain.values import Value
 if TYPE_CHECKING:
     from modkit.shapes.state.machine import Machine
 
-__all__ = ["DIALECT", "builtins", "config_objects", "mappings", "stdlib"]
+__all__ = ["DIALECT", "builtins", "config_objects", "mappings", "reflection", "stdlib"]
 
 _TOOLS = """
     csv datetime glob gzip h5py huggingface_hub logging matplotlib mlflow orbax pathlib

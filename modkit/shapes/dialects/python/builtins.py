@@ -49,7 +49,6 @@ from modkit.shapes.eval import (
 from modkit.shapes.eval.native import ignore, implements
 from modkit.shapes.state import watches
 from modkit.shapes.state.display import display, is_literal
-from modkit.shapes.state.escape import forget
 from modkit.shapes.state.facts import may_vary
 from modkit.shapes.state.joins import element_of, is_vague, join_all
 
@@ -124,22 +123,6 @@ def folded(
 
     loops.for_each(m, items, body)
     return state["value"]
-
-
-@builtin("exec eval globals locals", starred=True)
-def _reflect(m: Machine, *args: Value) -> Value:
-    scope = m.frame.scope
-    forget(m, *args)
-    for name, value in list(scope.items()) if not args or type(args[0]) in (str, Text) else ():
-        if type(value) not in (Function, Class, External):
-            forget(m, value)
-            m.heap.set(scope, name, UNKNOWN)
-    return UNKNOWN
-
-
-@builtin("vars")
-def _vars(m: Machine, value: Value = ABSENT, /) -> Value:
-    return _reflect(m) if value is ABSENT else attributes.variables_of(m, value)
 
 
 @builtin("exit quit")
