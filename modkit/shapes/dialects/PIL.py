@@ -49,6 +49,8 @@ class Image(Box):
 
         methods: dict[str, Callable[..., Value]] = {"convert": convert, "resize": resize}
         methods["copy"] = methods["__enter__"] = lambda m: self
+        if type(channels) is int:
+            methods["split"] = lambda m: (image(1, height, width),) * channels
         methods |= dict.fromkeys(("crop", "rotate", "transpose", "filter"), reshape)
         if name in methods:
             return Builtin(methods[name])

@@ -1,4 +1,4 @@
-"""torchvision: the samples of its datasets, and what its transforms (v1 and v2) do to them."""
+"""torchvision: its datasets' samples, what its transforms (v1 and v2) do, and its ResNets."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, cast
 from modkit.shapes.dialects.PIL import Image, image, pair
 from modkit.shapes.dialects.python import builtins as python
 from modkit.shapes.dialects.torch.data import DATASET
+from modkit.shapes.dialects.torch.module import MODULE
 from modkit.shapes.dialects.torch.tensors import INT64, TORCH
 from modkit.shapes.domain import dims, dtypes
 from modkit.shapes.domain.arrays import Array, Variadic, show
@@ -17,10 +18,11 @@ from modkit.shapes.domain.dialect import Dialect
 from modkit.shapes.domain.dims import Dim
 from modkit.shapes.domain.libraries import NUMPY
 from modkit.shapes.domain.objects import Either, Instance, Partial, Text, has_run
-from modkit.shapes.domain.values import UNKNOWN, Value
-from modkit.shapes.eval import attributes, comparisons, sequences
+from modkit.shapes.domain.values import UNKNOWN, External, Value
+from modkit.shapes.eval import attributes, classes, comparisons, external, sequences
 from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, implements
 from modkit.shapes.rules.op import read_dtype
+from modkit.shapes.state.escape import escape
 from modkit.shapes.state.joins import element_of, is_vague
 
 if TYPE_CHECKING:
@@ -38,7 +40,8 @@ DATASETS: dict[str, tuple[str, int, int | None, int | None]] = {
     "SVHN": (_SPLIT, 3, 32, None),
     "STL10": ("root split folds transform target_transform", 3, 96, None),
     "EuroSAT": ("root transform target_transform", 3, 64, None),
-    "Food101 Flowers102 GTSRB": (_SPLIT, 3, None, None),
+    "Food101 Flowers102 GTSRB StanfordCars": (_SPLIT, 3, None, None),
+    "LSUN": ("root classes transform target_transform", 3, None, None),
     "ImageNet": ("root split", 3, None, None),
     "ImageFolder": ("root transform target_transform loader", 3, None, None),
     "FakeData": ("size image_size num_classes transform target_transform", 3, 224, None),
@@ -53,7 +56,7 @@ def _start(
     *args: Value,
     **named: Value,
 ) -> None:
-    parameters, channels, side, classes = entry
+    parameters, channels, side, labels = entry
     given = dict(zip(parameters.split(), args, strict=False)) | named
     default = UNKNOWN if has_run(args) or not all(map(str.isidentifier, named)) else None
     sample: Value = image(channels, *pair((side, side)))
@@ -65,10 +68,10 @@ def _start(
     attrs = {name: given.get(name, default) for name in ("transform", "target_transform")}
     attrs["_image"] = UNKNOWN if "loader" in given else sample
     attrs["_length"] = given.get("size", 1000) if "size" in parameters else UNKNOWN
-    if classes is not None:
+    if labels is not None:
         count = dims.unknown_size()
         data = Array((count, *cast(Image, sample).array.shape), _UINT8, library=NUMPY)
-        attrs |= {"classes": m.heap.new([Text()] * classes), "data": data}
+        attrs |= {"classes": m.heap.new([Text()] * labels), "data": data}
         if channels == 1:
             attrs |= {"data": TORCH.adopt(data), "targets": Array((count,), INT64, library=TORCH)}
     for name, value in attrs.items():
@@ -276,6 +279,69 @@ implements("torchvision.transforms", "Normalize")(partial(_construct, Builtin(_n
 @implements("torchvision.io", "read_image decode_image")
 def _read(m: Machine, *args: Value, **named: Value) -> Value:
     return Array((dims.unknown_size(), *pair(UNKNOWN)), _UINT8, library=TORCH)
+
+
+# For each ResNet, the channels that its first stage gives. Each later stage doubles them.
+RESNETS = {
+    "resnet18 resnet34": 64,
+    """resnet50 resnet101 resnet152 resnext50_32x4d resnext101_32x8d resnext101_64x4d
+    wide_resnet50_2 wide_resnet101_2""": 256,
+}
+_BUILT = "torchvision.models.built"
+"""A home for these stand-ins. A subclass of the real ``ResNet`` is not followed."""
+_BODY = ("conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3", "layer4", "avgpool")
+
+
+def _layer(m: Machine, name: str, *args: Value, **named: Value) -> Value:
+    return m.call(external.named(m, f"torch.nn.{name}"), *args, **named)
+
+
+def _run_stage(m: Machine, self: Instance, x: Value) -> Value:
+    """A stage of residual blocks changes a shape as one padded convolution does."""
+    sizes = attributes.get(m, self, "_sizes")
+    if type(sizes) is not tuple:
+        return UNKNOWN
+    weight = Array((sizes[1], sizes[0], 3, 3), getattr(x, "dtype", dtypes.ANY), library=TORCH)
+    return m.call(external.named(m, "torch.nn.functional.conv2d"), x, weight, None, sizes[2], 1)
+
+
+def _open_stage(m: Machine, self: Instance, *args: Value, **named: Value) -> Value:
+    """Code that reaches a stage's blocks may change their strides."""
+    return escape(m, self)
+
+
+def _run_resnet(m: Machine, self: Instance, x: Value) -> Value:
+    for name in _BODY:
+        x = m.call(attributes.get(m, self, name), x)
+    return m.call(attributes.get(m, self, "fc"), m.call(External("torch.flatten"), x, 1))
+
+
+def _resnet(width: int, m: Machine, *args: Value, **named: Value) -> Value:
+    if not named.keys() <= {"weights", "pretrained", "progress", "num_classes"}:
+        return UNKNOWN
+    stages = [classes.blank(m, external.native_class(m, f"{_BUILT}.Stage")) for _ in range(4)]
+    channels = [64, width, 2 * width, 4 * width, 8 * width]
+    for number, stage in enumerate(stages):
+        stage.attrs["_sizes"] = (*channels[number : number + 2], 2 if number else 1)
+    stem = (
+        _layer(m, "Conv2d", 3, 64, 7, 2, 3, bias=False),
+        _layer(m, "BatchNorm2d", 64),
+        _layer(m, "ReLU"),
+        _layer(m, "MaxPool2d", 3, 2, 1),
+    )
+    model = classes.blank(m, external.native_class(m, f"{_BUILT}.ResNet"))
+    model.attrs.update(zip(_BODY, (*stem, *stages, _layer(m, "AdaptiveAvgPool2d", 1)), strict=True))
+    model.attrs["fc"] = _layer(m, "Linear", channels[-1], named.get("num_classes", 1000))
+    return model
+
+
+_OPENING = "__getitem__ __iter__ apply children named_children modules named_modules"
+CLASSES[f"{_BUILT}.Stage"] = NativeClass(
+    {"forward": _run_stage, **dict.fromkeys(_OPENING.split(), _open_stage)}, (MODULE,)
+)
+CLASSES[f"{_BUILT}.ResNet"] = NativeClass({"forward": _run_resnet}, (MODULE,))
+for _names, _width in RESNETS.items():
+    implements("torchvision.models", _names)(partial(_resnet, _width))
 
 
 DIALECT = Dialect(

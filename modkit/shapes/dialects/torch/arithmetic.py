@@ -63,7 +63,7 @@ _UNARY: dict[Policy, str] = {
     same: """neg negative sign sgn floor ceil round trunc frac relu nan_to_num bitwise_not
         conj clone contiguous detach data cpu cuda pin_memory share_memory requires_grad bernoulli
         poisson dropout zero fill fill_diagonal uniform random exponential cauchy log_normal
-        index_put index_fill index_add index_copy masked_scatter put renorm""",
+        index_put index_fill index_add index_copy masked_scatter put renorm to_sparse to_dense""",
     real: "abs absolute real imag angle",
     boolean: "isnan isinf isfinite isneginf isposinf signbit logical_not isin",
     index_dtype: "bucketize",
@@ -245,6 +245,7 @@ def _product(*ranks: int) -> Rule:
 
 for _name, _ranks in {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}.items():
     tensor_rule(_name, same)(_product(*_ranks))
+tensor_rule("spmm sparse.mm", same)(_product(2, 2))
 tensor_rule("matmul linalg.matmul", same)(products.matmul)
 tensor_rule("inner", same)(products.inner)
 tensor_rule("kron")(products.kron)

@@ -40,8 +40,11 @@ _BROADCASTS = re.compile(
 )
 _KEEPS_SIZES = re.compile(r"^(?!avgpool1d).*pool")
 
-_BAD_SIZES = re.compile(r"cannot split|cannot resize|at most half")
+_BAD_SIZES = re.compile(
+    r"cannot split|cannot resize|at most half|integer for (in|out)_(features|channels), got \d+\.\d"
+)
 """The only errors about arguments, and not inputs, that PyTorch is known to raise too."""
+_MAKES_WEIGHTS = re.compile(r"^\w+(?= needs integer sizes)")
 _ACCEPTED = re.compile(
     r"convtranspose.* leaves no output|pad.* (crop away a whole|'circular' mode, got .*-)"
     r"|an input of shape \(\) lacks|^(linear|multihead).*bias of shape .*, got \((1,|1, .*)?\)"
@@ -135,7 +138,7 @@ def _answer(
         is_argument = error.kind in (ArgumentError, ArgumentTypeError)
         if (is_argument and not _BAD_SIZES.search(told)) or _ACCEPTED.search(told):
             return escape(m, *receiver)
-        error.message = reworded(error.message)
+        error.message = reworded(_MAKES_WEIGHTS.sub(name, error.message))
         raise
     return _like(first, as_torch(m, result))
 
@@ -154,6 +157,12 @@ def _our_method(m: Machine, name: str, method: str) -> Value:
     return ours.find(method) if type(ours) is Class else UNKNOWN
 
 
+def _as_size(value: Value) -> Value:
+    """NumPy's integers, such as ``np.array(shape).prod()``, are arrays to the checker."""
+    is_integer = type(value) is Array and not value.shape and value.dtype.kind in "iu"
+    return dims.unknown_size() if is_integer else value
+
+
 def _construct(name: str, m: Machine, self: Instance, /, *args: Value, **named: Value) -> None:
     start = _our_method(m, name, "__init__")
     if type(start) is not Function:
@@ -165,6 +174,7 @@ def _construct(name: str, m: Machine, self: Instance, /, *args: Value, **named: 
         named |= dict(zip(by_name, args[len(positional) - 1 :], strict=False))
         named.setdefault("batch_first", UNKNOWN if OPEN in named else False)
         args = args[: len(positional) - 1]
+    args, named = tuple(map(_as_size, args)), {k: _as_size(v) for k, v in named.items()}
     named.pop("device", None)
     if named.pop("dtype", None) is not None:
         named["dtype"] = dtypes.ANY_FLOAT

@@ -207,6 +207,9 @@ implements("torch", "autocast amp.autocast cuda.amp.autocast", starred=True)(
 )
 implements("torch", "jit.is_scripting jit.is_tracing onnx.is_in_onnx_export")(lambda m: False)
 implements("torch.autograd", "Variable")(identity)
+implements("torch.nn.parallel", "data_parallel")(
+    lambda m, module, x, devices=None: m.call(module, x) if type(x) is Array else UNKNOWN
+)
 implements("torch.jit", "annotate")(lambda m, kind, value: value)
 implements(
     "torch.nn",
