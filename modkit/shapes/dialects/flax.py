@@ -14,9 +14,9 @@ from modkit.shapes.domain import dtypes
 from modkit.shapes.domain.arrays import Array, unknown_array
 from modkit.shapes.domain.dialect import Dialect, ModuleLibrary
 from modkit.shapes.domain.libraries import JAX
-from modkit.shapes.domain.objects import ABSENT, Box, Maybe, Truth, unboxed
+from modkit.shapes.domain.objects import ABSENT, Box, Maybe, Partial, Truth, is_module, unboxed
 from modkit.shapes.domain.sources import UNREADABLE
-from modkit.shapes.domain.values import UNKNOWN, External, Value
+from modkit.shapes.domain.values import UNKNOWN, Custom, External, Value
 from modkit.shapes.eval import attributes, classes, comparisons, imports, operators, sequences
 from modkit.shapes.eval.native import CLASSES, Builtin, NativeClass, identity, implements, opaque
 from modkit.shapes.state import trees
@@ -135,6 +135,37 @@ def _value_and_grad(m: Machine, f: Value = ABSENT, **options: Value) -> Value:
     return Builtin(lambda m, /, *args, **kw: (m.call(f, *args, **kw), UNKNOWN), True)
 
 
+class _Part(Custom):
+    """The graph or a state that ``split`` gave. Whoever looks inside may change its shapes."""
+
+    def __init__(self, module: Value) -> None:
+        self.module = module
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        self.module = UNKNOWN
+        return UNKNOWN
+
+    def subscript(self, m: Machine, key: Value) -> Value:
+        self.module = UNKNOWN
+        return UNKNOWN
+
+    def store(self, m: Machine, key: Value, value: Value) -> None:
+        self.module = UNKNOWN
+
+
+@implements(_NNX, "split")
+def _split(m: Machine, node: Value, *filters: Value, **options: Value) -> Value:
+    module = trees.copy(m, node) if is_module(node) else UNKNOWN
+    return tuple(_Part(module) for _ in range(1 + max(len(filters), 1)))
+
+
+@implements(_NNX, "merge")
+def _merge(m: Machine, graph: Value, *states: Value, **options: Value) -> Value:
+    module, *others = (part.module if type(part) is _Part else UNKNOWN for part in (graph, *states))
+    return trees.copy(m, module) if all(other is module for other in others) else UNKNOWN
+
+
+implements(_NNX, "cached_partial")(lambda m, f, *args: Partial(f, *args))
 implements(_NNX, "jit remat")(transparent)
 implements(_NNX, "data static with_metadata with_partitioning")(identity)
 implements(_NNX, "List")(lambda m, items=(): m.call(External("builtins.list"), items))
@@ -189,7 +220,7 @@ DIALECT = Dialect(
     lookup=_exported_layer,
     source=_LAYERS,
     locate=installed,
-    read_only=tuple(f"{_NNX}.{name}" for name in ("display", "split", "state", "tabulate")),
+    read_only=tuple(f"{_NNX}.{name}" for name in ("display", "state", "tabulate", "update")),
     objects=(f"{_NNX}.",),
     generic_types=("flax.",),
 )
