@@ -52,7 +52,7 @@ def load(
     with LOCK:
         cells, state = state_dict.saved_cells(module), dict[str, Cell]()
         if trainer:
-            trainer.check()
+            trainer._check_restorable()
             present = trainer._snapshot()
             state = {TRAINER_PREFIX + name: Buffer(array) for name, array in present.arrays.items()}
         with opened(path, orbax) as file:

@@ -90,7 +90,7 @@ def fit(
     """Run ``Trainer.fit``, and return the history."""
     options.check(batches)
     callbacks = hooks.by_key(options.callbacks)
-    if progress.refresh:
+    if progress.running:
         raise StateError("this Trainer's fit is running already")
     trainer.check()
     path = None if options.checkpoint is None else paths.local(options.checkpoint)
@@ -117,9 +117,11 @@ def fit(
         options.checkpoint_only,
     )
     try:
+        progress.running = True
         return _Loop(run, progress, batches, options, callbacks).run()
     finally:
-        progress.refresh = None  # again, in case Ctrl-C cut the loop's own clean-up short
+        # In case Ctrl-C cut the loop's own clean-up short.
+        progress.running, progress.refresh = False, None
 
 
 class _Loop:
@@ -151,8 +153,8 @@ class _Loop:
         self._bar = ProgressBar(options.epochs, self._feed.size, done, options.progress)
         self._unread: deque[tuple[StepResult, int]] = deque()
         """The steps that are not in the means yet, each with its number of examples."""
-        self._noted, self._examples = run.trainer._last_step, 0
-        """The last step that was queued in ``_unread``, and the size of the current batch."""
+        self._taking: tuple[StepResult | None, int] | None = None
+        """Until this loop's step is in ``_unread``: the step before it, and its batch's size."""
         self._saving = False
         """Whether a checkpoint is being written. It stays True if that fails."""
         self._trained = resuming.check_part(run.trainer, options.checkpoint_only)
@@ -166,6 +168,7 @@ class _Loop:
                 stack.callback(callback.on_end, run)
             hooks.states(self._callbacks)  # a state that cannot be saved fails now, not hours on
             stack.enter_context(self._bar.showing())
+            stack.callback(setattr, progress, "running", False)  # so that on_end may load
             stack.callback(setattr, progress, "refresh", None)
             progress.refresh, progress.finished = self._refresh, lambda: None
             stack.callback(setattr, run, "_save", run._save)
@@ -206,7 +209,7 @@ class _Loop:
         if position.batches:
             self._validate_if_due()
         for batch in () if run.stopped else batches:
-            self._examples = examples_in(batch)
+            self._taking = trainer._last_step, examples_in(batch)
             trainer.step(*as_arguments(batch, trainer._loss_fn))
             self._note_step()
             self._count(run.step - lag)  # to read a later loss would leave the device idle
@@ -227,16 +230,19 @@ class _Loop:
             warnings.warn(message, stacklevel=6)
 
     def _note_step(self) -> None:
-        """Queue the last step for the means and the callbacks. Doing it twice does no harm."""
-        result = self._trainer._last_step
-        if result is None or result is self._noted:
+        """Queue the last step for the means and the callbacks. Doing it twice does no harm.
+
+        A step that a callback took is none of the epoch's batches.
+        """
+        result, taking = self._trainer._last_step, self._taking
+        if result is None or taking is None or result is taking[0]:
             return
-        self._unread.append((result, self._examples))
+        self._unread.append((result, taking[1]))
         self._run.step = result.number
         if self._callbacks:
             values = hooks.StepValues(result.values, self._trainer.check)
             self._commit(owed=(self._owed("on_step", values),))
-        self._noted = result
+        self._taking = None
 
     def _count(self, until: int) -> None:
         """Add to the means the steps up to that number, none of which has failed."""

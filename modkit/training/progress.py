@@ -51,6 +51,8 @@ class Progress:
         self.leftover = Leftover()
         self.finished: Callable[[], object] = lambda: None
         """A weak reference to the loader of a run that ended well, which needs no restoring."""
+        self.running = False
+        """Whether ``fit`` is running, and so has a place in a loader that a load would not move."""
         self.refresh: Callable[[], None] | None = None
         """Set while ``fit`` runs: updates this object to the Trainer's last step."""
 

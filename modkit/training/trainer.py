@@ -261,6 +261,7 @@ class Trainer(Generic[Model]):
         """
 
         def run(program: Any, roles: Roles, inputs: Inputs) -> tuple[Outcome, Any]:
+            roles.optimization.follow_writes()
             scale, state = np.float32(self._runner.tally.loss_scale), roles.optimization.arrays
             while True:
                 outcome, (grads, overflowed) = program(state, scale, roles.variant, *inputs)
@@ -363,6 +364,15 @@ class Trainer(Generic[Model]):
             "fit": self._progress.as_json(),
         }
         return Snapshot(arrays, aside, notes)
+
+    def _check_restorable(self) -> None:
+        if self._progress.running:
+            raise StateError(
+                "a Trainer cannot be loaded while its fit is running, since the batches would not "
+                "go back with it. Load only the weights, into trainer.model; or call run.stop(), "
+                "load once fit has returned, and go on with fit(..., resume=True)."
+            )
+        self.check()
 
     def _restore(self, saved: Snapshot) -> None:
         with sharding.entered(self._mesh):

@@ -117,6 +117,14 @@ def training_weights(params: Named, state: Any) -> Named:
     return params | {n: b1 * params[n] + (1 - b1) * z for n, b1, z in _fast_weights(state)}
 
 
+def with_fast_weights_moved(state: Any, moves: Named) -> Any:
+    """The state with these added to a schedule-free optimizer's fast weights, by name."""
+    by_leaf = {id(z): moves[name] for name, _, z in _fast_weights(state) if name in moves}
+    return jax.tree.map(
+        lambda z: (z + by_leaf[id(z)]).astype(z.dtype) if id(z) in by_leaf else z, state
+    )
+
+
 def evaluation_weights(params: Named, state: Any) -> Named:
     """The inverse of ``training_weights``."""
     return params | {n: (params[n] - (1 - b1) * z) / b1 for n, b1, z in _fast_weights(state)}

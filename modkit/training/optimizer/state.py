@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -81,6 +82,10 @@ class OptimizerState:
         """Whether steps try to spare the check of each element, which takes a branch."""
         # A stack has no one parameter whose sharding it could take.
         self._stacking = Stacking(self.outline, enabled=self.on_cpu and not self.spread)
+        self.holds_weights = protocols.is_schedule_free(self.outline.optimizer)
+        """Whether the state has weights of its own, which would undo a write to the model's."""
+        self._known: Named = {}
+        """If it does, the parameters' arrays that it goes with."""
 
     def _params(self) -> Named:
         return {name: cell.peek() for name, cell in self.cells.items()}
@@ -103,6 +108,32 @@ class OptimizerState:
                 kept[index] = placed_like(old, home) if elsewhere else old
         # Compiled, so that each array is a buffer of its own, which can be donated.
         self.arrays = self._start(self._params(), kept)
+        self._note_weights()
+
+    def _note_weights(self) -> None:
+        self._known = self._params() if self.holds_weights else {}
+
+    def follow_writes(self) -> None:
+        """Move the state's own weights as far as the user has moved the model's, as by a load."""
+        moves = {
+            name: kernels.widened(new) - kernels.widened(old)
+            for name, old in self._known.items()
+            if (new := self.cells[name].peek()) is not old
+            and not old.is_deleted()  # by another Trainer's step
+            and (new.shape, new.sharding) == (old.shape, old.sharding)
+        }
+        if moves:
+            self.load(labelled(protocols.with_fast_weights_moved(self.state, moves)))
+
+    @contextmanager
+    def stepping(self) -> Iterator[None]:
+        """The block of a step, whose changes to the weights are not the user's."""
+        self.follow_writes()
+        self._known = {}
+        try:
+            yield
+        finally:
+            self._note_weights()
 
     @cached_property
     def _start(self) -> Callable[..., list[jax.Array]]:
@@ -131,6 +162,7 @@ class OptimizerState:
         self.arrays = self._stacking.stack(
             jax.tree.unflatten(jax.tree.structure(self.outline), ordered)
         )
+        self._note_weights()
 
     def read(self, where: str) -> np.ndarray[Any, Any]:
         """One small leaf, on the host. It compiles nothing."""
@@ -220,7 +252,7 @@ class OptimizerState:
         self, params: Sequence[jax.Array], arrays: Sequence[jax.Array]
     ) -> list[jax.Array]:
         """The weights at which gradients are taken: ``params``, for most optimizers."""
-        if not protocols.is_schedule_free(self.outline.optimizer):
+        if not self.holds_weights:
             return list(params)
         state, named = self.unstack(arrays), dict(zip(self.cells, params, strict=True))
         point = protocols.training_weights(widened(named, state), state.optimizer)

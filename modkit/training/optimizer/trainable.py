@@ -116,6 +116,7 @@ class TrainableSet:
         kept = list(self._aside.items())
         if self._recent:
             earlier = self._recent[-1]
+            earlier.follow_writes()
             same = list(earlier.cells.values()) == list(cells.values())
             for path, leaf in jax.tree.leaves_with_path(earlier.state) if same else _apart(earlier):
                 name = owner(path, earlier.cells)
@@ -165,6 +166,7 @@ class TrainableSet:
     def snapshot(self) -> tuple[Named, Named, dict[str, Any]]:
         """The state by label, that of the layers which are frozen now, and notes as JSON."""
         optimization, average = self.optimization(), self.average()
+        optimization.follow_writes()
         leaves = labelled(optimization.state._replace(late=[]))
         aside = {where: entry.leaf for where, entry in self._aside.items()}
         for where, (cell, own) in average.labelled().items() if average else ():

@@ -67,6 +67,12 @@ class Runner:
 
     def attempt(self, step: Step, binding: Binding[Roles], arrays: Sequence[Any]) -> jax.Array:
         """Start a step, store its results, and return the loss."""
+        if not (optimization := binding.payload.optimization).holds_weights:
+            return self._attempt(step, binding, arrays)
+        with optimization.stepping():
+            return self._attempt(step, binding, arrays)
+
+    def _attempt(self, step: Step, binding: Binding[Roles], arrays: Sequence[Any]) -> jax.Array:
         roles = binding.payload
         optimization = roles.optimization
         debugging = jax.debug_nans.value or jax.debug_infs.value

@@ -134,3 +134,21 @@ def test_hyperparameters_of_groups_and_schedules():
     ]:
         with pytest.raises(error, match=message):
             rates[name] = value
+
+
+@pytest.mark.parametrize("between", ["nothing", "a save", "a cast"])
+def test_a_schedule_free_optimizer_starts_from_weights_that_are_written_late(between, tmp_path):
+    def build(w):
+        return mk.Trainer(Scale(w), contrib.schedule_free_sgd(0.1), lambda m: bowl(m.w.value))
+
+    late, early = build(1.0), build(4.0)
+    late.evaluate([()])
+    late.model.w.value = 4.0
+    if between == "a save":
+        mk.save(late, tmp_path / "run")
+        mk.load(late := build(0.0), tmp_path / "run")
+    if between == "a cast":
+        late.model.to(jnp.bfloat16)
+    for trainer in late, early:
+        trainer.fit([()] * 3, progress=False)
+    assert np.isclose(float(late.model.w.value), early.model.w.value, rtol=1e-2)
