@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from modkit.core.state.means import DIVISOR
 from modkit.training.dataflow import Dataflow, Value, evaluate, read
@@ -36,6 +37,8 @@ def _count_of(flow: Dataflow, value: Value) -> Value | None:
             value = inputs[0]
         elif operation.name == "mul" and _is_factor(flow, inputs[0]):
             value = inputs[1]
+        elif operation.name in ("add", "sub") and any(map(_is_zero, inputs)):
+            value = inputs[1] if _is_zero(inputs[0]) else inputs[0]
         else:
             break
     return None
@@ -50,6 +53,14 @@ def _marked_count(value: Value) -> Value | None:
         return None
     addition = mark.inputs[0].source
     return addition.inputs[0] if addition and addition.name == "add" else None
+
+
+def _is_zero(value: Value) -> bool:
+    """Whether it is the constant 0, with which ``sum`` and a running total start."""
+    while value.source and value.source.name in _SAME_MEAN:
+        value = value.source.inputs[0]
+    known = value.constant is not None and not isinstance(value.constant, jax.core.Tracer)
+    return known and not np.asarray(value.constant).any()
 
 
 def _is_factor(flow: Dataflow, value: Value) -> bool:

@@ -25,6 +25,8 @@ LOSSES = {
     "ignored labels": lambda m, x, y: F.cross_entropy(m(x), y),
     "class weights": lambda m, x, y: nn.NLLLoss(WEIGHTS)(m(x), y),
     "scaled": lambda m, x, y: -2 * F.cross_entropy(m(x), y, WEIGHTS, label_smoothing=0.1) / 3,
+    "the sum of one term": lambda m, x, y: sum([F.cross_entropy(m(x), y)]),
+    "taken from zero": lambda m, x, y: jnp.zeros(()) - F.cross_entropy(m(x), y),
     "jitted": lambda m, x, y: jax.jit(F.cross_entropy)(m(x), y),
     "element weights": lambda m, x, y: F.mse_loss(m(x), x, weight=x**2),
     "batchmean": lambda m, x, y: F.kl_div(m(x), x**2, reduction="batchmean"),
