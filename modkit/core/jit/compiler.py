@@ -16,7 +16,7 @@ from modkit import kernels
 from modkit.core.graph.dependencies import Dependencies
 from modkit.core.graph.recording import Recording, record, resume
 from modkit.core.graph.records import Record
-from modkit.core.graph.watches import Watch
+from modkit.core.graph.watches import WHOLE, Watch
 from modkit.core.jit import side_effects
 from modkit.core.jit.program import Program, remember
 from modkit.core.jit.recompile_log import RecompileLog
@@ -25,7 +25,7 @@ from modkit.core.jit.variants import Retrace, Roots, Variant, Variants
 from modkit.core.module import error_hints
 from modkit.core.module.attribute_checks import check_attribute
 from modkit.core.objects import HolderBase, ModuleBase
-from modkit.core.state import call_stack
+from modkit.core.state import call_stack, numpy_constants
 from modkit.core.state.arguments import ARRAY, Layout, Packer, plain_values, unpack
 from modkit.core.state.cells import PARTS, Cell
 from modkit.core.state.host_reports import Report
@@ -251,16 +251,20 @@ class Compiler(Generic[Payload]):
             first, results, moved = self._trace_once(function, args, seen)
         finally:  # even after a failure, JAX's caches have some of what ran
             has_other_inputs = self._learn(self.binding.variant.record.after(seen))
-        if has_other_inputs:
+        watches = self.binding.dependencies.watches
+        was_stale = numpy_constants.track(watch.owner for watch in watches if watch.key is WHOLE)
+        if has_other_inputs or (was_stale and not moved):
             self.log.abandon()
             raise Retrace
         dependencies, variant = self.binding.dependencies, self.binding.variant
         if moved or side_effects.may_differ(dependencies) or jax.check_tracer_leaks.value:
+            digest = first.digest  # now, since the two traces share their NumPy constants
             with self.log.paused():
                 second, again, moving = self._trace_once(function, args, None)
+            numpy_constants.refresh()
             harmless = side_effects.harmless_changes(moving, dependencies)
-            if second.digest.value != first.digest.value or again != results:
-                raise side_effects.frozen_value(second.digest.first_difference(first.digest))
+            if second.digest.value != digest.value or again != results:
+                raise side_effects.frozen_value(second.digest.first_difference(digest))
             ignored = {**variant.record.ignored, **harmless}
             if harmless and self._learn(replace(variant.record, ignored=ignored)):
                 raise Retrace

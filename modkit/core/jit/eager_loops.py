@@ -8,6 +8,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from modkit.core.jit.executables import Executable
 from modkit.core.jit.program import remember
@@ -27,12 +29,20 @@ def run_loop(loop: Callable[[], T]) -> T:
     if not is_eager() or config.jax_disable_jit or jax.debug_nans.value or jax.debug_infs.value:
         return loop()
     closed, types = jax.make_jaxpr(loop, return_shape=True)()
+    # On a CPU the loop goes on reading NumPy's memory after this returns.
+    inputs = [each.copy() if isinstance(each, np.ndarray) else each for each in closed.consts]
     run: Callable[..., Any] | None = None
     evaluate = partial(jax.core.eval_jaxpr, closed.jaxpr)
     if not closed.effects:  # a program with a callback is never found again
         with LOCK:
-            executable = Runner(Trace(evaluate, [closed.consts]), [closed.consts], ()).executable
+            executable = Runner(Trace(evaluate, [inputs]), [inputs], ()).executable
             remember(_recent, executable, executable, _MOST_KEPT)
             run = executable.callable()
-    result: T = jax.tree.unflatten(jax.tree.structure(types), (run or evaluate)(closed.consts))
+    result: T = jax.tree.unflatten(jax.tree.structure(types), (run or evaluate)(inputs))
     return result
+
+
+def as_variable(leaf: Any) -> Any:
+    """A number as an array, if eager. As a number it would be part of the program that uses it."""
+    is_number = isinstance(leaf, int | float | complex | np.number | np.bool_ | np.ndarray)
+    return jnp.asarray(leaf) if is_number and not np.ndim(leaf) and is_eager() else leaf

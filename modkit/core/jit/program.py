@@ -12,6 +12,7 @@ import numpy as np
 from modkit.core.graph.recording import without_collections
 from modkit.core.jit.executables import signature
 from modkit.core.jit.runners import Runner, Trace
+from modkit.core.state import numpy_constants
 from modkit.core.state.invalidation import jax_settings
 
 _MOST_SIGNATURES = 512
@@ -115,6 +116,7 @@ class Program:
         exact = settings, donate, structure, *leaves
         runner = self._by_signature.get(exact)
         while runner is None or (call := runner.executable.callable()) is None:
+            numpy_constants.refresh()
             # Arrays that have only moved to other devices need no new trace.
             types = settings, structure, *(leaf[0] for leaf in leaves)  # type: ignore[index]
             if self._latest is None or self._latest[0] != types:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import jax
 
 from modkit import kernels
-from modkit.core.state import invalidation
+from modkit.core.state import invalidation, numpy_constants
 from modkit.core.state.cells import Cell
 from modkit.core.state.host_reports import Report, send
 from modkit.core.state.ownership import SCOPE, TOP, Scope, TraceNotes, level
@@ -22,6 +22,8 @@ class TransformBoundary:
     def __init__(self) -> None:
         self._parent, self._level = SCOPE.get(), level()
         self.derivatives = kernels.derivatives()
+        if self._parent is None:
+            numpy_constants.refresh()
 
     @classmethod
     def from_top(cls, derivatives: kernels.Derivatives) -> TransformBoundary:

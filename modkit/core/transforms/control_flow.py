@@ -14,7 +14,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from jax.typing import ArrayLike
 
-from modkit.core.jit.eager_loops import run_loop
+from modkit.core.jit.eager_loops import as_variable, run_loop
 from modkit.core.state.cells import Cell
 from modkit.core.state.host_reports import Report, send_by_callback
 from modkit.core.state.ownership import is_eager
@@ -211,8 +211,12 @@ def _traced(function: Callable[..., Any], operands: Sequence[Any]) -> _Branch:
     )
 
 
+def _as_variable(leaf: Any) -> Any:
+    return leaf if is_part(leaf) else as_variable(as_input(leaf))
+
+
 def _as_operand(leaf: Any) -> Any:
-    return leaf if is_part(leaf) else jnp.asarray(as_input(leaf))
+    return leaf if is_part(leaf) else jnp.asarray(leaf)
 
 
 def _if_taken(deliver: Callable[..., None], taken: Any, *arrays: Any) -> None:
@@ -234,6 +238,7 @@ def cond(
             f"takes one bool, got shape {np.shape(pred)}. To choose by element, use jnp.where",
             op="mk.cond",
         )
+    pred, operands = jax.tree.map(_as_variable, (pred, operands), is_leaf=is_part)
     branches = _traced(true_fun, operands), _traced(false_fun, operands)
     forms = [jax.tree.map(lambda a: f"{a.dtype}{list(a.shape)}", _bare(b.result)) for b in branches]
     if forms[0] != forms[1]:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from modkit.core.jit.eager_loops import run_loop
+from modkit.core.jit.eager_loops import as_variable, run_loop
 from modkit.core.state.cells import Cell
 from modkit.core.state.host_reports import Report
 from modkit.core.state.ownership import Scope
@@ -58,7 +58,7 @@ class LoopState:
 def flattened(carry: Any) -> tuple[list[Any], Callable[[Iterable[Any]], Any]]:
     """A first carry's leaves, and a function that builds a carry from others."""
     leaves, tree = jax.tree.flatten(carry)
-    return list(map(as_input, leaves)), partial(jax.tree.unflatten, tree)
+    return [as_variable(as_input(leaf)) for leaf in leaves], partial(jax.tree.unflatten, tree)
 
 
 def matching_leaves(given: Any, returned: Any, op: str) -> list[Any]:

@@ -153,3 +153,11 @@ def test_how_many_programs_are_kept_depends_on_their_memory_maps(maps_each, kept
         programs.append(executables.Executable(None))
         alive.add(programs[-1])
     assert set(alive) == set(programs[-kept:])
+
+
+def test_an_eager_loop_is_not_compiled_for_each_number_that_it_starts_from(compiled):
+    for n in range(3):
+        assert mk.fori_loop(n, n + 2, lambda i, total: total + i, n / 2) == 2.5 * n + 1
+        assert mk.while_loop(lambda i: i < 7, lambda i: i + 7, np.int64(n)) == n + 7
+        assert mk.cond(n == 1, lambda x: x + 7, lambda x: -x, n) == (8 if n == 1 else -n)
+    assert len(compiled) == 3
