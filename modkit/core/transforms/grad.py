@@ -8,14 +8,17 @@ from functools import partial, wraps
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from modkit.core.graph.copying import copy_graph
 from modkit.core.graph.dependencies import Dependencies
 from modkit.core.graph.watches import Watch
+from modkit.core.jit.eager_loops import as_variable, run_loop
 from modkit.core.module.hooks import refusing_reads
 from modkit.core.state.cells import Cell
 from modkit.core.state.host_reports import Report
-from modkit.core.state.ownership import current_owner
+from modkit.core.state.ownership import current_owner, is_eager
 from modkit.core.state.scope import TransformBoundary, commit
 from modkit.core.transforms.module_args import StandIns, is_shell, shelled_modules
 from modkit.errors import ArgumentTypeError
@@ -51,6 +54,32 @@ def _guarded(reports: list[Report], fun: Callable[..., Any], arguments: object) 
         r if r.is_check else replace(r, deliver=partial(_deliver_unread, watches, r.deliver))
         for r in reports
     ]
+
+
+def _in_half_precision(args: Sequence[Any], chosen: Sequence[int]) -> bool:
+    """Whether the chosen arguments are all floats, and some have fewer bits than float32."""
+    if not all(-len(args) <= index < len(args) for index in chosen):
+        return False
+    leaves = jax.tree.leaves([args[index] for index in chosen])
+    dtypes = {np.dtype(float) if type(x) is float else getattr(x, "dtype", object) for x in leaves}
+    floats = all(jnp.issubdtype(dtype, jnp.floating) for dtype in dtypes)
+    return floats and any(np.dtype(dtype).itemsize < 4 for dtype in dtypes)
+
+
+def _with_compiled_backward(
+    body: Callable[..., Any], argnums: int | Sequence[int], *args: Any
+) -> tuple[Any, Any]:
+    """``jax.value_and_grad`` with ``has_aux``. Only compiled code has its sums widened."""
+    chosen = [index % len(args) for index in ([argnums] if isinstance(argnums, int) else argnums)]
+
+    def of_chosen(varied: dict[int, Any]) -> Any:
+        return body(*(varied.get(index, arg) for index, arg in enumerate(args)))
+
+    value, backward, aux = jax.vjp(of_chosen, {i: args[i] for i in chosen}, has_aux=True)
+    jax.grad(lambda _: value)(0.0)  # raises JAX's own error unless the value is one float
+    (found,) = run_loop(partial(jax.tree.map(as_variable, backward), jnp.ones_like(value)))
+    grads = tuple(found[index] for index in chosen)
+    return (value, aux), grads[0] if isinstance(argnums, int) else grads
 
 
 def value_and_grad(
@@ -89,6 +118,8 @@ def value_and_grad(
             for i, a in enumerate(args)
         ]
         differentiated = jax.value_and_grad(body, argnums, has_aux=True, **options)
+        if is_eager() and not options and _in_half_precision(given, chosen):
+            differentiated = partial(_with_compiled_backward, body, argnums)
         (value, (aux, arrays, reports)), grads = differentiated(*given)
         commit(zip(cells, arrays, strict=True), _guarded(reports, fun, (args, kwargs)))
         return (value, aux) if has_aux else value, _as_modules(grads)

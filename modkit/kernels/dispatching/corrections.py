@@ -1,7 +1,8 @@
 """Corrects the operations of a traced program that XLA would get wrong, whoever wrote them.
 
 JAX sums the gradient of a broadcast or of a repeated index in the array's own dtype, and in
-bfloat16 a sum of ones stalls at 256. Those sums are widened to float32.
+bfloat16 a sum of ones stalls at 256. Those sums are widened to float32, and so is that of
+a weight's gradient over the passes of a scan.
 
 Before JAX 0.12.2, XLA's CPU compiler hands a reduction to its matrix library together with what
 computes the terms, and the library has three faults. A barrier keeps each case from being fused:
@@ -25,6 +26,7 @@ from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var, jaxpr_as_fun
 
 from modkit.kernels.dispatching.barrier import stored
+from modkit.kernels.dispatching.loop_sums import with_wide_sums
 from modkit.kernels.dispatching.operation import widened, working_dtype
 
 _FAULTY_FUSIONS = jax.__version_info__ < (0, 12, 2)
@@ -104,8 +106,11 @@ class _Walk:
             results = [_result(equation, operands, each) for each in equation.outvars]
         known.update(zip(equation.outvars, results, strict=True))
         if changed:
-            rebuilt: JaxprEqn = equation.replace(params=equation.params | changed)
-            return rebuilt
+            equation = equation.replace(params=equation.params | changed)
+        if equation.primitive.name == "scan" and (wide := with_wide_sums(equation)):
+            return _as_call(equation, wide)
+        if changed:
+            return equation
         run = _wide_sum(equation, operands)
         if self._on_cpu and not run:
             run = _unturned(equation) or (_unfused(equation, operands) if _FAULTY_FUSIONS else None)
@@ -190,8 +195,8 @@ def _unfused(equation: JaxprEqn, operands: list[_Known]) -> Callable[..., Array]
     return None if operands[1] == _Known.NOTHING else lambda left, right: run(left, stored(right))
 
 
-def _as_call(equation: JaxprEqn, run: Callable[..., Array]) -> JaxprEqn:
-    """An equation that calls ``run`` on the same operands, for the same result."""
+def _as_call(equation: JaxprEqn, run: Callable[..., Any]) -> JaxprEqn:
+    """An equation that calls ``run`` on the same operands, for the same results."""
     with equation.ctx.manager:
         closed = jax.make_jaxpr(jax.jit(run))(*(each.aval for each in equation.invars))
     (call,) = closed.eqns
