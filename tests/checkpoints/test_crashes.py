@@ -13,6 +13,7 @@ from tests.checkpoints.crashing import version, version_in
 from tests.checkpoints.subjects import run_script
 
 
+@pytest.mark.sweep
 def test_neither_kills_nor_a_full_disk_lose_the_file(tmp_path):
     report = json.loads(run_script("tests.checkpoints.crashing", tmp_path))
     kills, full_disk = report["kills"], report["full_disk"]

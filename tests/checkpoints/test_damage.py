@@ -49,6 +49,7 @@ def survivors(build, damage, path):
     return count
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("build", [bag, trainer])
 def test_every_flipped_bit_is_refused(build, tmp_path):
     def damage(data):

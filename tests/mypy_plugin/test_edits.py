@@ -48,6 +48,7 @@ def mypy(request, tmp_path):
     project.stop_daemon()
 
 
+@pytest.mark.sweep
 def test_a_change_to_a_module_reaches_code_that_only_names_its_holder(mypy):
     assert mypy(layers=LAYERS, holders=HOLDERS, main=USER) == []
     assert mypy(layers=LAYERS.replace("size: int", "size: bytes")) == [
@@ -60,6 +61,7 @@ def test_a_change_to_a_module_reaches_code_that_only_names_its_holder(mypy):
     assert mypy(layers=LAYERS) == []
 
 
+@pytest.mark.sweep
 def test_a_new_version_of_modkit_is_noticed(mypy, tmp_path):
     assert mypy(main="import jax.numpy as jnp\njnp.ones(2) + jnp.ones(3)\n") == ["main.py:2 shape"]
     with (tmp_path / "modkit/shapes/__init__.py").open("a") as file:

@@ -35,6 +35,7 @@ def project(tmp_path):
     project.stop_daemon()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("mode", MODES)
 def test_an_edit_to_a_body_two_imports_away_and_its_undoing_are_noticed(project, mode):
     def check(**modules):

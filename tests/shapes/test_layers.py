@@ -101,6 +101,7 @@ def agree_when_blurred(source, outcome, rng):
         assert re.fullmatch(pattern, "".join(f"{n} " for n in outcome.shape)), (body, findings)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", registered())
 def test_the_shape_and_the_errors_of_a_layer_are_predicted(name):
     settings(max_examples=5)(given(registered()[name].strategy)(agree))()

@@ -31,6 +31,7 @@ def calls():
     return {"step": lambda n: trainer.step(ids, 1 / (n + 1)), "holder": lambda n: holder(ids)}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", ["step", "holder"])
 def test_many_calls_leave_nothing_behind(calls, kind):
     for n in range(100):

@@ -1,5 +1,7 @@
 import socket
 
+import pytest
+
 import modkit as mk
 from tests.training import on_devices, runs
 
@@ -10,6 +12,7 @@ def test_four_devices_train_as_one_does(tmp_path):
     assert runs.start(f"{PRELUDE}four_devices({str(tmp_path)!r})", devices=4).wait() == 0
 
 
+@pytest.mark.sweep
 def test_two_processes_train_as_one_does(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]

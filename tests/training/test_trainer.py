@@ -46,6 +46,7 @@ def test_layers_in_a_plain_list_are_trained():
     assert model.layers[0].w.value == 1.5
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "optimizer",
     [

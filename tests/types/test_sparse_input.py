@@ -37,6 +37,7 @@ def by_numpy(layer, x):
     return np.asarray(x.todense()) @ np.asarray(layer.weight.value).T + np.asarray(layer.bias.value)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("form", FORMS)
 def test_a_holder_takes_every_sparse_form(form):
     layer, x = nn.Linear(6, 3), FORMS[form]()

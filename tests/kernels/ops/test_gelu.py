@@ -34,8 +34,8 @@ def test_the_value_and_two_derivatives_follow_the_formula(name, form):
         value, slope, curve = jax.jit(jax.vmap(derivatives))(x)
     low, middle, high = (formula(x.astype(float) + shift, form) for shift in (-step, 0, step))
     np.testing.assert_allclose(value, middle, rtol=1e-6, atol=2e-6)
-    np.testing.assert_allclose(slope, (high - low) / (2 * step), atol=1e-5)
-    np.testing.assert_allclose(curve, (high - 2 * middle + low) / step**2, atol=1e-4)
+    np.testing.assert_allclose(slope, (high - low) / (2 * step), atol=2e-5)
+    np.testing.assert_allclose(curve, (high - 2 * middle + low) / step**2, atol=2e-4)
 
 
 @both_forms

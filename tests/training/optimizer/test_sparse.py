@@ -76,6 +76,7 @@ def test_a_bad_id_changes_no_row():
     assert_close(model.state_dict().values(), before, 0)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("optimizer", "objective", "reason"),
     [
