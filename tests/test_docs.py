@@ -11,6 +11,7 @@ import pytest
 
 import modkit as mk
 from modkit.shapes.hosts import command
+from modkit.types import registry
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -24,6 +25,8 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     module = types.ModuleType(f"page_{page.stem}")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     monkeypatch.chdir(tmp_path)
+    for base, kinds in registry._registries.items():  # a page's kinds must not outlive it
+        monkeypatch.setitem(registry._registries, base, list(kinds))
     text = page.read_text()
     for block in BLOCK.finditer(text):
         padding = "\n" * text.count("\n", 0, block.start(1))  # so that tracebacks show the line
