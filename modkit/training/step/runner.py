@@ -8,6 +8,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import jax
@@ -144,6 +145,8 @@ class Runner:
             if type(results[-1]) is dict:
                 Outcome.unsealed(results[-1]).empty_inbox()
         except Exception as error:
+            with suppress(Exception):  # or an ordered callback's error would fail the next step too
+                jax.effects_barrier()
             name_step(error, self.log.steps + 1)
             raise
         return results

@@ -101,13 +101,12 @@ def test_jaxs_debugging_flags_leave_the_weights(flag, x):
 
 def test_a_batch_too_large_for_any_memory_changes_nothing():
     def loss(model, x):
-        square = jnp.sin(model(x)[:, None] * x)
-        return (square @ square).sum()
+        # The backward pass keeps each pass's array: 256 TiB, which is past the address space.
+        return jax.lax.fori_loop(0, 2**26, lambda _, y: jnp.sin(y), model(x)).sum()
 
-    # Linux may grant any size that fits the address space.
-    trainer, size = counting(loss), 2**23 if jax.default_backend() == "cpu" else 2**18
+    trainer = counting(loss)
     with pytest.raises(MemoryError, match="GiB for its temporaries"):
-        trainer.step(np.ones(size, np.float32))
+        trainer.step(np.ones(2**20, np.float32))
     assert (trainer.model.w.value, trainer.steps) == (1, 0)
 
 
@@ -125,7 +124,7 @@ def test_the_first_error_is_the_one_raised(later):
     trainer = counting()
     trainer.step(ONE * np.nan)
     with pytest.raises(mk.NonFiniteError, match=r"the loss is not finite.*in step 1"):
-        trainer.step(*later)
+        (trainer.step(*later), trainer.check())
 
 
 def overflowing_buffer(model, x):
