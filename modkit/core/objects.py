@@ -5,6 +5,7 @@ import dataclasses
 import sys
 from collections import UserList, deque
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import PurePath
 from types import MemberDescriptorType, NoneType, SimpleNamespace
@@ -81,7 +82,7 @@ def fields(node: object) -> dict[str, Any]:
     for kind in type(node).__mro__:
         if "__slots__" in vars(kind):
             for name, slot in _slots(kind):
-                if hasattr(node, name):
+                with suppress(AttributeError):  # the slot is empty
                     found[name] = slot.__get__(node)
     return found
 

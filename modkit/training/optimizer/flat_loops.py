@@ -31,7 +31,8 @@ def evaluate_flat(
         arrays.update(zip(given, stored([known[value].ravel() for value in given]), strict=True))
     for operation in operations:
         if operation.name == "broadcast_in_dim" and (made := operation.outputs[0]).shape in shapes:
-            arrays[made] = jnp.broadcast_to(*read(operation.inputs, arrays), math.prod(made.shape))
+            (number,) = read(operation.inputs, arrays)
+            arrays[made] = jnp.broadcast_to(number, math.prod(made.shape))
         else:
             arrays.update(evaluate([operation], {v: arrays.get(v) for v in operation.inputs}))
     for shape in shapes:

@@ -192,3 +192,14 @@ def test_edits_under_ipythons_autoreload_reach_a_holder_and_a_trainer(tmp_path):
     command = [sys.executable, "-c", NOTEBOOK]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.stdout.splitlines() == ["1 1", "2 2", "3 3", "30 30", "30 60"], done.stderr
+
+
+def test_an_empty_slot_behind_a_property_is_no_error():
+    class Slotted:
+        __slots__ = ("gain",)
+
+    class Computed(Slotted):
+        gain = property(lambda self: 2.0)
+
+    settings = Computed()
+    assert mk.ModuleHolder(Scale()).compiled(lambda m, x, s: s.gain * m(x))(ONE, settings) == 2

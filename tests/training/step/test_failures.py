@@ -100,13 +100,15 @@ def test_jaxs_debugging_flags_leave_the_weights(flag, x):
 
 
 def test_a_batch_too_large_for_any_memory_changes_nothing():
+    # The backward pass keeps 64 MiB for each pass. Linux may grant all that it can address.
+    passes = 2**22 if jax.default_backend() == "cpu" else 2**13
+
     def loss(model, x):
-        # The backward pass keeps each pass's array: 256 TiB, which is past the address space.
-        return jax.lax.fori_loop(0, 2**26, lambda _, y: jnp.sin(y), model(x)).sum()
+        return jax.lax.fori_loop(0, passes, lambda _, y: jnp.sin(y), model(x)).sum()
 
     trainer = counting(loss)
     with pytest.raises(MemoryError, match="GiB for its temporaries"):
-        trainer.step(np.ones(2**20, np.float32))
+        trainer.step(np.ones(2**24, np.float32))
     assert (trainer.model.w.value, trainer.steps) == (1, 0)
 
 
