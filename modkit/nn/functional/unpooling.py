@@ -108,7 +108,7 @@ def _wanted_sizes(
 @jax.custom_jvp
 def _place(zeros: Array, values: Array, places: Array) -> Array:
     # Of the values that name one place, the last wins. A GPU's scatter would take any of them.
-    last = jnp.full(zeros.shape, -1).at[places].max(jnp.arange(len(places)), mode="clip")
+    last = jnp.full(zeros.shape, -1).at[places].max(jnp.arange(places.size), mode="clip")
     return jnp.where(last >= 0, values[last], zeros)
 
 
