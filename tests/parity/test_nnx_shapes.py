@@ -74,3 +74,22 @@ def test_a_module_is_followed_into_a_training_step_and_a_variable_may_grow():
         net.seen[...] + jnp.ones((8, 4))
         net(jnp.ones((8, 5)))  # shape
     """)
+
+
+def test_an_nnx_model_is_merged_from_the_parts_that_split_gave():
+    expect(
+        """
+        from flax import nnx
+        model = nnx.Linear(3, 2, rngs=nnx.Rngs(0))
+        nnx.update(model, jax.device_put(nnx.state(model)))
+        run = nnx.cached_partial(lambda model, x: model(x), model)
+        mk.reveal_shape(run(jnp.ones(3)))  # reveal: (2,)
+        graph, weights, rest = nnx.split(model, nnx.Param, ...)
+        def loss(weights):
+            merged = nnx.merge(graph, weights, rest)
+            return mk.reveal_shape(merged(jnp.ones(3))).sum()  # reveal: (2,)
+        jax.grad(loss)(weights)
+        weights["kernel"].value = jnp.ones((4, 2))
+        nnx.merge(graph, weights, rest)(jnp.ones(4))
+    """
+    )

@@ -49,6 +49,8 @@ TEMPLATES = {
     "complex polar cdist kron inner matmul linalg.matmul mm bmm mv": ["torch.F(A, B)"],
     "dot outer ger": ["torch.F(A, B)", "V.F(V)"],
     "mm mv": ["Q.F(Q)", "Q.F(V)"],
+    "to_sparse to_dense": ["Q.to_sparse().to_dense()"],
+    "spmm sparse.mm": ["torch.F(Q.to_sparse(), Q)"],
     "addmm": ["torch.F(A, Q, Q)"],
     "baddbmm": ["torch.F(A, Q[None], Q[None])"],
     "addcmul addcdiv lerp": ["torch.F(A, B, B)"],

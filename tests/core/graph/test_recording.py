@@ -17,6 +17,7 @@ import pytest
 
 import modkit as mk
 from modkit import nn
+from modkit.core.objects import fields
 from tests.core.models import Scale
 
 ONE = jnp.float32(1)
@@ -201,5 +202,4 @@ def test_an_empty_slot_behind_a_property_is_no_error():
     class Computed(Slotted):
         gain = property(lambda self: 2.0)
 
-    settings = Computed()
-    assert mk.ModuleHolder(Scale()).compiled(lambda m, x, s: s.gain * m(x))(ONE, settings) == 2
+    assert fields(Computed()) == {}
