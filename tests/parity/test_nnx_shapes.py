@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.shapes.checking import expect
+from tests.shapes.checking import check, expect, program
 from tests.shapes.dialects.jax_libraries import disagreements
+from tests.shapes.mutation_score import failure
 
 HEADER = """\
 import jax, jax.numpy as jnp
@@ -93,3 +94,22 @@ def test_an_nnx_model_is_merged_from_the_parts_that_split_gave():
         nnx.merge(graph, weights, rest)(jnp.ones(4))
     """
     )
+
+
+@pytest.mark.parametrize(("n", "codes"), [(4, []), (5, ["shape"])])
+def test_flaxs_structs_are_pytrees(n, codes):
+    body = """
+        from flax import struct
+        @struct.dataclass
+        class Body:
+            h: Array
+        class State(struct.PyTreeNode):
+            body: Body
+            n: int = struct.field(pytree_node=False, default=N)
+        def step(s):
+            return s.replace(body=Body(s.body.h @ jnp.eye(s.n)))
+        return jax.vmap(step)(State(Body(jnp.ones((3, 4)))))
+    """
+    source = program(f"N = {n}\ndef main():{body}")
+    assert (failure(source) is None) == (not codes)
+    assert [finding.code for finding in check(source)] == codes

@@ -77,18 +77,6 @@ BODIES = {
         jax.tree_util.register_pytree_node(State, lambda s: ((s.h,), None), lambda _, c: State(*c))
         return jax.tree.leaves(jax.vmap(State)(jnp.ones((3, 4))))[0] @ jnp.ones(N)
     """,
-    "Flax's structs": """
-        from flax import struct
-        @struct.dataclass
-        class Body:
-            h: Array
-        class State(struct.PyTreeNode):
-            body: Body
-            n: int = struct.field(pytree_node=False, default=N)
-        def step(s):
-            return s.replace(body=Body(s.body.h @ jnp.eye(s.n)))
-        return jax.vmap(step)(State(Body(jnp.ones((3, 4)))))
-    """,
     "a step whose failure on the device is caught": """
         trainer = mk.Trainer(nn.Linear(4, 1), optax.sgd(0.1), lambda m, x: m(x).sum())
         try:
