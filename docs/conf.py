@@ -109,9 +109,7 @@ def require_a_docstring(app, what, name, obj, options, lines):
 
 
 def _has_page(app, package):
-    directive = f".. automodule:: modkit.{package}"
-    pages = Path(app.srcdir, "reference").glob("*.rst")
-    return any(directive in page.read_text().splitlines() for page in pages)
+    return f"reference/{package}" in app.env.found_docs
 
 
 def _alias_docstring(name, value):

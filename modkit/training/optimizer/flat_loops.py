@@ -11,11 +11,10 @@ from typing import Any
 import jax.numpy as jnp
 
 from modkit.kernels.dispatching.barrier import stored
+from modkit.kernels.dispatching.operation import Shape
 from modkit.training.dataflow import ELEMENTWISE, Operation, Value, evaluate, read
+from modkit.training.optimizer.stacking import LARGEST_STACKED
 
-Shape = tuple[int, ...]
-
-_SMALL = 2**14
 _LONG_AXIS = 16
 
 
@@ -58,4 +57,4 @@ def _flattened_shapes(operations: Sequence[Operation]) -> list[Shape]:
 
 
 def _has_short_axes(shape: Shape) -> bool:
-    return math.prod(shape) > _SMALL and len(shape) > 2 and 1 < shape[-1] < _LONG_AXIS
+    return math.prod(shape) > LARGEST_STACKED and len(shape) > 2 and 1 < shape[-1] < _LONG_AXIS

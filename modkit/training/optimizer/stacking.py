@@ -12,7 +12,8 @@ import jax.numpy as jnp
 
 from modkit.training.optimizer.paths import label
 
-_SMALL = 2**14
+LARGEST_STACKED = 2**14
+"""The most elements that an array in a stack has."""
 _MOST = 8
 """XLA's CPU code for a concatenation tests every piece for every element: keep stacks low."""
 
@@ -25,7 +26,7 @@ class Stacking:
         leaves, self._structure = jax.tree.flatten_with_path(tree)
         alike = defaultdict(list)
         for index, (path, leaf) in enumerate(leaves):
-            small = enabled and leaf.size <= _SMALL
+            small = enabled and leaf.size <= LARGEST_STACKED
             alike[(path[:-1], leaf.shape, leaf.dtype) if small else index].append(index)
         self._stacks = [
             indices[start : start + _MOST]
