@@ -113,7 +113,8 @@ def _check_memory(compiled: Any) -> None:
 
     XLA finds that out only after it has consumed the donated arguments.
     """
-    mebibytes = compiled.memory_analysis().temp_size_in_bytes // 2**20
+    analysis = compiled.memory_analysis()  # None where the back end has none
+    mebibytes = analysis.temp_size_in_bytes // 2**20 if analysis else 0
     try:
         for device in compiled.runtime_executable().local_devices() if mebibytes else ():
             if device.platform == "cpu":
